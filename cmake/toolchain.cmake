@@ -1,0 +1,42 @@
+# Compilers and flags. Sets COSTATE_HAS_CUDA.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  find_program(COSTATE_CCACHE ccache)
+  if(COSTATE_CCACHE)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${COSTATE_CCACHE})
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${COSTATE_CCACHE})
+  endif()
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+set(COSTATE_HAS_CUDA OFF)
+if(COSTATE_CUDA)
+  # Sources use C++20 and __grid_constant__, which need CUDA 12.
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.25)
+    if(NOT CMAKE_CUDA_COMPILER)
+      set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+    endif()
+    if(NOT CMAKE_CUDA_ARCHITECTURES)
+      # Machine code for Hopper; the driver compiles the PTX for any other GPU from Turing on.
+      set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90-real)
+    endif()
+    enable_language(CUDA)
+    set(COSTATE_HAS_CUDA ON)
+    message(STATUS "costate: using CUDA ${CUDAToolkit_VERSION}")
+  else()
+    message(STATUS "costate: building for the CPU only (GPUs need CUDA 12 and CMake 3.25, or later)")
+  endif()
+endif()
+
+function(costate_configure target)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>
+    $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra>)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endfunction()

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <costate/device.hpp>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace costate {
+
+/// An array of floats or doubles in one device's memory, drawn from that device's pool.
+/// A copy is deep and stays on the device.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// `size` zeros. Pinned and mapped memory belong to the CPU, unified memory to a GPU.
+  explicit Buffer(std::size_t size, Precision precision = Precision::f64, Device device = Device::cpu(),
+                  Memory memory = Memory::plain);
+  explicit Buffer(std::span<const double> values, Precision precision = Precision::f64,
+                  Device device = Device::cpu(), Memory memory = Memory::plain);
+  Buffer(const Buffer& other);
+  Buffer(Buffer&& other) noexcept;
+  Buffer& operator=(Buffer other) noexcept;
+  ~Buffer();
+
+  std::size_t size() const { return size_; }
+  std::size_t bytes() const;
+  Precision precision() const { return precision_; }
+  Device device() const { return device_; }
+  Memory memory() const { return memory_; }
+  /// The address on `device()`.
+  void* data() { return data_; }
+  const void* data() const { return data_; }
+
+  /// The values, brought to the host.
+  std::vector<double> values() const;
+
+  /// A buffer whose values are not set, for a caller that writes all of them.
+  static Buffer uninitialized(std::size_t size, Precision precision, Device device,
+                              Memory memory = Memory::plain);
+
+ private:
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+  Precision precision_ = Precision::f64;
+  Device device_;
+  Memory memory_ = Memory::plain;
+};
+
+/// A copy of `buffer` on `device`. The caller's current CUDA device is left as it was.
+Buffer transfer(const Buffer& buffer, Device device, Memory memory = Memory::plain);
+
+}  // namespace costate

@@ -1,0 +1,142 @@
+#include "src/device/cuda_queue.hpp"
+
+#include <cublas_v2.h>
+
+#include <algorithm>
+
+#include "src/device/cuda_check.hpp"
+#include "src/device/fail.hpp"
+
+namespace costate::detail {
+namespace {
+
+void check_blas(cublasStatus_t status, const char* call) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    throw OutOfMemory(fmt::format("the GPU is out of memory in {}", call));
+  if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasGetStatusString(status));
+}
+
+/// A strided matrix in cuBLAS's column-major terms.
+struct BlasMatrix {
+  cublasOperation_t operation;
+  int leading;
+
+  BlasMatrix(const Strided& matrix, std::ptrdiff_t rows, std::ptrdiff_t columns) {
+    const bool by_column = (matrix.row == 1 || rows == 1) && (columns == 1 || matrix.column >= rows);
+    operation = by_column ? CUBLAS_OP_N : CUBLAS_OP_T;
+    leading =
+        static_cast<int>(by_column ? (columns == 1 ? rows : matrix.column) : std::max(matrix.row, columns));
+  }
+};
+
+class CudaQueue final : public Queue {
+ public:
+  CudaQueue(Device device, Limits limits) : device_(device), limits_(limits) {
+    COSTATE_CHECK(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  }
+  CudaQueue(const CudaQueue&) = delete;
+  CudaQueue& operator=(const CudaQueue&) = delete;
+
+  ~CudaQueue() override {
+    int previous = 0;
+    if (cudaGetDevice(&previous) != cudaSuccess) return;  // CUDA has shut down.
+    cudaSetDevice(device_.index());
+    cudaStreamSynchronize(stream_);
+    if (blas_ != nullptr) cublasDestroy(blas_);
+    cudaStreamDestroy(stream_);
+    cudaSetDevice(previous);
+  }
+
+  void launch(const Kernel& kernel, const Grid& grid, const void* argument) override {
+    if (std::ranges::find(prepared_, kernel.entry) == prepared_.end()) {
+      COSTATE_CHECK(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                         static_cast<int>(limits_.shared_bytes)));
+      prepared_.push_back(kernel.entry);
+    }
+    void* arguments[] = {const_cast<void*>(argument)};
+    const dim3 blocks(grid.blocks_x, grid.blocks_y), threads(grid.threads_x, grid.threads_y);
+    if (grid.cooperative) {
+      COSTATE_CHECK(
+          cudaLaunchCooperativeKernel(kernel.entry, blocks, threads, arguments, grid.shared_bytes, stream_));
+    } else {
+      COSTATE_CHECK(cudaLaunchKernel(kernel.entry, blocks, threads, arguments, grid.shared_bytes, stream_));
+    }
+  }
+
+  void gemm(const Gemm& asked) override {
+    const Gemm g =
+        BlasMatrix(asked.c, asked.m, asked.n).operation == CUBLAS_OP_N ? asked : asked.transposed();
+    const BlasMatrix a(g.a, g.m, g.k), b(g.b, g.k, g.n), c(g.c, g.m, g.n);
+    with_type(g.precision, [&]<class T>(T zero) {
+      const T one = 1, beta = g.accumulate ? one : zero;
+      const auto call = [&](auto* multiply) {
+        return multiply(blas(), a.operation, b.operation, static_cast<int>(g.m), static_cast<int>(g.n),
+                        static_cast<int>(g.k), &one, static_cast<T*>(g.a.data), a.leading,
+                        static_cast<T*>(g.b.data), b.leading, &beta, static_cast<T*>(g.c.data), c.leading);
+      };
+      if constexpr (sizeof(T) == 4) {
+        check_blas(call(&cublasSgemm), "cublasSgemm");
+      } else {
+        check_blas(call(&cublasDgemm), "cublasDgemm");
+      }
+    });
+  }
+
+  std::function<void()> record(const std::function<void()>& enqueue) override {
+    blas();  // Setting it up cannot be captured.
+    COSTATE_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
+    cudaGraph_t graph = nullptr;
+    try {
+      enqueue();
+    } catch (...) {
+      if (cudaStreamEndCapture(stream_, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
+    COSTATE_CHECK(cudaStreamEndCapture(stream_, &graph));
+    const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
+    cudaGraphExec_t instance = nullptr;
+    COSTATE_CHECK(cudaGraphInstantiateWithFlags(&instance, graph, 0));
+    return [stream = stream_, executable = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+      COSTATE_CHECK(cudaGraphLaunch(executable.get(), stream));
+    };
+  }
+
+  bool idle() override {
+    const cudaError_t status = cudaStreamQuery(stream_);
+    if (status == cudaErrorNotReady) return false;
+    COSTATE_CHECK(status);
+    return true;
+  }
+
+  void wait() override { COSTATE_CHECK(cudaStreamSynchronize(stream_)); }
+
+ private:
+  // cuBLAS picks, for each shape, an algorithm that fits the workspace it was given.
+  static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+
+  cublasHandle_t blas() {
+    if (workspace_.size() > 0) return blas_;
+    Buffer workspace = Buffer::uninitialized(workspace_bytes / 8, Precision::f64, device_);
+    if (blas_ == nullptr) check_blas(cublasCreate(&blas_), "cublasCreate");
+    check_blas(cublasSetMathMode(blas_, CUBLAS_DEFAULT_MATH), "cublasSetMathMode");  // Never TF32.
+    check_blas(cublasSetStream(blas_, stream_), "cublasSetStream");
+    check_blas(cublasSetWorkspace(blas_, workspace.data(), workspace_bytes), "cublasSetWorkspace");
+    workspace_ = std::move(workspace);
+    return blas_;
+  }
+
+  Device device_;
+  Limits limits_;
+  cudaStream_t stream_ = nullptr;
+  cublasHandle_t blas_ = nullptr;
+  Buffer workspace_;
+  std::vector<const void*> prepared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Queue> open_cuda_queue(Device device, Limits limits) {
+  return std::make_unique<CudaQueue>(device, limits);
+}
+
+}  // namespace costate::detail

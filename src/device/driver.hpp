@@ -1,0 +1,103 @@
+// The seam between costate and hardware. Everything that touches a GPU goes through a Driver, so tests
+// can put simulated GPUs in its place. The CPU has a Driver too, which makes vector code device-blind.
+#pragma once
+
+#include <costate/device.hpp>
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "src/device/gemm.hpp"
+#include "src/device/numbers.hpp"
+#include "src/device/vector_math.hpp"
+
+namespace costate::detail {
+
+struct Grid {
+  int blocks_x = 1, blocks_y = 1;
+  int threads_x = 1, threads_y = 1;
+  std::size_t shared_bytes = 0;
+  bool cooperative = false;  ///< The blocks wait for each other, so all must be resident.
+};
+
+/// A kernel that takes one struct, and its plain CPU twin.
+struct Kernel {
+  const void* entry = nullptr;
+  void (*twin)(const Grid& grid, const void* argument) = nullptr;
+};
+
+struct Limits {
+  int processors = 1;
+  std::size_t shared_bytes = 0;  ///< For one block.
+};
+
+/// Work that runs in order on one GPU, which must be current in every call.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  virtual void launch(const Kernel& kernel, const Grid& grid, const void* argument) = 0;
+  virtual void gemm(const Gemm& gemm) = 0;
+  /// Captures what `enqueue` asks of this queue. Each call of the result enqueues all of it at once.
+  virtual std::function<void()> record(const std::function<void()>& enqueue) = 0;
+  virtual bool idle() = 0;
+  virtual void wait() = 0;
+};
+
+/// Calls act on the current device and return when their work is done.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  /// How many devices there are; if none, `absence` says why.
+  virtual int count() = 0;
+  virtual std::string absence() { return {}; }
+  virtual DeviceInfo describe(int index) = 0;
+  virtual int current() = 0;
+  virtual void select(int index) = 0;
+
+  /// Null if there is no room.
+  virtual void* allocate(std::size_t bytes, Memory memory) = 0;
+  virtual void release(void* data, Memory memory) noexcept = 0;
+  virtual void copy(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes) = 0;
+  virtual void zero(void* data, std::size_t bytes) = 0;
+
+  /// y = a x + b y
+  virtual void combine(double a, Numbers x, double b, Numbers y) = 0;
+  virtual double dot(Numbers x, Numbers y) = 0;
+  /// Infinite if any entry is not finite.
+  virtual double largest(Numbers x) = 0;
+  virtual void adam(const AdamCoefficients& coefficients, Numbers gradient, Numbers mean, Numbers variance,
+                    Numbers parameters) = 0;
+
+  virtual Limits limits() = 0;
+  virtual std::unique_ptr<Queue> open_queue() = 0;
+};
+
+/// CUDA's driver, or in a build without CUDA one that has no devices.
+Driver& cuda_driver();
+
+/// The driver of all GPUs: `cuda_driver`, unless it was replaced.
+Driver& gpu_driver();
+
+/// Puts `driver` in CUDA's place, or with null puts CUDA back. No GPU memory may be in use.
+void replace_gpu_driver(Driver* driver);
+
+/// Throws unless `device` is there.
+void require_present(Device device);
+
+/// Makes a device current, and restores the caller's on leaving the scope.
+class OnDevice {
+ public:
+  explicit OnDevice(Device device);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+
+  Driver* operator->() const { return driver_; }
+
+ private:
+  Driver* driver_;
+  int restore_ = -1;
+};
+
+}  // namespace costate::detail

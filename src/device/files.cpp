@@ -1,0 +1,28 @@
+#include "src/device/files.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <fstream>
+
+#include "src/device/fail.hpp"
+
+namespace costate::detail {
+
+void write_atomically(const std::filesystem::path& path, std::string_view bytes) {
+  static std::atomic<unsigned> written{0};
+  const std::filesystem::path draft = fmt::format("{}.{}-{}.part", path.string(), getpid(), written++);
+  errno = 0;
+  std::ofstream file(draft, std::ios::binary);
+  file.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  file.close();
+  std::error_code error(file ? 0 : errno != 0 ? errno : EIO, std::generic_category());
+  if (!error) std::filesystem::rename(draft, path, error);
+  if (!error) return;
+  std::error_code ignored;
+  std::filesystem::remove(draft, ignored);
+  fail("cannot write '{}': {}", path.string(), error.message());
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "src/device/driver.hpp"
+
+namespace costate::detail {
+
+/// The CPU: ordinary memory and serial loops.
+class HostDriver : public Driver {
+ public:
+  int count() override { return 1; }
+  DeviceInfo describe(int index) override;
+  int current() override { return -1; }
+  void select(int /*index*/) override {}
+
+  void* allocate(std::size_t bytes, Memory memory) override;
+  void release(void* data, Memory memory) noexcept override;
+  void copy(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes) override;
+  void zero(void* data, std::size_t bytes) override;
+
+  void combine(double a, Numbers x, double b, Numbers y) override;
+  double dot(Numbers x, Numbers y) override;
+  double largest(Numbers x) override;
+  void adam(const AdamCoefficients& coefficients, Numbers gradient, Numbers mean, Numbers variance,
+            Numbers parameters) override;
+
+  Limits limits() override { return {}; }
+  std::unique_ptr<Queue> open_queue() override;
+};
+
+Driver& host_driver();
+
+}  // namespace costate::detail

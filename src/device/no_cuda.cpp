@@ -1,0 +1,22 @@
+// Stands for cuda_driver.cpp in a build without CUDA.
+#include "src/device/host_driver.hpp"
+
+namespace costate::detail {
+namespace {
+
+class NoGpus final : public HostDriver {
+ public:
+  int count() override { return 0; }
+  std::string absence() override {
+    return "costate was built without CUDA; install the CUDA toolkit and configure with -DCOSTATE_CUDA=ON";
+  }
+};
+
+}  // namespace
+
+Driver& cuda_driver() {
+  static auto* const driver = new NoGpus;
+  return *driver;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,124 @@
+#include "src/device/pool.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <tuple>
+#include <vector>
+
+#include "src/device/driver.hpp"
+#include "src/device/fail.hpp"
+
+namespace costate {
+namespace detail {
+namespace {
+
+constexpr std::size_t host_cache_limit = std::size_t{256} << 20;
+
+/// Eight sizes to each doubling, so that near sizes share blocks and waste at most an eighth.
+std::size_t size_class(std::size_t bytes) {
+  return round_up(bytes, std::max<std::size_t>(256, std::bit_floor(bytes) / 8));
+}
+
+/// The device whose driver hands out this kind of memory.
+Device supplier(Device device, Memory memory) {
+  if (memory != Memory::pinned && memory != Memory::mapped) return device;
+  require_present(Device::cuda());
+  return Device::cuda(gpu_driver().current());
+}
+
+void release(void* data, Device device, Memory memory) noexcept {
+  try {
+    OnDevice(supplier(device, memory))->release(data, memory);
+  } catch (const Error&) {  // The driver has shut down and taken the memory with it.
+  }
+}
+
+class Pool {
+ public:
+  void* take(std::size_t bytes, Device device, Memory memory) {
+    const std::lock_guard lock(mutex_);
+    MemoryUse& use = use_[device.index()];
+    std::vector<void*>& blocks = free_[{device.index(), memory, bytes}];
+    void* data = nullptr;
+    if (blocks.empty()) {
+      data = allocate(bytes, device, memory);
+      ++use.allocations;
+    } else {
+      data = blocks.back();
+      blocks.pop_back();
+      use.cached -= bytes;
+    }
+    use.live += bytes;
+    return data;
+  }
+
+  void give(void* data, std::size_t bytes, Device device, Memory memory) {
+    const std::lock_guard lock(mutex_);
+    MemoryUse& use = use_[device.index()];
+    use.live -= bytes;
+    if (device.is_cpu() && use.cached + bytes > host_cache_limit) return release(data, device, memory);
+    free_[{device.index(), memory, bytes}].push_back(data);
+    use.cached += bytes;
+  }
+
+  MemoryUse use(Device device) {
+    const std::lock_guard lock(mutex_);
+    return use_[device.index()];
+  }
+
+  void trim() {
+    const std::lock_guard lock(mutex_);
+    empty_cache();
+  }
+
+ private:
+  void* allocate(std::size_t bytes, Device device, Memory memory) {
+    const OnDevice driver(supplier(device, memory));
+    if (void* data = driver->allocate(bytes, memory)) return data;
+    empty_cache();
+    if (void* data = driver->allocate(bytes, memory)) return data;
+    throw OutOfMemory(
+        fmt::format("{} is out of memory: {} bytes were asked for while costate holds {}; use a smaller "
+                    "batch or network, "
+                    "or lower Options::activation_memory",
+                    device.name(), bytes, use_[device.index()].live));
+  }
+
+  void empty_cache() {
+    for (auto& [key, blocks] : free_) {
+      const auto [index, memory, bytes] = key;
+      for (void* data : blocks) release(data, index < 0 ? Device::cpu() : Device::cuda(index), memory);
+      use_[index].cached -= bytes * blocks.size();
+      blocks.clear();
+    }
+  }
+
+  std::mutex mutex_;
+  std::map<std::tuple<int, Memory, std::size_t>, std::vector<void*>> free_;
+  std::map<int, MemoryUse> use_;
+};
+
+Pool& pool() {
+  static auto* const instance = new Pool;  // Never destroyed: static buffers may outlive it otherwise.
+  return *instance;
+}
+
+}  // namespace
+
+void* pool_take(std::size_t bytes, Device device, Memory memory) {
+  return pool().take(size_class(bytes), device, memory);
+}
+
+void pool_give(void* data, std::size_t bytes, Device device, Memory memory) noexcept {
+  pool().give(data, size_class(bytes), device, memory);
+}
+
+}  // namespace detail
+
+MemoryUse memory_use(Device device) { return detail::pool().use(device); }
+
+void release_cached_memory() { detail::pool().trim(); }
+
+}  // namespace costate

@@ -1,0 +1,137 @@
+// Expressions record a model's equations. Nothing is computed when they are written: each operation adds
+// a node to the model's graph, from which costate derives values, derivatives and GPU work.
+#pragma once
+
+#include <concepts>
+#include <costate/device.hpp>
+#include <memory>
+#include <vector>
+
+namespace costate {
+
+namespace detail {
+class Graph;
+struct Access;
+}  // namespace detail
+
+/// A scalar is 1 x 1 and a vector n x 1. Entries are numbered row by row.
+struct Shape {
+  int rows = 1, columns = 1;
+
+  int size() const { return rows * columns; }
+  bool operator==(const Shape&) const = default;
+};
+
+/// A scalar or an array that depends on a model's time, states, parameters and data; or a plain number.
+/// Elementwise operations broadcast scalars, rows and columns.
+class Expr {
+ public:
+  Expr(double number = 0) : number_(number) {}  // NOLINT(google-explicit-constructor)
+
+  Shape shape() const;
+  int size() const { return shape().size(); }
+  Expr operator[](int index) const;
+
+  Expr& operator+=(const Expr& other);
+  Expr& operator-=(const Expr& other);
+  Expr& operator*=(const Expr& other);
+  Expr& operator/=(const Expr& other);
+
+  template <std::same_as<bool> Bool>
+  explicit operator Bool() const {
+    static_assert(sizeof(Bool) == 0,
+                  "an Expr has no value yet, so C++ cannot branch on it: write select(condition, a, b)");
+    return false;
+  }
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::Graph> graph_;
+  int node_ = -1;
+  double number_ = 0;
+};
+
+Expr operator-(const Expr& a);
+Expr operator+(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a, const Expr& b);
+Expr operator*(const Expr& a, const Expr& b);
+Expr operator/(const Expr& a, const Expr& b);
+
+Expr pow(const Expr& base, const Expr& exponent);
+Expr square(const Expr& a);
+Expr sqrt(const Expr& a);
+Expr exp(const Expr& a);
+Expr log(const Expr& a);
+Expr log1p(const Expr& a);
+Expr sin(const Expr& a);
+Expr cos(const Expr& a);
+Expr tan(const Expr& a);
+Expr atan(const Expr& a);
+Expr sinh(const Expr& a);
+Expr cosh(const Expr& a);
+Expr tanh(const Expr& a);
+Expr erf(const Expr& a);
+Expr sigmoid(const Expr& a);
+Expr softplus(const Expr& a);
+
+// Continuous, with a kink.
+Expr abs(const Expr& a);
+Expr relu(const Expr& a);
+Expr min(const Expr& a, const Expr& b);
+Expr max(const Expr& a, const Expr& b);
+/// A `select` whose two sides you promise are equal where the condition changes.
+Expr piecewise(const Expr& condition, const Expr& a, const Expr& b);
+
+// These jump. In a right-hand side, a gradient is given only if each jump lies at a declared breakpoint.
+/// `a` where the condition is not zero, else `b`. The side not taken may be NaN.
+Expr select(const Expr& condition, const Expr& a, const Expr& b);
+Expr sign(const Expr& a);
+Expr floor(const Expr& a);
+/// a - b floor(a / b)
+Expr mod(const Expr& a, const Expr& b);
+// Conditions are 1 or 0.
+Expr operator<(const Expr& a, const Expr& b);
+Expr operator<=(const Expr& a, const Expr& b);
+Expr operator>(const Expr& a, const Expr& b);
+Expr operator>=(const Expr& a, const Expr& b);
+Expr operator==(const Expr& a, const Expr& b);
+Expr operator!=(const Expr& a, const Expr& b);
+Expr operator&&(const Expr& a, const Expr& b);
+Expr operator||(const Expr& a, const Expr& b);
+Expr operator!(const Expr& a);
+
+Expr reshape(const Expr& a, Shape shape);
+/// Repeats a scalar, a row or a column.
+Expr broadcast(const Expr& a, Shape shape);
+/// The vector of entries first, ..., first + count - 1.
+Expr slice(const Expr& a, int first, int count);
+/// The vector of all entries of all parts.
+Expr concat(const std::vector<Expr>& parts);
+/// result[i] = a[indices[i]]
+Expr gather(const Expr& a, const std::vector<int>& indices);
+/// result[indices[i]] += a[i], starting from `size` zeros.
+Expr scatter_add(const Expr& a, const std::vector<int>& indices, int size);
+Expr sum(const Expr& a);
+
+/// Which factors of a product are transposed.
+struct Transposed {
+  bool a = false, b = false;
+
+  bool operator==(const Transposed&) const = default;
+};
+Expr matmul(const Expr& a, const Expr& b, Transposed transposed = {});
+
+struct SparseEntry {
+  int row = 0, column = 0;
+  double value = 0;
+};
+/// The product of a constant sparse matrix, which has `rows` rows, and the entries of `a`.
+Expr sparse_matmul(int rows, const std::vector<SparseEntry>& matrix, const Expr& a);
+
+Expr cast(const Expr& a, Precision precision);
+
+/// The same value on another device; operations on the result run there. Its tangent crosses the same
+/// way and its cotangent crosses back. `memory` is the kind that the crossing goes through.
+Expr transfer(const Expr& a, Device device, Memory memory = Memory::mapped);
+
+}  // namespace costate

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <costate/expr.hpp>
+#include <costate/network.hpp>
+#include <costate/parameters.hpp>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace costate {
+
+namespace detail {
+struct Declarations;
+}
+
+struct ParameterOptions {
+  /// Where the value lives, and so where expressions of it run.
+  Device device{};
+  /// The size of a change that matters, for the control of the gradient's error. Zero means max(|p|, 1).
+  double scale = 0;
+};
+
+/// A system of ODEs: states, parameters and networks, and a derivative for each state.
+///
+/// Solvers take their own copy, so later changes do not reach them. A copy of a model accepts the
+/// expressions made before the copy. Build a model and its copies from one thread at a time.
+class Model {
+ public:
+  Model();
+
+  Expr time() const;
+
+  /// A state. Its initial value is a number or an expression of parameters, and gives it its shape.
+  Expr state(std::string name, const Expr& initial);
+  Expr state(std::string name, const std::vector<double>& initial);
+
+  Expr parameter(std::string name, double value, ParameterOptions options = {});
+  Expr parameter(std::string name, std::vector<double> values, Shape shape, ParameterOptions options = {});
+
+  /// A frozen parameter. It can be set for each solve or each member, and has no gradient.
+  Expr constant(std::string name, double value);
+
+  /// Numbers that never change.
+  Expr array(std::vector<double> values, Shape shape);
+
+  /// A measurement with a value at each observation, for use in a loss. Batch::set gives the values.
+  Expr data(std::string name, Shape shape = {});
+
+  /// A network that runs on `device`. Its inputs and outputs cross through `memory`; its weights stay.
+  Network network(std::string name, const Mlp& layers, Device device = Device::cpu(),
+                  Memory memory = Memory::mapped);
+
+  void derivative(const Expr& state, const Expr& value);
+
+  /// A frozen parameter or network has a zero gradient, and training leaves it alone.
+  void freeze(std::string_view name, bool frozen = true);
+
+  /// The declared values, each block on its device.
+  Parameters parameters() const;
+
+ private:
+  friend struct detail::Declarations;
+  detail::Declarations& edit();
+  std::shared_ptr<detail::Declarations> declarations_;
+};
+
+/// A copy of the model with its networks, and all else that was placed on a GPU, on `device`.
+Model transfer(const Model& model, Device device);
+
+/// Lists the states and the parameter blocks, with their devices.
+std::ostream& operator<<(std::ostream& out, const Model& model);
+
+}  // namespace costate

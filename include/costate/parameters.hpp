@@ -1,0 +1,62 @@
+#pragma once
+
+#include <costate/buffer.hpp>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace costate {
+
+namespace detail {
+struct Layout;
+struct Vectors;
+}  // namespace detail
+
+/// A named part of the flat parameter vector. A network's block is, layer by layer, the weight
+/// [out, in] row by row and then the bias.
+struct Block {
+  std::string name;
+  std::size_t offset = 0, size = 0;
+  Precision precision = Precision::f64;
+  Device device;
+
+  bool operator==(const Block&) const = default;
+};
+
+/// One flat vector with named blocks, in the order the model declared them. Each block stays on its
+/// device. Gradients and directions are Parameters too. Get one from Model::parameters.
+class Parameters {
+ public:
+  Parameters();
+
+  std::size_t size() const;
+  const std::vector<Block>& blocks() const;
+
+  /// The value of a scalar parameter.
+  double operator[](std::string_view name) const;
+  /// One block's values, brought to the host.
+  std::vector<double> values(std::string_view name) const;
+  /// The whole vector, brought to the host.
+  std::vector<double> values() const;
+
+  Parameters& set(std::string_view name, double value);
+  Parameters& set(std::string_view name, std::span<const double> values);
+  /// Sets the whole vector.
+  Parameters& set(std::span<const double> values);
+
+ private:
+  friend struct detail::Vectors;
+  std::shared_ptr<const detail::Layout> layout_;
+  std::vector<Buffer> parts_;
+};
+
+/// A copy with every block on `device`.
+Parameters transfer(const Parameters& parameters, Device device);
+
+/// One line for each block, with its first few values.
+std::ostream& operator<<(std::ostream& out, const Parameters& parameters);
+
+}  // namespace costate

@@ -1,0 +1,44 @@
+// Makes nodes: checks their operands, and folds constants, zeros and needless steps away.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "src/graph/graph.hpp"
+
+namespace costate::detail {
+
+/// The number in every entry of a constant or a plain number.
+std::optional<double> constant_value(const Expr& expr);
+inline bool is_zero(const Expr& expr) { return constant_value(expr) == 0.0; }
+
+/// `expr` itself, or for a plain number a constant with the graph and type of `like`.
+Expr typed_like(const Expr& expr, const Expr& like);
+
+/// "3 x 2"
+std::string describe(Shape shape);
+
+/// Throws unless the shape has between 1 and 2^31 - 1 entries.
+void check_shape(std::string_view where, Shape shape);
+
+/// An elementwise operation.
+Expr apply(Op op, std::vector<Expr> operands);
+
+/// d times a partial derivative; a zero d wins over NaN and infinity.
+inline Expr scale(const Expr& d, const Expr& partial) { return apply(Op::scale, {d, partial}); }
+
+/// The product of a sparse matrix and the entries of `a`, as an array of the given shape.
+Expr apply_map(const Table& table, const Expr& a, Shape shape);
+
+Expr move_to(const Expr& a, Place place, Memory memory);
+
+/// The operation of `node` on other operands. Casts and transfers go to the precision and place of `type`.
+Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands);
+
+/// Copies expressions into `target`, with `leaf` giving what stands for each input and parameter and
+/// `retype` the precision and place of the rest. Plain numbers stay as they are.
+std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const std::function<Expr(Id)>& leaf,
+                            const std::function<Type(Type)>& retype);
+
+}  // namespace costate::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <costate/model.hpp>
+#include <map>
+#include <optional>
+
+#include "src/graph/graph.hpp"
+#include "src/graph/vectors.hpp"
+
+namespace costate::detail {
+
+/// What a Model holds.
+struct Declarations {
+  struct State {
+    std::string name;
+    Expr symbol, initial;
+    std::optional<Expr> derivative;
+  };
+  struct Datum {
+    std::string name;
+    Expr symbol;
+  };
+  struct Parameter {
+    std::string name;
+    int symbol = 0;  ///< Node::symbol of its leaves.
+    Precision precision = Precision::f64;
+    Place place = host;
+    std::shared_ptr<const std::vector<double>> values;
+    double scale = 0;
+    bool frozen = false;
+  };
+
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  Expr time = graph->input();
+  std::vector<State> states;
+  std::vector<Datum> data;
+  std::vector<Parameter> parameters;
+  std::map<Place, Device> placement;  ///< For networks, and for GPUs that `transfer` has replaced.
+  bool all_double = false;            ///< Float networks run in double, as a reference.
+
+  static const Declarations& of(const Model& model);
+  static Declarations& edit(Model& model) { return model.edit(); }
+
+  /// The type that a node of this graph has when the model runs.
+  Type resolved(Type type) const;
+  std::shared_ptr<const Layout> layout() const;
+
+  void check_new_name(const std::string& name) const;
+  /// Throws if `expr` belongs to another model.
+  void check_own(std::string_view where, const Expr& expr) const;
+  /// Checks and adds a block, and returns its symbol.
+  int add_parameter(Parameter parameter);
+  /// Null if `leaf` is no leaf of one.
+  const Parameter* parameter_of(const Node& leaf) const;
+};
+
+/// Throws, naming the entry, unless all are finite.
+void require_finite(std::string_view what, std::span<const double> values);
+
+/// `expr` in double on the host, where solvers and losses work.
+Expr on_host(const Expr& expr);
+
+}  // namespace costate::detail

@@ -1,0 +1,31 @@
+// Differentiation as a transformation of the graph. Both directions return expressions in the same graph,
+// so they share nodes with the function they differentiate, and they nest.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "src/graph/graph.hpp"
+
+namespace costate::detail {
+
+/// The tangents of `outputs`, given those of the leaves `inputs`.
+std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> inputs,
+                      std::span<const Expr> tangents);
+
+/// The cotangents of the leaves `inputs`, given those of `outputs`. They are per lane, for a parameter too:
+/// summing over lanes is the runtime's work.
+std::vector<Expr> vjp(std::span<const Expr> outputs, std::span<const Expr> inputs,
+                      std::span<const Expr> cotangents);
+
+/// One summand of a cotangent: the matrix product left' right, or with `is_product` false `left` itself.
+/// The factors of a product have the same number of rows, so lanes can be stacked as further rows.
+struct Term {
+  Expr left, right;
+  bool is_product = false;
+};
+
+/// Splits a parameter's cotangent so that a weight gradient need not be formed lane by lane.
+std::vector<Term> terms_of(const Expr& cotangent);
+
+}  // namespace costate::detail

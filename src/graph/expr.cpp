@@ -1,0 +1,146 @@
+// The public operations, in terms of the few that the graph has.
+#include <algorithm>
+#include <cmath>
+#include <costate/expr.hpp>
+
+#include "src/device/fail.hpp"
+#include "src/graph/build.hpp"
+
+namespace costate {
+
+using detail::apply;
+using detail::apply_map;
+using detail::fail;
+using detail::Op;
+using detail::Table;
+
+namespace {
+
+/// 1 where `a` is not zero. Making every condition a comparison lets the graph see where it jumps.
+Expr truth(const Expr& a) {
+  const bool compared = detail::graph_of(a) != nullptr && detail::node_of(a).op >= Op::less &&
+                        detail::node_of(a).op <= Op::not_equal;
+  return compared ? a : a != 0;
+}
+
+void check_index(std::string_view where, int index, int size) {
+  if (index < 0 || index >= size) fail("{}: index {} is outside an array of {} entries", where, index, size);
+}
+
+}  // namespace
+
+Shape Expr::shape() const { return detail::type_of(*this).shape; }
+Expr Expr::operator[](int index) const {
+  check_index("operator[]", index, size());
+  return slice(*this, index, 1);
+}
+Expr& Expr::operator+=(const Expr& other) { return *this = *this + other; }
+Expr& Expr::operator-=(const Expr& other) { return *this = *this - other; }
+Expr& Expr::operator*=(const Expr& other) { return *this = *this * other; }
+Expr& Expr::operator/=(const Expr& other) { return *this = *this / other; }
+
+Expr operator-(const Expr& a) { return apply(Op::negate, {a}); }
+Expr operator+(const Expr& a, const Expr& b) { return apply(Op::add, {a, b}); }
+Expr operator-(const Expr& a, const Expr& b) { return apply(Op::subtract, {a, b}); }
+Expr operator*(const Expr& a, const Expr& b) { return apply(Op::multiply, {a, b}); }
+Expr operator/(const Expr& a, const Expr& b) { return apply(Op::divide, {a, b}); }
+
+Expr pow(const Expr& base, const Expr& exponent) { return apply(Op::pow, {base, exponent}); }
+Expr square(const Expr& a) { return apply(Op::square, {a}); }
+Expr sqrt(const Expr& a) { return apply(Op::sqrt, {a}); }
+Expr exp(const Expr& a) { return apply(Op::exp, {a}); }
+Expr log(const Expr& a) { return apply(Op::log, {a}); }
+Expr log1p(const Expr& a) { return apply(Op::log1p, {a}); }
+Expr sin(const Expr& a) { return apply(Op::sin, {a}); }
+Expr cos(const Expr& a) { return apply(Op::cos, {a}); }
+Expr tan(const Expr& a) { return apply(Op::tan, {a}); }
+Expr atan(const Expr& a) { return apply(Op::atan, {a}); }
+Expr sinh(const Expr& a) { return apply(Op::sinh, {a}); }
+Expr cosh(const Expr& a) { return apply(Op::cosh, {a}); }
+Expr tanh(const Expr& a) { return apply(Op::tanh, {a}); }
+Expr erf(const Expr& a) { return apply(Op::erf, {a}); }
+Expr sigmoid(const Expr& a) { return apply(Op::sigmoid, {a}); }
+Expr softplus(const Expr& a) { return apply(Op::softplus, {a}); }
+
+Expr abs(const Expr& a) { return apply(Op::abs, {a}); }
+Expr relu(const Expr& a) { return apply(Op::relu, {a}); }
+Expr min(const Expr& a, const Expr& b) { return apply(Op::min, {a, b}); }
+Expr max(const Expr& a, const Expr& b) { return apply(Op::max, {a, b}); }
+Expr piecewise(const Expr& condition, const Expr& a, const Expr& b) {
+  return apply(Op::piecewise, {condition, a, b});
+}
+
+Expr select(const Expr& condition, const Expr& a, const Expr& b) {
+  return apply(Op::select, {truth(condition), a, b});
+}
+Expr sign(const Expr& a) { return apply(Op::sign, {a}); }
+Expr floor(const Expr& a) { return apply(Op::floor, {a}); }
+Expr mod(const Expr& a, const Expr& b) { return a - b * floor(a / b); }
+Expr operator<(const Expr& a, const Expr& b) { return apply(Op::less, {a, b}); }
+Expr operator<=(const Expr& a, const Expr& b) { return apply(Op::less_equal, {a, b}); }
+Expr operator>(const Expr& a, const Expr& b) { return b < a; }
+Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
+Expr operator==(const Expr& a, const Expr& b) { return apply(Op::equal, {a, b}); }
+Expr operator!=(const Expr& a, const Expr& b) { return apply(Op::not_equal, {a, b}); }
+Expr operator&&(const Expr& a, const Expr& b) { return truth(a) * truth(b); }
+Expr operator||(const Expr& a, const Expr& b) { return max(truth(a), truth(b)); }
+Expr operator!(const Expr& a) { return a == 0; }
+
+Expr broadcast(const Expr& a, Shape shape) {
+  const Shape from = a.shape();
+  if (from == shape) return a;
+  detail::check_shape("broadcast", shape);
+  if ((from.rows != 1 && from.rows != shape.rows) || (from.columns != 1 && from.columns != shape.columns)) {
+    fail("broadcast: {} cannot be repeated to {}", detail::describe(from), detail::describe(shape));
+  }
+  std::vector<int> indices;
+  indices.reserve(shape.size());
+  for (int row = 0; row < shape.rows; ++row) {
+    for (int column = 0; column < shape.columns; ++column) {
+      indices.push_back(row % from.rows * from.columns + column % from.columns);
+    }
+  }
+  return apply_map(Table::gather(std::move(indices), a.size()), a, shape);
+}
+
+Expr slice(const Expr& a, int first, int count) {
+  if (first < 0 || count < 1 || count > a.size() - first) {
+    fail("slice: {} entries from index {} do not lie in an array of {}", count, first, a.size());
+  }
+  return apply_map(Table::range(first, count, a.size()), a, {count, 1});
+}
+
+Expr gather(const Expr& a, const std::vector<int>& indices) {
+  const Shape shape{static_cast<int>(indices.size()), 1};
+  detail::check_shape("gather", shape);
+  for (const int index : indices) check_index("gather", index, a.size());
+  return apply_map(Table::gather(indices, a.size()), a, shape);
+}
+
+Expr scatter_add(const Expr& a, const std::vector<int>& indices, int size) {
+  if (std::ssize(indices) != a.size())
+    fail("scatter_add: {} indices for {} entries", indices.size(), a.size());
+  for (const int index : indices) check_index("scatter_add", index, size);
+  return apply_map(Table::gather(indices, size).transposed(), a, {size, 1});
+}
+
+Expr sum(const Expr& a) { return scatter_add(a, std::vector<int>(a.size()), 1); }
+
+Expr sparse_matmul(int rows, const std::vector<SparseEntry>& matrix, const Expr& a) {
+  detail::check_shape("sparse_matmul", {rows, 1});
+  std::vector<SparseEntry> nonzero;
+  for (const SparseEntry& entry : matrix) {
+    check_index("sparse_matmul, a row", entry.row, rows);
+    check_index("sparse_matmul, a column", entry.column, a.size());
+    if (!std::isfinite(entry.value))
+      fail("sparse_matmul: entry ({}, {}) is {}", entry.row, entry.column, entry.value);
+    if (entry.value != 0) nonzero.push_back(entry);
+  }
+  return apply_map(Table::from_entries(rows, a.size(), nonzero), a, {rows, 1});
+}
+
+Expr transfer(const Expr& a, Device device, Memory memory) {
+  return detail::move_to(a, detail::place_of(device), memory);
+}
+
+}  // namespace costate

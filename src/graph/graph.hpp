@@ -1,0 +1,99 @@
+// The graph: an append-only list of nodes in which operands come before their users and equal nodes are
+// one node. A node describes one lane; whether it is the same in all lanes follows from its leaves.
+#pragma once
+
+#include <costate/expr.hpp>
+#include <deque>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "src/graph/operations.hpp"
+#include "src/graph/table.hpp"
+
+namespace costate::detail {
+
+using Id = int;
+
+/// Where a value lives: 0 is the host and i + 1 is cuda:i. In a model's own graph each network has a
+/// negative place, which the model maps to a device when it is prepared.
+using Place = int;
+constexpr Place host = 0;
+inline Place place_of(Device device) { return device.index() + 1; }
+inline Device device_of(Place place) { return place == host ? Device::cpu() : Device::cuda(place - 1); }
+
+struct Type {
+  Shape shape{};
+  Precision precision = Precision::f64;
+  Place place = host;
+
+  Type with(Shape other) const { return {other, precision, place}; }
+  bool operator==(const Type&) const = default;
+};
+
+struct Node {
+  Op op = Op::constant;
+  Type type{};
+  std::vector<Id> operands{};
+  double value = 0;                      ///< constant
+  int symbol = 0;                        ///< input: which one; parameter: which block or set
+  std::size_t offset = 0;                ///< parameter: its first entry
+  Transposed transposed{};               ///< matmul
+  Memory memory = Memory::mapped;        ///< transfer
+  std::shared_ptr<const Table> table{};  ///< table, map
+  bool per_lane = false;                 ///< Depends on an input. Set by the graph.
+
+  int size() const { return type.shape.size(); }
+};
+
+class Graph : public std::enable_shared_from_this<Graph> {
+ public:
+  const Node& operator[](Id id) const { return nodes_[id]; }
+  Id size() const { return static_cast<Id>(nodes_.size()); }
+  Expr expr(Id id);
+
+  /// Adds the node as it is, unless an equal one is there. To simplify as well, use build.hpp.
+  Expr add(Node node);
+  Expr constant(double value, Type type);
+  Expr table(std::vector<double> values, Type type);
+  /// A new per-lane value that the caller of a program supplies, in double on the host.
+  Expr input(Shape shape = {});
+  int new_symbol() { return symbols_++; }
+
+  /// The nodes that `roots` are computed from, in order. The search does not pass through `cuts`.
+  std::vector<Id> reachable(std::span<const Id> roots, std::span<const Id> cuts = {}) const;
+  /// For each node, whether it is or is computed from one of `sources`.
+  std::vector<bool> dependents(std::span<const Id> sources) const;
+
+ private:
+  std::deque<Node> nodes_;  // References stay valid as it grows.
+  std::unordered_multimap<std::size_t, Id> by_hash_;
+  int symbols_ = 0;
+};
+
+struct Access {
+  static Expr make(std::shared_ptr<Graph> graph, Id id) {
+    Expr expr;
+    expr.graph_ = std::move(graph);
+    expr.node_ = id;
+    return expr;
+  }
+  static Graph* graph(const Expr& expr) { return expr.graph_.get(); }
+  static Id id(const Expr& expr) { return expr.node_; }
+  static double number(const Expr& expr) { return expr.number_; }
+};
+
+/// Null for a plain number.
+inline Graph* graph_of(const Expr& expr) { return Access::graph(expr); }
+inline Id id_of(const Expr& expr) { return Access::id(expr); }
+inline const Node& node_of(const Expr& expr) { return (*graph_of(expr))[id_of(expr)]; }
+inline Type type_of(const Expr& expr) { return graph_of(expr) != nullptr ? node_of(expr).type : Type{}; }
+inline Expr operand(const Expr& expr, int index) {
+  return graph_of(expr)->expr(node_of(expr).operands[index]);
+}
+
+/// Leaves out plain numbers.
+std::vector<Id> ids_of(std::span<const Expr> exprs);
+
+}  // namespace costate::detail

@@ -1,0 +1,382 @@
+#include "src/runtime/gpu_compiler.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <cstring>
+#include <optional>
+
+#include "src/device/fail.hpp"
+
+namespace costate::detail::gpu {
+namespace {
+
+enum class Mode { fused, batched, wide };
+
+constexpr int most_fused_lanes = 4;
+constexpr int most_threads = 1024;
+constexpr int largest_local_value = 16384;  // Entries. Beyond this one block is too few.
+
+int floor_to_power(int value) {
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(value, 1))));
+}
+int ceil_to_power(int value) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(value, 1))));
+}
+int divide_up(int value, int by) { return (value - 1) / by + 1; }
+
+void* address(const Operand& operand) {
+  return reinterpret_cast<void*>(operand.at);
+}  // NOLINT(performance-no-int-to-ptr)
+
+class Compiler {
+ public:
+  Compiler(const Schedule& schedule, const Segment& segment, int lanes, Mode mode, Storage& storage,
+           Deferred& deferred)
+      : schedule_(schedule),
+        graph_(schedule.graph),
+        place_(segment.place),
+        lanes_(lanes),
+        mode_(mode),
+        storage_(storage),
+        deferred_(deferred),
+        limits_(OnDevice(device_of(place_))->limits()) {
+    order(segment);
+  }
+
+  /// Nothing if the segment does not fit this mode.
+  std::optional<Compiled> compile() {
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      const Item& item = items_[i];
+      if (mode_ == Mode::fused) {
+        if (item.step.defines() && item.step.kind != Step::restore && schedule_.escapes[item.step.node])
+          return std::nullopt;
+        if (item.stage % 2 == 0 && item.stage > 0 && items_[i - 1].stage != item.stage) {
+          code_.push_back({.action = item.stage == last_stage_ ? Action::funnel : Action::barrier});
+        }
+      }
+      if (mode_ != Mode::fused && item.stage % 2 == 1) {
+        emit_gemm(item);
+      } else {
+        translate(item);
+      }
+      if ((i + 1 == items_.size() || items_[i + 1].unit != item.unit) && !finish_kernel())
+        return std::nullopt;
+    }
+    if (out_.work.empty() || std::holds_alternative<Gemm>(out_.work.back())) {  // Something must say "done".
+      code_.push_back({});
+      finish_kernel();
+    }
+    return std::move(out_);
+  }
+
+ private:
+  struct Item {
+    Step step;
+    int stage;  ///< Odd for large products, even for what lies between them.
+    int unit;   ///< Its launch.
+  };
+
+  /// Whether the node is a product that is worth all of the GPU, and one GEMM over all lanes.
+  bool is_large(const Step& step) const {
+    const Node& node = graph_[step.node];
+    if (step.kind != Step::compute || node.op != Op::matmul) return false;
+    const Gemm g = schedule_.product(step.node);
+    const std::ptrdiff_t work = g.m * g.n * g.k;
+    if (mode_ == Mode::fused) return work >= 32768 && node.size() >= 32;
+    const Id a = node.operands[0], b = node.operands[1];
+    if (!node.per_lane) return work >= 32768;
+    if (work < 4096 || g.k < 16 || graph_[a].per_lane == graph_[b].per_lane) return false;
+    if (graph_[b].per_lane) return g.n == 1 && g.m >= 16;
+    return g.n >= 16 &&
+           (g.m == 1 || (!node.transposed.a && graph_[schedule_.views[a].root].size() == graph_[a].size()));
+  }
+
+  /// Sorts the steps so that large products which do not depend on each other come together.
+  void order(const Segment& segment) {
+    std::map<Id, int> ready;
+    for (const Step& step : segment.steps) {
+      int stage = 0;
+      for (const Id root : schedule_.reads(step)) stage = std::max(stage, ready[root]);
+      if (is_large(step)) ++stage;
+      if (step.defines()) ready[step.node] = stage + stage % 2;
+      last_stage_ = std::max(last_stage_, stage + stage % 2);
+      items_.push_back({step, stage, 0});
+    }
+    for (Item& item : items_) {
+      if (item.step.kind == Step::send) item.stage = last_stage_;  // One fence then covers all of them.
+    }
+    std::ranges::stable_sort(items_, {}, &Item::stage);
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      Item& item = items_[i];
+      item.unit = mode_ == Mode::fused ? 0 : mode_ == Mode::batched ? item.stage : static_cast<int>(i);
+      for (const Id root : schedule_.reads(item.step)) readers_[root].push_back(&item);
+    }
+  }
+
+  Operand rows(const void* at, Id id, Space space = Space::global) const {
+    const std::size_t stride = graph_[id].per_lane || space == Space::deferred ? bytes_of(graph_[id]) : 0;
+    if (stride > UINT_MAX) fail("a value of {} bytes for each member is too large for a GPU", stride);
+    return {reinterpret_cast<long long>(at), static_cast<unsigned>(stride), space};
+  }
+
+  Operand kept(Id id) const {
+    return {static_cast<long long>(schedule_.kept->offset(id)),
+            static_cast<unsigned>(schedule_.kept->record()[place_]), Space::kept};
+  }
+
+  Operand source(Id id) {
+    const auto [root, first] = schedule_.views[id];
+    Operand operand;
+    if (placed_.contains(root)) {
+      operand = placed_.at(root);
+    } else {
+      operand = schedule_.is_restored(root) ? kept(root) : rows(storage_.home(root), root);
+    }
+    operand.at += first * static_cast<long long>(bytes_of(graph_[id].type.precision));
+    return operand;
+  }
+
+  Operand elementwise_source(Id id) {
+    const Node& node = graph_[id];
+    if (node.op != Op::constant) return source(id);
+    Operand operand;
+    with_type(node.type.precision, [&]<class T>(T) {
+      const auto value = static_cast<T>(node.value);
+      std::memcpy(&operand.at, &value, sizeof value);
+    });
+    return operand;
+  }
+
+  Operand destination(const Step& step) {
+    if (step.kind == Step::keep) return kept(step.node);
+    if (step.kind == Step::defer) return rows(deferred_.rows(step.target), step.node, Space::deferred);
+    return rows(storage_.channel(step.target).entrance(), step.node);
+  }
+
+  /// Chooses where the value that `item` defines will live.
+  Operand place(const Item& item) {
+    const Id id = item.step.node;
+    const std::vector<const Item*>& readers = readers_[id];
+    const auto nearby = [&](const Item* reader) { return reader->unit == item.unit; };
+    if (schedule_.escapes[id] || item.stage % 2 == 1 || !std::ranges::all_of(readers, nearby)) {
+      return placed_[id] = rows(storage_.home(id), id);
+    }
+    if (readers.size() == 1 && !readers[0]->step.defines() && readers[0]->stage == item.stage &&
+        graph_[readers[0]->step.node].size() ==
+            graph_[id].size()) {  // Its one use is a copy: write it there.
+      written_.push_back(readers[0]);
+      return destination(readers[0]->step);
+    }
+    return placed_[id] = {static_cast<long long>(slots_.take(bytes_of(graph_[id]))), 0, Space::local};
+  }
+
+  Instruction& emit(const Item& item, Instruction instruction) {
+    instruction.is_double = graph_[item.step.node].type.precision == Precision::f64;
+    if (mode_ == Mode::wide || (mode_ == Mode::fused && item.stage % 2 == 1)) {
+      instruction.share = Share::split;
+    } else if (mode_ == Mode::fused && instruction.out.space != Space::local && item.stage < last_stage_) {
+      instruction.share = Share::first;
+    }
+    return code_.emplace_back(instruction);
+  }
+
+  void translate(const Item& item) {
+    const Step& step = item.step;
+    const int size = graph_[step.node].size();
+    if (step.kind == Step::compute) {
+      translate_computation(item);
+    } else if (step.kind == Step::receive) {
+      translate_receipt(item);
+    } else if (step.kind != Step::restore && std::ranges::find(written_, &item) == written_.end()) {
+      emit(item, {.size = size, .out = destination(step), .a = elementwise_source(step.node)});
+    }
+    for (const Id root : schedule_.reads(step)) {
+      const auto found = placed_.find(root);
+      if (found == placed_.end() || found->second.space != Space::local || readers_[root].back() != &item)
+        continue;
+      slots_.give(found->second.at, bytes_of(graph_[root]));
+      placed_.erase(found);
+    }
+  }
+
+  void translate_receipt(const Item& item) {
+    const Id id = item.step.node;
+    Channel& channel = storage_.channel(id);
+    const std::size_t bytes = bytes_of(graph_[id]) * lanes_;
+    const std::size_t offset =
+        out_.arguments.empty() ? 0 : round_up(out_.arguments.back().offset + out_.arguments.back().bytes, 8);
+    if (mode_ == Mode::fused && channel.direct() && offset + bytes <= sizeof(Launch::arguments)) {
+      out_.arguments.push_back({channel.exit(), offset, bytes});
+      placed_[id] = {static_cast<long long>(offset), rows(nullptr, id).stride, Space::argument};
+    } else {
+      emit(item, {.size = graph_[id].size(), .out = place(item), .a = rows(channel.exit(), id)});
+    }
+  }
+
+  void translate_computation(const Item& item) {
+    const Id id = item.step.node;
+    const Node& node = graph_[id];
+    Instruction instruction{.size = node.size(), .out = place(item)};
+    if (node.op == Op::concat) {
+      for (const Id part : node.operands) {
+        emit(item, {.size = graph_[part].size(), .out = instruction.out, .a = elementwise_source(part)});
+        instruction.out.at += static_cast<long long>(bytes_of(graph_[part]));
+      }
+      return;
+    }
+    if (is_elementwise(node.op)) {
+      instruction.op = node.op;
+      const std::array operands{&instruction.a, &instruction.b, &instruction.c};
+      for (std::size_t i = 0; i < node.operands.size(); ++i)
+        *operands.at(i) = elementwise_source(node.operands[i]);
+    } else if (node.op == Op::matmul) {
+      describe_product(id, instruction);
+    } else {
+      instruction.action = node.op == Op::cast ? Action::convert : Action::map;
+      instruction.a = source(node.operands[0]);
+    }
+    if (node.op == Op::map) {
+      const Storage::DeviceTable& table = storage_.table(id);
+      instruction.starts = static_cast<const int*>(table.starts.data());
+      instruction.indices = static_cast<const int*>(table.indices.data());
+      instruction.weights = static_cast<const double*>(table.values.data());
+      instruction.depth = static_cast<int>(node.table->indices.size()) / node.size();
+    }
+    emit(item, instruction);
+  }
+
+  void describe_product(Id id, Instruction& instruction) {
+    const Gemm g = schedule_.product(id);
+    instruction.action = Action::product;
+    instruction.a = source(graph_[id].operands[0]);
+    instruction.b = source(graph_[id].operands[1]);
+    instruction.columns = static_cast<int>(g.n);
+    instruction.depth = static_cast<int>(g.k);
+    instruction.a_row = static_cast<int>(g.a.row);
+    instruction.a_column = static_cast<int>(g.a.column);
+    instruction.b_row = static_cast<int>(g.b.row);
+    instruction.b_column = static_cast<int>(g.b.column);
+    instruction.across =
+        (g.n >= g.m ? g.b.row : g.a.column) != 1;  // Follow the larger factor through memory.
+  }
+
+  void emit_gemm(const Item& item) {
+    const Node& node = graph_[item.step.node];
+    Gemm gemm = schedule_.product(item.step.node);
+    Operand a = gemm_source(item, node.operands[0]), b = gemm_source(item, node.operands[1]);
+    finish_kernel();
+    gemm.a.data = address(a);
+    gemm.b.data = address(b);
+    gemm.c.data = address(place(item));
+    if (graph_[node.operands[1]].per_lane) {
+      gemm = gemm.transposed();
+      a = b;
+    }
+    if (node.per_lane) {  // Lanes are further rows of the left factor and of the result.
+      if (gemm.m == 1)
+        gemm.a = {gemm.a.data, static_cast<std::ptrdiff_t>(a.stride / bytes_of(gemm.precision)), 1};
+      gemm.c = {gemm.c.data, gemm.n, 1};
+      gemm.m *= lanes_;
+    }
+    out_.work.emplace_back(gemm);
+  }
+
+  /// cuBLAS needs an address that is the same in every call.
+  Operand gemm_source(const Item& item, Id id) {
+    const Operand operand = source(id);
+    if (operand.space == Space::global) return operand;
+    const Id root = schedule_.views[id].root;
+    placed_[root] =
+        emit(item, {.size = graph_[root].size(), .out = rows(storage_.home(root), root), .a = kept(root)})
+            .out;
+    return source(id);
+  }
+
+  Grid choose_grid() const {
+    int largest = 1, largest_split = 1;
+    for (const Instruction& instruction : code_) {
+      largest = std::max({largest, instruction.size, instruction.depth});
+      if (instruction.share == Share::split) largest_split = std::max(largest_split, instruction.size);
+    }
+    Grid grid;
+    grid.threads_x = std::clamp(ceil_to_power(largest / 4), 32, 256);
+    if (mode_ == Mode::fused) {
+      grid.threads_y = lanes_;
+      grid.threads_x = std::min(floor_to_power(most_threads / lanes_),
+                                std::max(ceil_to_power(largest), last_stage_ > 0 ? 256 : 64));
+      grid.blocks_y = divide_up(largest_split, 16 * divide_up(largest_split, 16 * limits_.processors));
+      grid.cooperative = last_stage_ > 2;
+    } else if (mode_ == Mode::wide) {
+      grid.blocks_y = std::min(divide_up(largest_split, 4 * grid.threads_x), 16384);
+    } else {
+      const int fitting =
+          static_cast<int>(limits_.shared_bytes / 2 / std::max<std::size_t>(slots_.size(), 1));
+      grid.threads_y = floor_to_power(std::min({8, most_threads / grid.threads_x, lanes_ / 128, fitting}));
+    }
+    grid.blocks_x = lanes_ / grid.threads_y;
+    grid.shared_bytes = shared_bytes(code_.size(), static_cast<std::size_t>(grid.threads_x) * grid.threads_y,
+                                     slots_.size() * grid.threads_y);
+    return grid;
+  }
+
+  /// Makes a launch of the instructions so far. False if they do not fit one.
+  bool finish_kernel() {
+    if (code_.empty()) return true;
+    KernelCall call{choose_grid(), {}, {}};
+    bool fits = call.grid.shared_bytes <= limits_.shared_bytes;
+    for (Instruction& instruction : code_) {
+      const int results =
+          divide_up(instruction.size, instruction.share == Share::split ? call.grid.blocks_y : 1);
+      const int coalesced = !instruction.across && instruction.depth >= 64 ? 8 : 1;
+      instruction.group = std::min(std::max(call.grid.threads_x / ceil_to_power(results), coalesced),
+                                   floor_to_power(instruction.depth / 2));
+      fits = fits && (instruction.share == Share::split || instruction.size <= largest_local_value ||
+                      lanes_ >= limits_.processors);
+      for (const Operand& operand : {instruction.out, instruction.a, instruction.b, instruction.c}) {
+        call.needs_control =
+            call.needs_control || operand.space == Space::kept || operand.space == Space::deferred;
+      }
+    }
+    call.code = upload_code(std::as_bytes(std::span(code_)), device_of(place_));
+    call.launch = {.code = static_cast<const Instruction*>(call.code.data()),
+                   .length = static_cast<int>(code_.size()),
+                   .local_bytes = static_cast<int>(slots_.size())};
+    out_.work.emplace_back(std::move(call));
+    code_.clear();
+    slots_ = {};
+    return fits;
+  }
+
+  const Schedule& schedule_;
+  const Graph& graph_;
+  Place place_;
+  int lanes_;
+  Mode mode_;
+  Storage& storage_;
+  Deferred& deferred_;
+  Limits limits_;
+
+  std::vector<Item> items_;
+  int last_stage_ = 0;
+  std::map<Id, std::vector<const Item*>> readers_;
+  std::map<Id, Operand> placed_;
+  std::vector<const Item*> written_;
+  Slots slots_;
+  std::vector<Instruction> code_;
+  Compiled out_;
+};
+
+}  // namespace
+
+Compiled compile(const Schedule& schedule, const Segment& segment, int lanes, Storage& storage,
+                 Deferred& deferred) {
+  for (const Mode mode : {Mode::fused, Mode::batched, Mode::wide}) {
+    if (mode == Mode::fused && lanes > most_fused_lanes) continue;
+    if (auto compiled = Compiler(schedule, segment, lanes, mode, storage, deferred).compile())
+      return std::move(*compiled);
+  }
+  fail("an operation has too many operands for {}", device_of(segment.place).name());
+}
+
+}  // namespace costate::detail::gpu

@@ -1,0 +1,39 @@
+// Turns a GPU segment into launches for a given number of lanes.
+//
+//   fused    Few lanes: one launch. Every block computes the small operations for itself, and the blocks
+//            divide each large product.
+//   batched  cuBLAS does the large products, with one launch for all that lies between two of them.
+//   wide     Values too large for shared memory: a launch for each operation.
+#pragma once
+
+#include <variant>
+
+#include "src/runtime/gpu_kernel.hpp"
+#include "src/runtime/storage.hpp"
+
+namespace costate::detail::gpu {
+
+struct KernelCall {
+  Grid grid;
+  Launch launch;
+  Buffer code;
+  bool needs_control = false;
+};
+
+/// An input that the host copies into Launch::arguments.
+struct Argument {
+  const void* from;
+  std::size_t offset, bytes;
+};
+
+struct Compiled {
+  /// In order. The last is a KernelCall.
+  std::vector<std::variant<KernelCall, Gemm>> work;
+  /// Only for a single launch.
+  std::vector<Argument> arguments;
+};
+
+Compiled compile(const Schedule& schedule, const Segment& segment, int lanes, Storage& storage,
+                 Deferred& deferred);
+
+}  // namespace costate::detail::gpu

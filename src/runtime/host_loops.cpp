@@ -1,0 +1,121 @@
+#include "src/runtime/host_loops.hpp"
+
+#include <algorithm>
+
+#include "src/device/isa.hpp"
+#include "src/device/numbers.hpp"
+
+namespace costate::detail {
+namespace {
+
+template <class T, T (*Function)(T, T, T)>
+COSTATE_PORTABLE void each(std::size_t count, void* __restrict out, const void* a, const void* b,
+                           const void* c) {
+  for (std::size_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] =
+        Function(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i], static_cast<const T*>(c)[i]);
+  }
+}
+
+template <class To, class From>
+COSTATE_PORTABLE void convert(std::size_t count, void* __restrict out, const void* a, const void* /*b*/,
+                              const void* /*c*/) {
+  for (std::size_t i = 0; i < count; ++i)
+    static_cast<To*>(out)[i] = static_cast<To>(static_cast<const From*>(a)[i]);
+}
+
+template <class T>
+COSTATE_PORTABLE void map_rows(const Table& table, std::size_t lanes, const T* in, T* __restrict out) {
+  const bool weighted = !table.values.empty();
+  for (int row = 0; row < table.rows(); ++row, out += lanes) {
+    const int first = table.starts[row], last = table.starts[row + 1];
+    if (lanes == 1) {
+      T sum = 0;
+      for (int at = first; at < last; ++at)
+        sum += (weighted ? static_cast<T>(table.values[at]) : 1) * in[table.indices[at]];
+      *out = sum;
+      continue;
+    }
+    std::fill_n(out, lanes, T(0));
+    for (int at = first; at < last; ++at) {
+      const T weight = weighted ? static_cast<T>(table.values[at]) : 1;
+      const T* from = in + table.indices[at] * lanes;
+      for (std::size_t lane = 0; lane < lanes; ++lane) out[lane] += weight * from[lane];
+    }
+  }
+}
+
+/// Both factors differ from lane to lane.
+template <class T>
+COSTATE_PORTABLE void multiply_each(const Gemm& g, std::ptrdiff_t lanes) {
+  for (std::ptrdiff_t i = 0; i < g.m; ++i) {
+    for (std::ptrdiff_t j = 0; j < g.n; ++j) {
+      T* __restrict c = static_cast<T*>(g.c.data) + (i * g.n + j) * lanes;
+      std::fill_n(c, lanes, T(0));
+      for (std::ptrdiff_t p = 0; p < g.k; ++p) {
+        const T* a = static_cast<const T*>(g.a.data) + (i * g.a.row + p * g.a.column) * lanes;
+        const T* b = static_cast<const T*>(g.b.data) + (p * g.b.row + j * g.b.column) * lanes;
+        for (std::ptrdiff_t lane = 0; lane < lanes; ++lane) c[lane] += a[lane] * b[lane];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+ElementwiseLoop elementwise_loop(Op op, Precision precision) {
+  return with_type(precision, [&]<class T>(T) -> ElementwiseLoop {
+    switch (op) {
+#define COSTATE_LOOP(name, ...) \
+  case Op::name: return Versions<each<T, op::name<T>>>::best();
+      COSTATE_OPERATIONS(COSTATE_LOOP) #undef COSTATE_LOOP
+      default: return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
+    }
+  });
+}
+
+void map_lanes(Precision precision, const Table& table, std::size_t lanes, const void* in, void* out) {
+  with_type(precision, [&]<class T>(T) {
+    Versions<map_rows<T>>::best()(table, lanes, static_cast<const T*>(in), static_cast<T*>(out));
+  });
+}
+
+void multiply_lanes(const Gemm& gemm, bool a_per_lane, bool b_per_lane, std::ptrdiff_t lanes) {
+  if (lanes == 1) return host_gemm(gemm);
+  if (a_per_lane && b_per_lane) {
+    return with_type(gemm.precision, [&]<class T>(T) { Versions<multiply_each<T>>::best()(gemm, lanes); });
+  }
+  // With the shared factor on the left, each column of the other is a matrix with a column for each lane.
+  const Gemm g = b_per_lane ? gemm : gemm.transposed();
+  const auto column = [&](const Strided& matrix, std::ptrdiff_t j) {
+    const auto entry = static_cast<std::ptrdiff_t>(bytes_of(g.precision));
+    return Strided{static_cast<std::byte*>(matrix.data) + j * matrix.column * lanes * entry,
+                   matrix.row * lanes, 1};
+  };
+  for (std::ptrdiff_t j = 0; j < g.n; ++j)
+    host_gemm({g.precision, g.m, lanes, g.k, g.a, column(g.b, j), column(g.c, j)});
+}
+
+void transpose(Precision precision, std::size_t rows, std::size_t columns, const void* in, void* out) {
+  with_type(precision, [&]<class T>(T) {
+    const T* from = static_cast<const T*>(in);
+    T* to = static_cast<T*>(out);
+    if (rows == 1 || columns == 1) return void(std::copy_n(from, rows * columns, to));
+    constexpr std::size_t band = 8;
+    for (std::size_t top = 0; top < rows; top += band) {
+      const std::size_t bottom = std::min(rows, top + band);
+      for (std::size_t j = 0; j < columns; ++j) {
+        for (std::size_t i = top; i < bottom; ++i) to[j * rows + i] = from[i * columns + j];
+      }
+    }
+  });
+}
+
+void spread(Precision precision, std::size_t size, std::size_t lanes, const void* in, void* out) {
+  with_type(precision, [&]<class T>(T) {
+    for (std::size_t i = 0; i < size; ++i)
+      std::fill_n(static_cast<T*>(out) + i * lanes, lanes, static_cast<const T*>(in)[i]);
+  });
+}
+
+}  // namespace costate::detail

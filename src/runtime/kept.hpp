@@ -1,0 +1,54 @@
+// Activations that a forward pass keeps, each on its own device, so that the pullback need not compute
+// them again.
+#pragma once
+
+#include <map>
+
+#include "src/device/arena.hpp"
+#include "src/graph/graph.hpp"
+
+namespace costate::detail {
+
+/// Where one call's activations are: an address for each place.
+using Kept = std::byte* const*;
+
+/// The number of lanes that a GPU works on when it is given `lanes`. Few sizes mean few CUDA graphs.
+int padded_lanes(int lanes);
+
+/// Which values are kept, and where each lies in a lane's record.
+class KeptLayout {
+ public:
+  /// Keeps what `reverse` reads directly of `forward`, if that took a matrix product to compute.
+  KeptLayout(const Graph& graph, std::span<const Id> forward, std::span<const Id> reverse);
+
+  const std::vector<Id>& nodes() const { return nodes_; }
+  bool contains(Id id) const { return offsets_.contains(id); }
+  std::size_t offset(Id id) const { return offsets_.at(id); }
+  /// The bytes of one lane's record, by place.
+  const std::vector<std::size_t>& record() const { return record_; }
+
+ private:
+  std::vector<Id> nodes_;
+  std::map<Id, std::size_t> offsets_;
+  std::vector<std::size_t> record_;
+};
+
+class KeptStore {
+ public:
+  /// `budget` is in bytes for each device.
+  KeptStore(const KeptLayout& layout, std::size_t budget);
+
+  /// Room for one call. Null if there is nothing to keep, or no room.
+  Kept take(int lanes);
+  /// Gives back `first` and all that was taken after it.
+  void give_back(Kept first);
+  void clear();
+
+ private:
+  std::vector<std::size_t> record_;
+  std::size_t budget_;
+  std::vector<Arena> arenas_;  // By place.
+  Arena addresses_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,119 @@
+#include "src/runtime/program.hpp"
+
+#include <costate/error.hpp>
+
+#include "src/runtime/gpu_segment.hpp"
+#include "src/runtime/interpreter.hpp"
+
+namespace costate::detail {
+namespace {
+
+/// The segments of one pass, each on its device.
+class Pass {
+ public:
+  Pass(const Schedule& schedule, const std::vector<Segment>& segments,
+       const std::vector<std::vector<Expr>>& inputs, Workspace& workspace, Storage& storage,
+       Deferred& deferred)
+      : interpreter_(schedule, segments, inputs, storage, deferred) {
+    for (const Segment& segment : segments) {
+      gpus_.push_back(segment.place == host
+                          ? nullptr
+                          : std::make_unique<GpuSegment>(schedule, segment, workspace, storage, deferred));
+      uses_gpu_ = uses_gpu_ || segment.place != host;
+    }
+  }
+
+  bool uses_gpu() const { return uses_gpu_; }
+  void shared_values_changed() { interpreter_.invalidate(); }
+
+  void reserve(int lanes) {
+    for (const auto& gpu : gpus_) {
+      if (gpu) gpu->invalidate();
+    }
+    interpreter_.reserve(lanes);
+  }
+
+  void run(const Call& call) {
+    interpreter_.begin(call);
+    for (std::size_t i = 0; i < gpus_.size(); ++i) gpus_[i] ? gpus_[i]->run(call) : interpreter_.run(i, call);
+  }
+
+ private:
+  Interpreter interpreter_;
+  std::vector<std::unique_ptr<GpuSegment>> gpus_;  // Null for the host's segments.
+  bool uses_gpu_ = false;
+};
+
+}  // namespace
+
+struct Program::Parts {
+  Parts(const Graph& graph, const Signature& signature, Workspace& workspace)
+      : workspace(workspace),
+        deferred(workspace, signature.gradients),
+        schedule(graph, signature, deferred.stored()),
+        storage(graph, workspace),
+        shared(schedule, schedule.shared, {}, workspace, storage, deferred),
+        lanes(schedule, schedule.lanes, signature.inputs, workspace, storage, deferred) {
+    shared.reserve(1);
+  }
+
+  void reserve(int count) {
+    capacity = 0;  // Should an allocation fail, the next call starts over.
+    workspace.wait();
+    storage.resize(count);
+    deferred.reserve(count);
+    lanes.reserve(count);
+    capacity = count;
+  }
+
+  Workspace& workspace;
+  Deferred deferred;
+  Schedule schedule;
+  Storage storage;
+  Pass shared, lanes;
+  int capacity = 0;
+  std::size_t version = 0;
+};
+
+Program::Program(const Graph& graph, Signature signature, Workspace& workspace)
+    : graph_(graph), signature_(std::move(signature)), workspace_(workspace) {}
+
+Program::~Program() {
+  try {
+    workspace_.wait();      // The pool must not hand out memory that queued work still uses.
+  } catch (const Error&) {  // Then nothing is running.
+  }
+}
+
+void Program::run(int lanes, std::initializer_list<const double*> inputs,
+                  std::initializer_list<double*> outputs, Kept kept) {
+  if (!parts_) parts_ = std::make_unique<Parts>(graph_, signature_, workspace_);
+  Parts& p = *parts_;
+  const int padded = p.lanes.uses_gpu() ? padded_lanes(lanes) : lanes;
+  if (padded > p.capacity) p.reserve(padded);
+  if (p.version != p.workspace.version()) {
+    p.shared.run({});
+    p.lanes.shared_values_changed();
+    p.version = p.workspace.version();
+  }
+  const bool defers = !p.deferred.stored().empty();
+  if (defers) p.deferred.make_room(padded);
+  p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept});
+  if (defers) p.deferred.advance(lanes);
+}
+
+void Program::discard_gradient() {
+  if (parts_) parts_->deferred.discard();
+}
+
+void Program::finish_gradient() {
+  if (parts_) parts_->deferred.flush();
+}
+
+int rows_of(std::span<const Expr> group) {
+  int rows = 0;
+  for (const Expr& value : group) rows += value.size();
+  return rows;
+}
+
+}  // namespace costate::detail

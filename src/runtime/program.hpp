@@ -1,0 +1,39 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "src/runtime/schedule.hpp"
+
+namespace costate::detail {
+
+/// Part of a graph, prepared to run on many lanes at once, across the host and GPUs. After its first call
+/// with a given number of lanes it allocates nothing.
+class Program {
+ public:
+  /// The graph and the workspace must outlive the program. It is compiled when it first runs.
+  Program(const Graph& graph, Signature signature, Workspace& workspace);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  /// Takes a matrix for each group of the signature. `kept` is for programs that keep or restore.
+  void run(int lanes, std::initializer_list<const double*> inputs, std::initializer_list<double*> outputs,
+           Kept kept = nullptr);
+
+  /// Drops the contributions to the gradient that an abandoned pass left behind.
+  void discard_gradient();
+  /// Queues what is left to add to the workspace's gradient, which is complete after Workspace::wait.
+  void finish_gradient();
+
+ private:
+  struct Parts;
+  const Graph& graph_;
+  Signature signature_;
+  Workspace& workspace_;
+  std::unique_ptr<Parts> parts_;
+};
+
+/// The number of rows that these take in a caller's matrix.
+int rows_of(std::span<const Expr> group);
+
+}  // namespace costate::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "src/device/driver.hpp"
+#include "src/graph/graph.hpp"
+#include "src/graph/vectors.hpp"
+
+namespace costate::detail {
+
+/// In a graph that is run, Node::symbol of a parameter leaf says which vector it reads, and Node::offset
+/// is its index in the flat vector.
+enum ParameterSet : int { parameter_values, parameter_direction };
+
+/// What the programs of one solver share: the parameters, their gradient and a queue on each GPU.
+/// The vectors never move, so compiled programs hold their addresses. Belongs to one thread at a time.
+class Workspace {
+ public:
+  explicit Workspace(std::shared_ptr<const Layout> layout);
+
+  /// Takes a copy, and throws if an entry is not finite.
+  void load(std::string_view where, const Parameters& parameters);
+  /// Takes the direction of a jvp, times `factor`.
+  void load_direction(std::string_view where, const Parameters& direction, double factor);
+  /// Changes with each load.
+  std::size_t version() const { return version_; }
+
+  const Parameters& values() const { return values_; }
+  Parameters& gradient() { return made(gradient_); }
+  Numbers entries_of(const Node& leaf);
+
+  Queue& queue(Place place);
+  /// Waits for all queued work.
+  void wait();
+
+ private:
+  Parameters& made(Parameters& vector);
+
+  Parameters values_, direction_, gradient_;
+  std::size_t version_ = 1;
+  std::map<Place, std::unique_ptr<Queue>> queues_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <costate/expr.hpp>
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <vector>
+
+namespace costate {
+
+namespace detail {
+struct Members;
+}
+
+/// What to solve for: one or more members, each with its output times, start, initial state and data.
+/// Each member takes its own steps, and a network sees all of them as one matrix. Copies are cheap.
+///
+/// Times may come in any order and may repeat. A member's span runs from its start, by default 0, to its
+/// farthest time, which may lie before the start.
+class Batch {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  /// One member.
+  Batch(std::vector<double> times) : Batch(1, std::move(times)) {}
+  Batch(std::initializer_list<double> times) : Batch(1, times) {}
+  // NOLINTEND(google-explicit-constructor)
+  /// Members that share their times.
+  Batch(std::size_t members, std::vector<double> times);
+  /// A member for each list of times.
+  static Batch ragged(const std::vector<std::vector<double>>& times);
+
+  Batch& start(double time);
+  /// A start for each member.
+  Batch& starts(std::vector<double> times);
+
+  /// For a state, sets its initial value; for a parameter or a constant, gives the members values of their
+  /// own. Either takes one value for all members, or one for each.
+  /// For data, takes a value for each observation, member after member. An array's entries are adjacent.
+  Batch& set(const Expr& symbol, std::vector<double> values);
+
+  std::size_t members() const;
+  /// The number of output times of all members together.
+  std::size_t observations() const;
+
+ private:
+  friend struct detail::Members;
+  Batch() = default;
+  detail::Members& edit();
+  std::shared_ptr<detail::Members> members_;
+};
+
+/// `count` evenly spaced numbers, with both ends exact.
+std::vector<double> linspace(double first, double last, std::size_t count);
+
+}  // namespace costate

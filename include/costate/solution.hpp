@@ -1,0 +1,95 @@
+#pragma once
+
+#include <costate/expr.hpp>
+#include <costate/options.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace costate {
+
+namespace detail {
+struct Record;
+struct Results;
+}  // namespace detail
+
+enum class Status : unsigned char { ok, max_steps, step_too_small, not_finite };
+
+/// The part of a computation in which something failed.
+enum class Pass : unsigned char { forward, loss, tangent, backward };
+
+struct Stats {
+  std::size_t steps = 0;  ///< Accepted.
+  std::size_t rejected_steps = 0;
+  std::size_t rhs_evals = 0;
+
+  Stats& operator+=(const Stats& other);
+};
+
+/// How one member fared.
+struct Outcome {
+  Status status = Status::ok;
+  Pass pass = Pass::forward;
+  bool probe_dropped = false;  ///< The probe was not finite, so the gradient's error is unchecked.
+  double time = 0, step = 0;   ///< Where it failed.
+  Stats stats{};               ///< Of the solve.
+  Stats derivative_stats{};    ///< Of the backward pass, or of all tangents.
+
+  bool ok() const { return status == Status::ok; }
+  /// When and why it failed, and what to try.
+  std::string message() const;
+};
+
+/// How a result was computed.
+struct Choices {
+  Method method = Method::tsit5;
+  std::optional<Sensitivity> sensitivity{};  ///< None for a plain solve.
+  bool probe = false;                        ///< Off, whatever was asked, for fixed steps and relu.
+  std::uint64_t seed = 0;
+  std::vector<Device> devices{};
+};
+
+/// What every result says about itself. Numerical failure is reported here, and is no exception.
+class Result {
+ public:
+  /// False if a member failed, unless Options::skip_failed left it out of a loss or a gradient.
+  bool ok() const;
+  /// Why it is not ok, or nothing.
+  std::string failure() const;
+  std::size_t members() const;
+  std::size_t failed_members() const;
+  Outcome outcome(std::size_t member = 0) const;
+  /// Summed over the members.
+  Stats stats() const;
+  const Choices& choices() const;
+  /// All of this as a few lines of text.
+  std::string report() const;
+
+ protected:
+  const detail::Record& record() const;
+
+ private:
+  friend struct detail::Results;
+  std::shared_ptr<const detail::Record> record_;
+};
+
+/// States at the asked times, in the caller's order. A failed member has NaN at the times it did not reach.
+class Solution : public Result {
+ public:
+  std::span<const double> times(std::size_t member = 0) const;
+  /// The entries of the state vector, in the order of declaration.
+  std::size_t state_size() const;
+  /// Member after member, time after time, the state vector.
+  std::span<const double> states() const;
+  /// One member's part of that.
+  std::span<const double> states(std::size_t member) const;
+
+  /// One state at each of a member's times.
+  std::vector<double> of(const Expr& state, std::size_t member = 0) const;
+  /// The state vector at any time of the span. Needs Options::dense.
+  std::vector<double> at(double time, std::size_t member = 0) const;
+};
+
+}  // namespace costate

@@ -1,0 +1,74 @@
+// The choice of step sizes. Freestanding, like runge_kutta.hpp. Errors are in units of the tolerance.
+#pragma once
+
+#include "src/graph/elementary.hpp"
+
+namespace costate::detail {
+
+/// The larger of two errors. NaN wins, so that it cannot pass a test of `error <= 1`.
+template <class T>
+COSTATE_PORTABLE T worse(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+
+/// Proportional-integral control, with gains 0.17 and 0.04 at order 5.
+class Controller {
+ public:
+  /// What to multiply a step by for the next trial.
+  COSTATE_PORTABLE float factor(bool accepted, float error, int order) {
+    const float gain = 1.0F / static_cast<float>(order);
+    const float log_error = ::log2f(worse(error, 1e-10F));
+    if (!accepted) {
+      rejected_ = true;
+      return ::fmaxf(smallest_factor, safety * ::exp2f(-gain * log_error));
+    }
+    const float wanted = safety * ::exp2f(gain * (0.2F * log_previous_ - 0.85F * log_error));
+    const float largest = rejected_ ? 1 : largest_factor;
+    log_previous_ = ::fmaxf(log_error, -13.0F);
+    rejected_ = false;
+    return ::fminf(wanted, largest);
+  }
+
+ private:
+  static constexpr float safety = 0.9F, smallest_factor = 0.2F, largest_factor = 10;
+
+  float log_previous_ = 0;
+  bool rejected_ = false;
+};
+
+/// Where a step of the given size from t ends. It ends exactly at the stop, rather than just short of it.
+template <class T>
+COSTATE_PORTABLE T step_end(T t, T size, T stop) {
+  return T(1.01) * size >= ::fabs(stop - t) ? stop : t + ::copysign(size, stop - t);
+}
+
+/// The end of fixed step number `count` from `origin`. Multiplying keeps rounding from adding up.
+template <class T>
+COSTATE_PORTABLE T grid_point(T origin, T count, T size, T stop, T epsilon) {
+  const T reach = count * size, slack = 4 * epsilon * (::fabs(origin) + ::fabs(stop));
+  return reach + slack >= ::fabs(stop - origin) ? stop : origin + ::copysign(reach, stop - origin);
+}
+
+/// Below this size the stages of a step from t fall on the same few numbers.
+template <class T>
+COSTATE_PORTABLE T smallest_step(T t, T span, T epsilon) {
+  return 4 * epsilon * worse(::fabs(t), epsilon * epsilon * span);
+}
+
+// The first step, after Hairer, Norsett and Wanner, section II.4: an Euler step of `trial_step` shows how
+// fast the slope changes, and `first_step` follows. The norms are in units of the tolerance.
+
+template <class T>
+COSTATE_PORTABLE T trial_step(T state, T slope, T span) {
+  const T size = state > T(1e-5) && slope > T(1e-5) ? T(0.01) * state / slope : T(1e-6) * span;
+  return size > 0 && size < span ? size : span;
+}
+
+template <class T>
+COSTATE_PORTABLE T first_step(T trial, T slope, T slope_change, int order) {
+  const T rate = worse(slope, slope_change / trial);
+  if (!(rate - rate == 0)) return trial;
+  return ::fmin(100 * trial, ::pow(T(0.01) / worse(rate, T(1e-15)), 1 / static_cast<T>(order + 1)));
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,75 @@
+#include "solvers/flow.hpp"
+
+#include <cmath>
+
+#include "solvers/runge_kutta.hpp"
+
+namespace costate::detail {
+
+Flow::Flow(const Graph& graph, Signature rhs, Stepping stepping, Workspace& workspace)
+    : integrator_(std::move(stepping), rows_of(rhs.inputs[2])), rhs_(graph, std::move(rhs), workspace) {}
+
+void Flow::run(const Task& task) {
+  task_ = task;
+  const std::size_t jobs = task.timelines.size();
+  spans_.resize(jobs);
+  next_.assign(jobs, 0);
+  const auto initial = [&](std::size_t job, int row) {
+    return task.initial[(task.first_row + row) * jobs + job];
+  };
+  for (std::size_t job = 0; job < jobs; ++job) {
+    const Timeline& line = task.timelines[job];
+    spans_[job] = line.span;
+    for (int& i = next_[job]; i < line.count && line.time(i) == line.span.start; ++i) {
+      for (int row = 0; row < task.rows; ++row) output(line, i)[row] = initial(job, row);
+    }
+  }
+  if (task.trajectory != nullptr) task.trajectory->reset(static_cast<int>(jobs), task.rows, task.initial);
+
+  integrator_.run(*this, spans_, task.initial, task.context, task.outcomes);
+
+  for (std::size_t job = 0; job < jobs; ++job) {
+    const Timeline& line = task.timelines[job];
+    for (int i = next_[job]; i < line.count; ++i) std::fill_n(output(line, i), task.rows, NAN);
+    for (int row = 0; line.span.start == line.span.end && row < task.rows;
+         ++row) {  // No step has looked at it.
+      if (!std::isfinite(initial(job, row)))
+        task.outcomes[job] = {.status = Status::not_finite, .time = line.span.start};
+    }
+  }
+}
+
+void Flow::evaluate(const Stage& stage) {
+  rhs_.run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt});
+}
+
+double Flow::next_stop(int job, double t) {
+  return integrator_.stepping().next_breakpoint(t, spans_[job].end);
+}
+
+bool Flow::needs_interpolant(int job, double t_next) {
+  const Timeline& line = task_.timelines[job];
+  return task_.trajectory != nullptr || line.before(line.time(next_[job]), t_next);
+}
+
+void Flow::stepped(const Round& round) {
+  if (task_.trajectory != nullptr) task_.trajectory->append(round);
+  for (int lane = 0; lane < round.lanes; ++lane) {
+    if (round.accepted[lane] == 0) continue;
+    const Timeline& line = task_.timelines[round.jobs[lane]];
+    const double t = round.t[lane], t_next = round.t_next[lane];
+    const int first = task_.first_row * round.lanes + lane;
+    for (int& i = next_[round.jobs[lane]]; i < line.count && !line.before(t_next, line.time(i)); ++i) {
+      double* out = output(line, i);
+      if (line.time(i) == t_next) {
+        for (int row = 0; row < task_.rows; ++row) out[row] = round.y_next[first + row * round.lanes];
+        continue;
+      }
+      const Basis<double> basis(round.term_count, (line.time(i) - t) / (t_next - t));
+      for (int row = 0, at = first; row < task_.rows; ++row, at += round.lanes)
+        out[row] = basis.value(round.y[at], round.terms, at);
+    }
+  }
+}
+
+}  // namespace costate::detail

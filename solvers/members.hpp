@@ -1,0 +1,55 @@
+#pragma once
+
+#include <costate/batch.hpp>
+#include <span>
+
+#include "solvers/problem.hpp"
+
+namespace costate::detail {
+
+/// One member's output times, in the order in which a solve reaches them.
+struct Timeline {
+  Span span;
+  std::size_t first;  ///< The number of its first observation in the whole batch.
+  int count;
+  const double* times;  ///< In the caller's order.
+  const int* order;     ///< Ascending.
+
+  bool forward() const { return span.end >= span.start; }
+  /// The caller's number of output i.
+  int slot(int i) const { return order[forward() ? i : count - 1 - i]; }
+  double time(int i) const { return times[slot(i)]; }
+  /// Whether a solve reaches a before b.
+  bool before(double a, double b) const { return forward() ? a < b : a > b; }
+};
+
+/// What a Batch holds.
+struct Members {
+  struct Column {
+    Expr symbol;
+    std::shared_ptr<const std::vector<double>> values;
+
+    /// Item `index`, of `size` entries. A column with fewer items than that repeats.
+    const double* item(std::size_t index, std::size_t size) const {
+      return values->data() + index * size % values->size();
+    }
+  };
+
+  std::size_t count = 0;
+  std::vector<double> times;
+  std::vector<int> order;
+  std::vector<std::size_t> offsets;  ///< Where each member's times begin; empty if they are shared.
+  std::vector<double> starts{0.0};   ///< One, or one for each member.
+  std::vector<Column> columns;
+
+  static std::shared_ptr<const Members> of(const Batch& batch);
+
+  std::size_t observations() const { return offsets.empty() ? count * times.size() : times.size(); }
+  Timeline timeline(std::size_t member) const;
+  /// Throws if a member has times on both sides of its start.
+  void check_spans() const;
+  /// Throws unless there is such a member.
+  void check_member(std::size_t member) const;
+};
+
+}  // namespace costate::detail

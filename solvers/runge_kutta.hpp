@@ -1,0 +1,135 @@
+// One Runge-Kutta step, its error, its interpolant and its reverse. Freestanding: no library, allocation,
+// exceptions or virtual calls, so that the host's driver and GPU kernels share them.
+//
+// They work on n entries of type T through anything that can be indexed: y[i], k[stage][i], and the step
+// size h[i]. A kernel passes one member's registers; the host passes all entries of all lanes as one array.
+//
+// The interpolant, at s = (t - t0) / h, is
+//
+//   y0 + s (p[0] + (1 - s) (p[1] + s (p[2] + (1 - s) (p[3] + ...)))).
+//
+// Its first three terms are the cubic through both ends and their slopes.
+#pragma once
+
+#include "solvers/tableau.hpp"
+#include "src/graph/elementary.hpp"
+
+#define COSTATE_EACH(i, n) COSTATE_UNROLL for (int i = 0; i < (n); ++i)
+
+namespace costate::detail {
+
+/// One number for every entry.
+template <class T>
+struct Uniform {
+  T value;
+  COSTATE_PORTABLE T operator[](int /*entry*/) const { return value; }
+};
+
+/// out = sum over j < count of weights[j] k[j]
+template <class T, class Stages, class Out>
+COSTATE_PORTABLE void weigh(const double* weights, int count, int n, const Stages& k, Out&& out) {
+  COSTATE_EACH(i, n) out[i] = static_cast<T>(weights[0]) * k[0][i];
+  COSTATE_UNROLL
+  for (int j = 1; j < count; ++j) {
+    const auto weight = static_cast<T>(weights[j]);
+    if (weight != 0) COSTATE_EACH(i, n) out[i] += weight * k[j][i];
+  }
+}
+
+/// The transpose of `weigh`: k_bar[j] += h weights[j] bar
+template <class T, class Step, class Vector, class Stages>
+COSTATE_PORTABLE void unweigh(const double* weights, int count, int n, const Step& h, const Vector& bar,
+                              Stages&& k_bar) {
+  COSTATE_EACH(j, count) {
+    const auto weight = static_cast<T>(weights[j]);
+    if (weight != 0) COSTATE_EACH(i, n) k_bar[j][i] += weight * (h[i] * bar[i]);
+  }
+}
+
+/// The state at which stage s is evaluated. For s = last it is the step's result.
+template <class T, class Step, class Vector, class Stages, class Out>
+COSTATE_PORTABLE void stage_state(const Tableau& method, int s, int n, const Step& h, const Vector& y,
+                                  const Stages& k, Out&& out) {
+  weigh<T>(method.a[s], s, n, k, out);
+  COSTATE_EACH(i, n) out[i] = y[i] + h[i] * out[i];
+}
+
+/// The reverse of `stage_state`, given the cotangent `bar` of its result.
+template <class T, class Step, class Vector, class Out, class Stages>
+COSTATE_PORTABLE void reverse_stage_state(const Tableau& method, int s, int n, const Step& h,
+                                          const Vector& bar, Out&& y_bar, Stages&& k_bar) {
+  COSTATE_EACH(i, n) y_bar[i] += bar[i];
+  unweigh<T>(method.a[s], s, n, h, bar, k_bar);
+}
+
+/// Each entry's error over its tolerance. It is NaN or infinite if the step's result or its slope is.
+template <class T, class Step, class Vector, class Stages, class Tolerance, class Out>
+COSTATE_PORTABLE void step_errors(const Tableau& method, int n, const Step& h, const Vector& y0,
+                                  const Vector& y1, const Stages& k, T rtol, const Tolerance& atol, Out&& out,
+                                  Out&& scratch) {
+  weigh<T>(method.error, method.last + 1, n, k, out);
+  if (method.coarse_error[0] != 0) {
+    weigh<T>(method.coarse_error, method.last + 1, n, k, scratch);
+    COSTATE_EACH(i, n) {
+      const T ratio = out[i] == 0 ? T(0) : scratch[i] / out[i];
+      out[i] /= ::sqrt(1 + T(0.01) * ratio * ratio);
+    }
+  }
+  COSTATE_EACH(i, n) {
+    const T size0 = ::fabs(y0[i]), size1 = ::fabs(y1[i]), reached = size1 + ::fabs(k[method.last][i]);
+    out[i] = ::fabs(h[i] * out[i]) / (atol[i] + rtol * (size0 > size1 ? size0 : size1)) + 0 * reached;
+  }
+}
+
+template <class T, class Step, class Vector, class Stages, class Terms>
+COSTATE_PORTABLE void interpolant_terms(const Tableau& method, int n, const Step& h, const Vector& y0,
+                                        const Vector& y1, const Stages& k, Terms&& p) {
+  COSTATE_EACH(i, n) p[0][i] = y1[i] - y0[i];
+  COSTATE_EACH(i, n) p[1][i] = h[i] * k[0][i] - p[0][i];
+  COSTATE_EACH(i, n) p[2][i] = p[0][i] - h[i] * k[method.last][i] - p[1][i];
+  COSTATE_EACH(m, method.terms - 3) {
+    weigh<T>(method.dense[m], method.stages, n, k, p[m + 3]);
+    COSTATE_EACH(i, n) p[m + 3][i] *= h[i];
+  }
+}
+
+/// The reverse of `interpolant_terms`. It uses up p_bar.
+template <class T, class Step, class Terms, class Out, class Stages>
+COSTATE_PORTABLE void reverse_interpolant_terms(const Tableau& method, int n, const Step& h, Terms&& p_bar,
+                                                Out&& y0_bar, Out&& y1_bar, Stages&& k_bar) {
+  COSTATE_EACH(m, method.terms - 3) unweigh<T>(method.dense[m], method.stages, n, h, p_bar[m + 3], k_bar);
+  COSTATE_EACH(i, n) k_bar[method.last][i] -= h[i] * p_bar[2][i];
+  COSTATE_EACH(i, n) p_bar[1][i] -= p_bar[2][i];
+  COSTATE_EACH(i, n) k_bar[0][i] += h[i] * p_bar[1][i];
+  COSTATE_EACH(i, n) p_bar[0][i] += p_bar[2][i] - p_bar[1][i];
+  COSTATE_EACH(i, n) y1_bar[i] += p_bar[0][i];
+  COSTATE_EACH(i, n) y0_bar[i] -= p_bar[0][i];
+}
+
+/// What multiplies each term of the interpolant at the fraction s of a step.
+template <class T>
+struct Basis {
+  T factor[Tableau::most_terms];
+  int terms;
+
+  COSTATE_PORTABLE Basis(int terms, T s) : factor{s}, terms(terms) {
+    COSTATE_EACH(m, terms - 1) factor[m + 1] = factor[m] * (m % 2 == 0 ? 1 - s : s);
+  }
+
+  /// Entry i of the interpolant.
+  template <class Terms>
+  COSTATE_PORTABLE T value(T y0, const Terms& p, int i) const {
+    T sum = 0;
+    COSTATE_EACH(m, terms) sum += factor[m] * p[m][i];
+    return y0 + sum;
+  }
+
+  /// The reverse of `value`, given its cotangent.
+  template <class Terms>
+  COSTATE_PORTABLE void reverse(T bar, T& y0_bar, Terms&& p_bar, int i) const {
+    y0_bar += bar;
+    COSTATE_EACH(m, terms) p_bar[m][i] += factor[m] * bar;
+  }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,91 @@
+#include "solvers/stepping.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "src/device/fail.hpp"
+#include "src/graph/declarations.hpp"
+
+namespace costate {
+namespace {
+
+constexpr std::array<std::string_view, 4> method_names{"tsit5", "dopri5", "dop853", "rk4"};
+constexpr std::array<std::string_view, 3> sensitivity_names{"forward", "interpolating", "discrete"};
+
+template <class Enum, std::size_t Count>
+Enum parse(std::string_view what, const std::array<std::string_view, Count>& names, std::string_view text) {
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end())
+    detail::fail("'{}' is not a {}; write one of {}", text, what, fmt::join(names, ", "));
+  return static_cast<Enum>(found - names.begin());
+}
+
+void require_size(std::string_view what, double value) {
+  if (!(value >= 0 && std::isfinite(value)))
+    detail::fail("Options::{} is {}; it must be finite and not negative", what, value);
+}
+
+}  // namespace
+
+std::string_view name(Method method) { return method_names.at(static_cast<std::size_t>(method)); }
+std::string_view name(Sensitivity sensitivity) {
+  return sensitivity_names.at(static_cast<std::size_t>(sensitivity));
+}
+Method parse_method(std::string_view text) { return parse<Method>("method", method_names, text); }
+Sensitivity parse_sensitivity(std::string_view text) {
+  return parse<Sensitivity>("sensitivity", sensitivity_names, text);
+}
+
+namespace detail {
+
+const Tableau& tableau_of(Method method) {
+  static constexpr std::array tableaus{tsit5(), dopri5(), dop853(), rk4()};
+  return tableaus.at(static_cast<std::size_t>(method));
+}
+
+Stepping::Stepping(const Options& options)
+    : method(&tableau_of(options.method)),
+      rtol(options.rtol),
+      step(options.step),
+      first_step(options.first_step),
+      max_steps(options.max_steps),
+      breakpoints(options.breakpoints),
+      atol(options.atol.values) {
+  require_size("rtol", rtol);
+  require_size("step", step);
+  require_size("first_step", first_step);
+  for (double& tolerance : atol) {
+    require_size("atol", tolerance);
+    if (tolerance == 0 && rtol == 0) fail("Options::rtol and atol are both 0, which no step can meet");
+    tolerance = std::max(tolerance, 1e-300);  // A state that stays at zero must not give 0 / 0.
+  }
+  if (step == 0 && method->error[0] == 0) {
+    fail("{} has no error estimate: set Options::step, or use tsit5", name(options.method));
+  }
+  require_finite("Options::breakpoints", breakpoints);
+  std::ranges::sort(breakpoints);
+}
+
+double Stepping::next_breakpoint(double t, double end) const {
+  if (end > t) {
+    const auto after = std::ranges::upper_bound(breakpoints, t);
+    return after == breakpoints.end() ? end : std::min(*after, end);
+  }
+  const auto from = std::ranges::lower_bound(breakpoints, t);
+  return from == breakpoints.begin() ? end : std::max(*(from - 1), end);
+}
+
+Span Stepping::interior(double from, double to) const {
+  const double low = std::min(from, to), high = std::max(from, to);
+  if (!one_sided) return {low, high};
+  const double margin =
+      std::min((high - low) / 2, 8 * std::numeric_limits<double>::epsilon() * std::max(-low, high));
+  return {low + margin, high - margin};
+}
+
+}  // namespace detail
+}  // namespace costate

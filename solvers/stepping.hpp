@@ -1,0 +1,33 @@
+#pragma once
+
+#include <costate/options.hpp>
+#include <vector>
+
+#include "solvers/problem.hpp"
+#include "solvers/tableau.hpp"
+
+namespace costate::detail {
+
+const Tableau& tableau_of(Method method);
+
+/// Options, checked and in the form that a stepping loop wants.
+struct Stepping {
+  /// Throws if the options make no sense.
+  explicit Stepping(const Options& options);
+
+  /// The first breakpoint on the way from t to `end`, or `end`.
+  double next_breakpoint(double t, double end) const;
+  /// The times at which the stages between two stops may be evaluated, lowest first.
+  Span interior(double from, double to) const;
+
+  const Tableau* method;
+  double rtol, step, first_step;
+  std::size_t max_steps;
+  std::vector<double> breakpoints;  ///< Sorted.
+  std::vector<double> atol;         ///< For each row of the integrated state.
+  int probe_rows = 0;               ///< The last rows. They are dropped if they are not finite.
+  /// The right-hand side jumps at stops, so stages keep a few roundings away, on their step's own side.
+  bool one_sided = false;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <costate/loss.hpp>
+#include <costate/model.hpp>
+
+#include "solvers/members.hpp"
+#include "solvers/stepping.hpp"
+#include "src/runtime/deferred.hpp"
+
+namespace costate::detail {
+
+/// Where a model's symbols lie among the rows of a system. Results keep it, to be asked by symbol.
+struct Symbols {
+  enum class Kind : unsigned char { state, own_parameter, own_constant, data };
+  struct Entry {
+    std::string name;
+    Expr symbol;  ///< In the model's graph.
+    Kind kind;
+    int row;
+    int column = -1;         ///< The batch's column that gives its values.
+    std::size_t offset = 0;  ///< Of a parameter, in the flat vector.
+  };
+
+  /// Null if there is none.
+  const Entry* find(const Expr& symbol) const;
+
+  std::vector<Entry> entries;
+  int states = 0;  ///< The rows of the model's own states, which come first.
+};
+
+/// A model in the form that is solved, in a graph of its own with every value on its real device.
+///
+/// The state is the model's states, then the integral loss, then the parameters of which each member has its
+/// own. Those have a zero derivative, so every mode finds their gradient as that of an initial state.
+struct System {
+  struct Trainable {
+    Expr leaf;
+    double scale;  ///< Zero for max(|p|, 1).
+    bool in_network;
+  };
+
+  /// Of the batch, only the symbols that it sets matter.
+  System(const Model& model, const Members& batch, const Loss& loss, const Options& options);
+
+  /// Whether the batch sets the same symbols as the one this was made for.
+  bool serves(const Members& batch) const;
+  /// Throws unless the batch has the right number of values for each symbol.
+  void check(const Members& batch) const;
+  /// The trainable leaves that these depend on.
+  std::vector<Trainable> trainable_in(std::span<const Expr> exprs) const;
+  /// The cotangents of those leaves, given the cotangents of `exprs`.
+  std::vector<ParameterCotangent> parameter_cotangents(std::span<const Expr> exprs,
+                                                       std::span<const Expr> cotangents) const;
+  /// New inputs, shaped like the state.
+  std::vector<Expr> like_state() const;
+
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  Expr time = graph->input();
+  std::vector<Expr> state, context, data;  ///< Leaves. The context is the members' own constants.
+  std::vector<Expr> rhs;
+  /// The initial state. Here the `state` leaves stand for what the batch gives, or zero where it gives
+  /// nothing.
+  std::vector<Expr> initial;
+  Expr observed, penalty;
+  int integral_row = -1;
+  int rows = 0, context_rows = 0, data_rows = 0;
+
+  std::vector<Trainable> trainable;
+  std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>();
+  std::vector<Expr> columns;
+  std::vector<Device> devices;
+  Stepping stepping;
+};
+
+}  // namespace costate::detail

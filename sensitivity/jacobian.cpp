@@ -1,0 +1,151 @@
+#include "sensitivity/jacobian.hpp"
+
+#include <cmath>
+
+#include "sensitivity/pullback.hpp"
+#include "src/device/fail.hpp"
+#include "src/graph/declarations.hpp"
+
+namespace costate::detail {
+namespace {
+
+/// The column of each row of Run::given, where the states' follow the `parameters`.
+std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters) {
+  std::vector<std::size_t> columns(system.rows);
+  for (const Symbols::Entry& entry : system.symbols->entries) {
+    if (entry.kind != Symbols::Kind::state && entry.kind != Symbols::Kind::own_parameter) continue;
+    const std::size_t first = entry.kind == Symbols::Kind::state ? parameters + entry.row : entry.offset;
+    for (int i = 0; i < entry.symbol.size(); ++i) columns[entry.row + i] = first + i;
+  }
+  return columns;
+}
+
+/// Adds `factor` times a member's tangents to a column.
+void add_tangents(Jacobian& jacobian, std::size_t column, const System& system, const Timeline& line,
+                  double factor, const double* tangents) {
+  const std::size_t states = system.symbols->states;
+  for (std::size_t slot = 0; slot < static_cast<std::size_t>(line.count); ++slot) {
+    for (std::size_t row = 0; row < states; ++row) {
+      jacobian.values[((line.first + slot) * states + row) * jacobian.columns + column] +=
+          factor * tangents[slot * system.rows + row];
+    }
+  }
+}
+
+}  // namespace
+
+Jacobian Jacobians::whole() {
+  const System& system = simulator_.system;
+  const Run& run = simulator_.run;
+  if (!columns_) columns_.emplace(simulator_);
+  const std::shared_ptr<Record> record = simulator_.solution();
+  const bool by_initial = simulator_.options.by_initial;
+  const std::size_t parameters = simulator_.workspace.values().size(), states = system.symbols->states;
+  Jacobian jacobian{{}, parameters + (by_initial ? states + 2 : 0), {}};
+  jacobian.values.resize(record->states.size() * jacobian.columns);
+
+  const std::vector<std::size_t> column_of_row = columns_of_rows(system, parameters);
+  const std::vector<double> first = by_initial ? simulator_.slopes(false) : std::vector<double>();
+  columns_->sweep(record->outcomes, [&](const Columns::Column& column, const double* tangents) {
+    const Timeline& line = run.timelines[column.member];
+    add_tangents(jacobian, column.row < 0 ? column.index : column_of_row[column.row], system, line,
+                 1 / column.size, tangents);
+    if (column.row < 0 || column.row >= system.symbols->states) return;
+    add_tangents(jacobian, parameters + states, system, line,
+                 -first[column.row * run.members() + column.member] / column.size, tangents);
+  });
+  if (by_initial) {
+    move_ends(jacobian, parameters + states, {1, 0}, first);
+    move_ends(jacobian, parameters + states + 1, {0, 1}, first);
+  }
+  return finish(std::move(jacobian), record);
+}
+
+Jacobian Jacobians::along(const Direction& direction) {
+  const System& system = simulator_.system;
+  const Run& run = simulator_.run;
+  Workspace& workspace = simulator_.workspace;
+  const std::size_t members = run.members(), states = system.symbols->states;
+  const std::vector<double>& initial = direction.initial;
+  if (!initial.empty() && initial.size() != states && initial.size() != states * members) {
+    fail("jvp: Direction::initial has {} entries, but the model has {} states and the batch {} members",
+         initial.size(), states, members);
+  }
+  require_finite("jvp: Direction::initial", initial);
+  require_finite("jvp: the direction of the span", std::vector{direction.start, direction.end});
+  const Parameters zeros =
+      direction.parameters.size() == 0 ? Vectors::zeros_like(workspace.values()) : Parameters();
+  const Parameters& change = direction.parameters.size() == 0 ? zeros : direction.parameters;
+  Vectors::require_finite("jvp: in the direction", change);
+
+  // The direction is scaled to size 1, so that the absolute tolerance means the same for any multiple of it.
+  double size = std::max(Vectors::largest(change), std::abs(direction.start));
+  for (const double entry : initial) size = std::max(size, std::abs(entry));
+  if (size < 1e-300) size = 1;
+  workspace.load_direction("jvp", change, 1 / size);
+
+  const std::shared_ptr<Record> record = simulator_.solution();
+  const std::vector<double> first = simulator_.slopes(false);
+  std::vector<int> lanes;
+  for (int member = 0; member < run.members(); ++member) {
+    if (record->outcomes[member].ok()) lanes.push_back(member);
+  }
+  if (!directed_) directed_.emplace(simulator_, direction_seeds(system));
+  directed_->reset(lanes);
+  for (const Symbols::Entry& entry : system.symbols->entries) {
+    const bool is_state = entry.kind == Symbols::Kind::state;
+    if (!is_state && entry.kind != Symbols::Kind::own_parameter) continue;
+    const std::vector<double> own = is_state ? std::vector<double>() : change.values(entry.name);
+    for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+      for (int i = 0, row = entry.row; i < entry.symbol.size(); ++i, ++row) {
+        const double moved = !is_state         ? own[i]
+                             : initial.empty() ? 0
+                                               : initial[(lanes[lane] * states + row) % initial.size()];
+        directed_->given_tangent(lane, row) =
+            (moved - op::scale(direction.start, first[row * members + lanes[lane]])) / size;
+      }
+    }
+  }
+  directed_->run(record->outcomes);
+
+  Jacobian jacobian{{}, 1, std::vector<double>(record->states.size())};
+  for (int lane = 0; lane < std::ssize(lanes); ++lane)
+    add_tangents(jacobian, 0, system, run.timelines[lanes[lane]], size, directed_->tangents(lane));
+  if (direction.start != 0 || direction.end != 0)
+    move_ends(jacobian, 0, {direction.start, direction.end}, first);
+  return finish(std::move(jacobian), record);
+}
+
+void Jacobians::move_ends(Jacobian& jacobian, std::size_t column, Span change,
+                          const std::vector<double>& first) {
+  const Run& run = simulator_.run;
+  const std::size_t members = run.members(), states = simulator_.system.symbols->states;
+  const std::vector<double> last = simulator_.slopes(true);
+  for (std::size_t member = 0; member < members; ++member) {
+    const Timeline& line = run.timelines[member];
+    for (int slot = 0; slot < line.count; ++slot) {
+      const double* by = moving_end(line, line.times[slot], change);
+      for (std::size_t row = 0; by != nullptr && row < states; ++row) {
+        jacobian.values[((line.first + slot) * states + row) * jacobian.columns + column] +=
+            op::scale(*by, (by == &change.end ? last : first)[row * members + member]);
+      }
+    }
+  }
+}
+
+Jacobian Jacobians::finish(Jacobian jacobian, std::shared_ptr<Record> record) const {
+  const std::size_t width = simulator_.system.symbols->states * jacobian.columns;
+  for (int member = 0; member < simulator_.run.members(); ++member) {
+    const Timeline& line = simulator_.run.timelines[member];
+    const std::span<double> own(jacobian.values.data() + line.first * width, line.count * width);
+    if (!std::ranges::all_of(own, [](double value) { return std::isfinite(value); })) {
+      merge(record->outcomes[member], {.status = Status::not_finite, .time = line.span.end}, Pass::tangent);
+    }
+    if (!record->outcomes[member].ok()) std::ranges::fill(own, NAN);
+  }
+  record->choices.sensitivity = Sensitivity::forward;
+  jacobian.solution = Results::make<Solution>(std::move(record));
+  return jacobian;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,137 @@
+#include "sensitivity/pullback.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "src/device/fail.hpp"
+#include "src/graph/derivatives.hpp"
+
+namespace costate::detail {
+namespace {
+
+std::unique_ptr<Mode> make_mode(Simulator& simulator) {
+  switch (simulator.options.sensitivity) {
+    case Sensitivity::forward: return forward_mode(simulator);
+    case Sensitivity::interpolating: return interpolating_adjoint(simulator);
+    case Sensitivity::discrete: return discrete_adjoint(simulator);
+  }
+  fail("{} is not a sensitivity mode", static_cast<int>(simulator.options.sensitivity));
+}
+
+Signature initial_pullback(const System& system) {
+  const std::vector<Expr> bar = system.like_state();
+  return {.inputs = {system.state, system.context, bar},
+          .outputs = {vjp(system.initial, system.state, bar)},
+          .gradients = system.parameter_cotangents(system.initial, bar)};
+}
+
+std::size_t count_failed(const Record& record) {
+  return std::ranges::count_if(record.outcomes, [](const Outcome& outcome) { return !outcome.ok(); });
+}
+
+}  // namespace
+
+Pullback::Pullback(Simulator& simulator)
+    : simulator_(simulator),
+      mode_(make_mode(simulator)),
+      initial_(*simulator.system.graph, initial_pullback(simulator.system), simulator.workspace) {}
+
+void Pullback::forward(std::string_view where, const Parameters& parameters,
+                       std::shared_ptr<const Members> batch) {
+  const Options& options = simulator_.options;
+  simulator_.begin(where, parameters, std::move(batch),
+                   options.dense || options.sensitivity == Sensitivity::interpolating);
+  simulator_.switches.check(*simulator_.run.batch, simulator_.run.context.data());
+  layout_ = Vectors::layout(parameters);
+  mode_->forward();
+}
+
+std::shared_ptr<Record> Pullback::backward(const Seed& seed) {
+  const Options& options = simulator_.options;
+  Workspace& workspace = simulator_.workspace;
+  std::shared_ptr<Record> record = simulator_.report();
+  record->choices.sensitivity = options.sensitivity;
+  record->choices.probe = mode_->has_probe();
+  record->has_gradient = true;
+  record->by_initial = options.by_initial;
+  record->skips_failed = options.skip_failed;
+
+  // A member that fails on the way back has already added to the sums, so leaving it out means starting over.
+  for (std::size_t failed = count_failed(*record); failed < record->outcomes.size();) {
+    workspace.wait();
+    Vectors::zero(workspace.gradient());
+    record->by_span.assign(options.by_initial ? record->outcomes.size() : 0, {});
+    costate_.assign(simulator_.run.initial.size(), 0);
+    const double* cotangents = seed(*record);
+    mode_->backward(cotangents, record->outcomes, costate_.data());
+    through_initial(cotangents, *record);
+    if (options.by_initial) through_span(cotangents, *record);
+    const std::size_t before = std::exchange(failed, count_failed(*record));
+    if (failed == before || !options.skip_failed) break;
+  }
+
+  workspace.wait();
+  if (count_failed(*record) >= (options.skip_failed ? record->outcomes.size() : 1)) return record;
+  if (const std::string bad = Vectors::find_not_finite(workspace.gradient()); !bad.empty()) {
+    record->fault = fmt::format(
+        "in the gradient, {}; look for a root, power or logarithm at the edge of its domain", bad);
+    return record;
+  }
+  record->gradient = Vectors::placed("pullback", workspace.gradient(), layout_);
+  return record;
+}
+
+void Pullback::through_initial(const double* cotangents, Record& record) {
+  const Run& run = simulator_.run;
+  const std::size_t members = run.members(), rows = simulator_.system.rows;
+  at_start_.assign(costate_.size(), 0);
+  for (std::size_t member = 0; member < members; ++member) {
+    const Timeline& line = run.timelines[member];
+    if (!record.outcomes[member].ok()) continue;
+    for (int i = 0; i < line.count && line.time(i) == line.span.start; ++i) {
+      for (std::size_t row = 0; row < rows; ++row)
+        at_start_[row * members + member] += cotangents[(line.first + line.slot(i)) * rows + row];
+    }
+    for (std::size_t i = member; !mode_->includes_initial() && i < costate_.size(); i += members)
+      at_start_[i] += costate_[i];
+  }
+
+  record.by_given.resize(costate_.size());
+  initial_.discard_gradient();
+  initial_.run(run.members(), {run.given.data(), run.context.data(), at_start_.data()},
+               {record.by_given.data()});
+  initial_.finish_gradient();
+
+  for (std::size_t i = simulator_.first_differentiated_row() * members; i < costate_.size(); ++i) {
+    if (mode_->includes_initial()) record.by_given[i] += costate_[i];
+    if (std::isfinite(record.by_given[i])) continue;
+    merge(record.outcomes[i % members],
+          {.status = Status::not_finite, .time = run.timelines[i % members].span.start}, Pass::backward);
+  }
+}
+
+// Starting later is like starting from y0 - f(t0) dt, and an output that moves changes by f dt.
+void Pullback::through_span(const double* cotangents, Record& record) {
+  const Run& run = simulator_.run;
+  const std::size_t members = run.members(), rows = simulator_.system.rows;
+  const std::vector<double> first = simulator_.slopes(false), last = simulator_.slopes(true);
+  for (std::size_t member = 0; member < members; ++member) {
+    const Timeline& line = run.timelines[member];
+    if (!record.outcomes[member].ok()) continue;
+    Span& ends = record.by_span[member];
+    for (std::size_t i = member; i < first.size(); i += members)
+      ends.start -= op::scale(first[i], record.by_given[i]);
+    for (int slot = 0; slot < line.count; ++slot) {
+      double* end = moving_end(line, line.times[slot], ends);
+      const std::vector<double>& slope = end == &ends.end ? last : first;
+      for (std::size_t row = 0; end != nullptr && row < rows; ++row) {
+        *end += op::scale(cotangents[(line.first + slot) * rows + row], slope[row * members + member]);
+      }
+    }
+    if (!std::isfinite(ends.start + ends.end))
+      merge(record.outcomes[member], {.status = Status::not_finite, .time = line.span.end}, Pass::backward);
+  }
+}
+
+}  // namespace costate::detail

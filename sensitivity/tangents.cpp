@@ -1,0 +1,129 @@
+#include "sensitivity/tangents.hpp"
+
+#include <numeric>
+
+#include "sensitivity/mode.hpp"
+#include "src/graph/build.hpp"
+#include "src/graph/derivatives.hpp"
+#include "src/graph/random.hpp"
+
+namespace costate::detail {
+namespace {
+
+std::vector<Expr> joined(std::vector<Expr> first, const std::vector<Expr>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+template <class Tangent>
+Seeds make_seeds(const System& system, std::vector<Expr> context, Tangent tangent) {
+  Seeds seeds{system.trainable_in(joined(system.rhs, system.initial)), {}, std::move(context)};
+  for (const System::Trainable& parameter : seeds.parameters)
+    seeds.tangents.push_back(tangent(parameter, type_of(parameter.leaf)));
+  return seeds;
+}
+
+bool is_matrix(Shape shape) { return shape.rows > 1 && shape.columns > 1; }
+
+}  // namespace
+
+Seeds unit_seeds(const System& system) {
+  Graph& graph = *system.graph;
+  const Expr index = graph.input(), size = graph.input();
+  return make_seeds(system, {index, size}, [&](const System::Trainable& parameter, Type type) {
+    const auto there = [&](const Expr& value) {
+      return move_to(cast(value, type.precision), type.place, Memory::mapped);
+    };
+    const auto one_hot = [&](const Expr& at, Shape shape) {
+      std::vector<double> counting(shape.size());
+      std::iota(counting.begin(), counting.end(), 0);
+      return graph.table(std::move(counting), type.with(shape)) == there(at);
+    };
+    const Expr at = index - static_cast<double>(node_of(parameter.leaf).offset);
+    const Expr factor = parameter.in_network ? 1 : there(size);
+    if (!is_matrix(type.shape)) return factor * one_hot(at, type.shape);
+    const auto [rows, columns] = type.shape;
+    const Expr row = floor((at + 0.5) / columns);
+    return matmul(factor * one_hot(row, {rows, 1}), one_hot(at - row * columns, {1, columns}));
+  });
+}
+
+Seeds direction_seeds(const System& system) {
+  return make_seeds(system, {}, [&](const System::Trainable& parameter, Type /*type*/) {
+    Node leaf = node_of(parameter.leaf);
+    leaf.symbol = parameter_direction;
+    return system.graph->add(std::move(leaf));
+  });
+}
+
+Seeds probe_seeds(const System& system, std::uint64_t seed) {
+  Random random(seed, "probe");
+  return make_seeds(system, {}, [&](const System::Trainable& parameter, Type type) {
+    const auto draw = [&](Shape shape) {
+      std::vector<double> values(shape.size());
+      for (double& value : values) value = random.near_one();
+      return system.graph->table(std::move(values), type.with(shape));
+    };
+    if (!parameter.in_network)
+      return draw(type.shape) * (parameter.scale > 0 ? parameter.scale : max(abs(parameter.leaf), 1));
+    if (!is_matrix(type.shape)) return draw(type.shape);
+    const Expr column = draw({type.shape.rows, 1});
+    return matmul(column, draw({1, type.shape.columns}));
+  });
+}
+
+Variational::Variational(const Simulator& simulator, const Seeds& seeds)
+    : stepping(simulator.stepping(simulator.system.stepping.atol)) {
+  const System& system = simulator.system;
+  const std::vector<Expr> tangent = system.like_state(), state = joined(system.state, tangent);
+  const std::vector<Expr> context = joined(system.context, seeds.context),
+                          tangents = joined(tangent, seeds.tangents);
+  std::vector<Expr> inputs = system.state;
+  for (const System::Trainable& parameter : seeds.parameters) inputs.push_back(parameter.leaf);
+  initial = {.inputs = {state, context},
+             .outputs = {joined(system.initial, jvp(system.initial, inputs, tangents))}};
+  rhs = {.inputs = {{system.time}, state, context},
+         .outputs = {joined(system.rhs, jvp(system.rhs, inputs, tangents))}};
+  stepping.atol.insert(stepping.atol.end(), system.stepping.atol.begin(), system.stepping.atol.end());
+}
+
+TangentFlow::TangentFlow(Simulator& simulator, Variational variational)
+    : run_(simulator.run),
+      rows_(simulator.system.rows),
+      context_rows_(simulator.system.context_rows),
+      all_context_rows_(rows_of(variational.rhs.inputs[2])),
+      initial_(*simulator.system.graph, std::move(variational.initial), simulator.workspace),
+      flow_(*simulator.system.graph, std::move(variational.rhs), std::move(variational.stepping),
+            simulator.workspace) {}
+
+void TangentFlow::reset(std::span<const int> members) {
+  const std::size_t lanes = members.size(), all = run_.members();
+  members_.assign(members.begin(), members.end());
+  given_.assign(2 * rows_ * lanes, 0);
+  context_.assign(all_context_rows_ * lanes, 0);
+  timelines_.clear();
+  std::size_t observations = 0;
+  for (std::size_t lane = 0; lane < lanes; ++lane) {
+    for (std::size_t row = 0; row < rows_; ++row)
+      given_[row * lanes + lane] = run_.given[row * all + members[lane]];
+    for (std::size_t row = 0; row < context_rows_; ++row)
+      context_[row * lanes + lane] = run_.context[row * all + members[lane]];
+    timelines_.push_back(run_.timelines[members[lane]]);
+    timelines_.back().first = observations;
+    observations += timelines_.back().count;
+  }
+  start_.resize(given_.size());
+  outputs_.resize(observations * rows_);
+  outcomes_.resize(lanes);
+}
+
+void TangentFlow::run(std::vector<Outcome>& outcomes) {
+  if (members_.empty()) return;
+  const int rows = static_cast<int>(rows_);
+  initial_.run(static_cast<int>(members_.size()), {given_.data(), context_.data()}, {start_.data()});
+  flow_.run({timelines_, start_.data(), context_.data(), rows, rows, outputs_.data(), outcomes_.data()});
+  for (std::size_t lane = 0; lane < members_.size(); ++lane)
+    merge(outcomes[members_[lane]], outcomes_[lane], Pass::tangent);
+}
+
+}  // namespace costate::detail

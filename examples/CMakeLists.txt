@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+
+# The command line is compiled once, for all examples.
+add_library(example_options STATIC options.cpp)
+costate_configure(example_options)
+target_link_libraries(example_options PUBLIC costate::costate PRIVATE CLI11::CLI11)
+
+foreach(name control lynx_hare readme)
+  add_executable(${name} ${name}.cpp)
+  costate_configure(${name})
+  target_link_libraries(${name} PRIVATE example_options)
+endforeach()

@@ -1,0 +1,6 @@
+// All of costate. Start with Model, then solve, Solver, Objective and train.
+#pragma once
+
+#include <costate/error.hpp>
+#include <costate/plot.hpp>
+#include <costate/train.hpp>

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <costate/loss.hpp>
+#include <costate/solver.hpp>
+
+namespace costate {
+
+/// A loss and its gradient.
+class Evaluation : public Gradient {
+ public:
+  /// Infinite unless `ok`: a failure must never look like an improvement.
+  double loss() const;
+};
+
+/// A prepared loss of a model's solutions, as a function of its parameters. Use one for each thread.
+class Objective {
+ public:
+  Objective(const Model& model, const Batch& batch, const Loss& loss, Options options = {});
+  /// The sum of `observed` over all output times.
+  Objective(const Model& model, const Batch& batch, const Expr& observed, Options options = {});
+  Objective(Objective&&) noexcept;
+  Objective& operator=(Objective&&) noexcept;
+  ~Objective();
+
+  /// The loss and its gradient.
+  Evaluation evaluate(const Parameters& parameters);
+  /// The loss alone.
+  Evaluation value(const Parameters& parameters);
+
+  /// Replaces the times, initial states and data. Nothing is prepared again if the same symbols are set.
+  void set_batch(const Batch& batch);
+
+  const Model& model() const;
+  const Batch& batch() const;
+  const Loss& loss() const;
+  const Options& options() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// An objective's gradient beside finite differences.
+struct GradientCheck {
+  struct Entry {
+    std::string name;  ///< A parameter, or a random direction in a large block.
+    double gradient = 0, reference = 0;
+    double error = 0;  ///< Relative to the largest entry, each taken times the size of its parameter.
+  };
+
+  std::vector<Entry> entries;
+  double error = 0;  ///< The largest.
+
+  bool ok(double tolerance = 1e-3) const { return error <= tolerance; }
+  /// A table, worst entry first.
+  std::string report() const;
+};
+
+/// Compares with fourth-order central differences of tight solves, in double on the CPU.
+/// Throws if a solve fails.
+GradientCheck check_gradient(Objective& objective, const Parameters& parameters);
+
+}  // namespace costate

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace costate {
+
+/// A chart, written as SVG. Series with the same label share a colour. Points that are not finite are left
+/// out.
+class Plot {
+ public:
+  Plot(std::string title, std::string x_label, std::string y_label);
+
+  Plot& line(std::string label, std::vector<double> x, std::vector<double> y);
+  Plot& points(std::string label, std::vector<double> x, std::vector<double> y);
+
+  std::string svg() const;
+  /// Replaces the file only once the new one is whole.
+  void save(const std::string& path) const;
+
+ private:
+  enum class Style { line, points };
+  struct Series {
+    Style style;
+    std::string label;
+    std::vector<double> x, y;
+  };
+  Plot& add(Series series);
+
+  std::string title_, x_label_, y_label_;
+  std::vector<Series> series_;
+};
+
+}  // namespace costate

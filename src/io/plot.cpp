@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <costate/plot.hpp>
+
+#include "src/device/fail.hpp"
+#include "src/device/files.hpp"
+
+namespace costate {
+namespace {
+
+constexpr double width = 760, height = 440, left = 70, right = 740, top = 70, bottom = 385;
+
+/// Okabe and Ito's colours, which readers with colour blindness can tell apart.
+constexpr std::array colours{"#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"};
+
+std::string escaped(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    result += letter == '<'   ? "&lt;"
+              : letter == '>' ? "&gt;"
+              : letter == '&' ? "&amp;"
+                              : std::string(1, letter >= 0 && letter < ' ' ? ' ' : letter);
+  }
+  return result;
+}
+
+std::string text(double x, double y, std::string_view content, std::string_view attributes) {
+  return fmt::format("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(content));
+}
+
+/// Maps numbers to pixels, between round ticks.
+class Axis {
+ public:
+  Axis(double from, double to) : from_(from), to_(to) {}
+
+  void cover(const std::vector<double>& values) {
+    for (const double value : values) {
+      if (!std::isfinite(value)) continue;
+      low_ = std::min(low_, value);
+      high_ = std::max(high_, value);
+    }
+  }
+
+  /// Widens the range to its ticks, and returns them.
+  std::vector<double> settle() {
+    if (low_ > high_) low_ = high_ = 0;
+    const double rough =
+        std::max({high_ / 6 - low_ / 6, 1e-5 * std::abs(low_), high_ == low_ ? 0.5 : 1e-300});
+    const double decade = std::pow(10, std::floor(std::log10(rough))), digit = rough / decade;
+    const double spacing = decade * (digit < 1.5 ? 1 : digit < 3.5 ? 2 : digit < 7.5 ? 5 : 10);
+    const double first = std::floor(low_ / spacing);
+    const int count = std::max(1, static_cast<int>(std::ceil(high_ / spacing) - first));
+    std::vector<double> ticks;
+    for (int i = 0; i <= count; ++i) ticks.push_back((first + i) * spacing);
+    low_ = ticks.front();
+    high_ = ticks.back();
+    return ticks;
+  }
+
+  double operator()(double value) const { return from_ + (to_ - from_) * ((value - low_) / (high_ - low_)); }
+
+ private:
+  double from_, to_, low_ = HUGE_VAL, high_ = -HUGE_VAL;
+};
+
+std::string grid(Axis& x, Axis& y) {
+  std::string out;
+  for (const double tick : x.settle()) {
+    out += fmt::format("<path d='M{:.1f} {}V{}' stroke='#e4e4e4'/>\n", x(tick), top, bottom);
+    out += text(x(tick), bottom + 18, fmt::format("{:.6g}", tick), "text-anchor='middle'");
+  }
+  for (const double tick : y.settle()) {
+    out += fmt::format("<path d='M{} {:.1f}H{}' stroke='#e4e4e4'/>\n", left, y(tick), right);
+    out += text(left - 8, y(tick) + 4, fmt::format("{:.6g}", tick), "text-anchor='end'");
+  }
+  return out;
+}
+
+}  // namespace
+
+Plot::Plot(std::string title, std::string x_label, std::string y_label)
+    : title_(std::move(title)), x_label_(std::move(x_label)), y_label_(std::move(y_label)) {}
+
+Plot& Plot::line(std::string label, std::vector<double> x, std::vector<double> y) {
+  return add({Style::line, std::move(label), std::move(x), std::move(y)});
+}
+
+Plot& Plot::points(std::string label, std::vector<double> x, std::vector<double> y) {
+  return add({Style::points, std::move(label), std::move(x), std::move(y)});
+}
+
+Plot& Plot::add(Series series) {
+  if (series.x.size() != series.y.size())
+    detail::fail("Plot: '{}' has {} x values and {} y values", series.label, series.x.size(),
+                 series.y.size());
+  series_.push_back(std::move(series));
+  return *this;
+}
+
+std::string Plot::svg() const {
+  Axis x(left, right), y(bottom, top);
+  for (const Series& series : series_) {
+    x.cover(series.x);
+    y.cover(series.y);
+  }
+  std::string out = fmt::format(
+      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {0} {1}' font-family='sans-serif' "
+      "font-size='13'>\n"
+      "<rect width='{0}' height='{1}' fill='white'/>\n",
+      width, height);
+  out += grid(x, y) + text(left, 28, title_, "font-size='17'") +
+         text((left + right) / 2, height - 12, x_label_, "text-anchor='middle'") +
+         text(-(top + bottom) / 2, 18, y_label_, "text-anchor='middle' transform='rotate(-90)'");
+
+  std::vector<std::string_view> labels;
+  double legend = left;
+  for (const Series& series : series_) {
+    const auto index = static_cast<std::size_t>(std::ranges::find(labels, series.label) - labels.begin());
+    const char* colour = colours.at(index % colours.size());
+    if (index == labels.size()) {
+      labels.emplace_back(series.label);
+      out += fmt::format("<rect x='{}' y='43' width='12' height='12' fill='{}'/>\n", legend, colour) +
+             text(legend + 17, 54, series.label, "");
+      legend += 36 + 7 * static_cast<double>(series.label.size());
+    }
+    std::string path;
+    bool joined = false;
+    for (std::size_t i = 0; i < series.x.size(); ++i) {
+      const bool finite = std::isfinite(series.x[i]) && std::isfinite(series.y[i]);
+      if (finite)
+        path += fmt::format("{}{:.1f} {:.1f}{}", joined ? 'L' : 'M', x(series.x[i]), y(series.y[i]),
+                            series.style == Style::points ? "h.1" : "");
+      joined = finite && series.style != Style::points;
+    }
+    out += fmt::format(
+        "<path d='{}' fill='none' stroke='{}' stroke-width='{}' stroke-linecap='round' "
+        "stroke-linejoin='round'/>\n",
+        path, colour, series.style == Style::points ? 8 : 2);
+  }
+  return out + "</svg>\n";
+}
+
+void Plot::save(const std::string& path) const { detail::write_atomically(path, svg()); }
+
+}  // namespace costate

@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <cmath>
+#include <costate/objective.hpp>
+#include <functional>
+#include <numeric>
+
+#include "solvers/members.hpp"
+#include "src/device/fail.hpp"
+#include "src/graph/declarations.hpp"
+#include "src/graph/random.hpp"
+
+namespace costate {
+namespace {
+
+using detail::Declarations;
+using Values = std::vector<double>;
+
+Objective reference_for(const Objective& objective) {
+  Model model = transfer(objective.model(), Device::cpu());
+  Declarations::edit(model).all_double = true;
+  Options options = objective.options();
+  if (options.step == 0) {  // Fixed steps define the function, so they stay.
+    options.method = Method::dop853;
+    options.rtol = 1e-12;
+    for (double& atol : options.atol.values) atol = std::min(1e-4 * atol, 1e-12);
+    options.max_steps = std::max<std::size_t>(options.max_steps, 1000000);
+  }
+  return {model, objective.batch(), objective.loss(), options};
+}
+
+/// Checks blocks of numbers, given how to get the loss for other values of them.
+class Checker {
+ public:
+  using LossAt = std::function<Evaluation(const Values&)>;
+
+  /// A small block is checked entry by entry, a large one along random directions.
+  void check(const std::string& name, const Values& values, const Values& gradient, double scale,
+             const LossAt& loss_at) {
+    const std::size_t size = values.size();
+    const auto size_of = [&](std::size_t i) {
+      return scale > 0 ? scale : values[i] != 0 ? std::abs(values[i]) : 1;
+    };
+    for (std::size_t i = 0; size <= 8 && i < size; ++i) {
+      Values direction(size);
+      direction[i] = 1;
+      add(size == 1 ? name : fmt::format("{}[{}]", name, i), values, gradient, direction, size_of(i),
+          loss_at);
+    }
+    for (int draw = 1; size > 8 && draw <= 3; ++draw) {
+      Values direction(size);
+      for (std::size_t i = 0; i < size; ++i) direction[i] = size_of(i) * random_.near_one() / std::sqrt(size);
+      add(fmt::format("{}, direction {}", name, draw), values, gradient, direction, 1, loss_at);
+    }
+  }
+
+  GradientCheck result(double loss) {
+    const double largest = std::max({largest_, 1e-6 * std::abs(loss), 1e-300});
+    for (GradientCheck::Entry& entry : result_.entries)
+      result_.error = std::max(result_.error, entry.error /= largest);
+    return result_;
+  }
+
+ private:
+  void add(std::string name, const Values& values, const Values& gradient, const Values& direction,
+           double size, const LossAt& loss_at) {
+    const auto loss = [&](double step) {
+      Values moved = values;
+      for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += step * direction[i];
+      const Evaluation evaluation = loss_at(moved);
+      if (!evaluation.ok())
+        detail::fail("check_gradient: after a small change of {}, {}", name, evaluation.failure());
+      return evaluation.loss();
+    };
+    const double h = 1e-4 * size;
+    const double reference = (8 * (loss(h) - loss(-h)) - (loss(2 * h) - loss(-2 * h))) / (12 * h);
+    const double claimed = std::inner_product(gradient.begin(), gradient.end(), direction.begin(), 0.0);
+    largest_ = std::max(largest_, size * std::abs(reference));
+    result_.entries.push_back({std::move(name), claimed, reference, size * std::abs(claimed - reference)});
+  }
+
+  detail::Random random_{1};
+  GradientCheck result_;
+  double largest_ = 0;
+};
+
+}  // namespace
+
+GradientCheck check_gradient(Objective& objective, const Parameters& parameters) {
+  const Evaluation evaluation = objective.evaluate(parameters);
+  const Parameters& gradient = evaluation.parameters();
+  Objective reference = reference_for(objective);
+  const Declarations& model = Declarations::of(reference.model());
+  const Parameters base = detail::Vectors::placed("check_gradient", parameters, model.layout());
+  const auto members = detail::Members::of(objective.batch());
+
+  Checker checker;
+  for (const Declarations::Parameter& block : model.parameters) {
+    if (block.frozen) continue;
+    const auto own = std::ranges::find(members->columns, &block, [&](const detail::Members::Column& column) {
+      return model.parameter_of(detail::node_of(column.symbol));
+    });
+    if (own == members->columns.end()) {
+      checker.check(
+          block.name, base.values(block.name), gradient.values(block.name), block.place < 0 ? 1 : block.scale,
+          [&](const Values& moved) { return reference.value(Parameters(base).set(block.name, moved)); });
+      continue;
+    }
+    Values by_own(own->values->size());
+    for (std::size_t member = 0, at = 0; member < members->count; ++member) {
+      const bool counts = evaluation.outcome(member).ok();
+      for (const double entry : counts ? evaluation.of(own->symbol, member) : Values(own->symbol.size()))
+        by_own[at++ % by_own.size()] += entry;
+    }
+    checker.check(block.name, *own->values, by_own, block.scale, [&](const Values& moved) {
+      reference.set_batch(Batch(objective.batch()).set(own->symbol, moved));
+      return reference.value(base);
+    });
+    reference.set_batch(objective.batch());
+  }
+  return checker.result(evaluation.loss());
+}
+
+std::string GradientCheck::report() const {
+  std::vector<Entry> sorted = entries;
+  std::ranges::stable_sort(sorted, std::greater(), &Entry::error);
+  std::string text =
+      fmt::format("{:<24} {:>16} {:>18} {:>9}\n", "", "gradient", "finite difference", "error");
+  for (const Entry& entry : sorted) {
+    text += fmt::format("{:<24} {:>16.9g} {:>18.9g} {:>9.1e}\n", entry.name, entry.gradient, entry.reference,
+                        entry.error);
+  }
+  return text;
+}
+
+}  // namespace costate

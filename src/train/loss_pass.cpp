@@ -1,0 +1,121 @@
+#include "src/train/loss_pass.hpp"
+
+#include <cmath>
+
+#include "sensitivity/pullback.hpp"
+#include "src/graph/build.hpp"
+#include "src/graph/derivatives.hpp"
+
+namespace costate::detail {
+namespace {
+
+Signature term_signature(const Simulator& simulator, const Expr& term, bool differentiates) {
+  const System& system = simulator.system;
+  const std::vector<Expr> value{term}, one{typed_like(1, term)}, time{system.time};
+  Signature signature{.inputs = {time, system.state, system.context, system.data}, .outputs = {value}};
+  if (!differentiates) return signature;
+  signature.outputs.push_back(vjp(value, system.state, one));
+  if (simulator.options.by_initial) signature.outputs.push_back(vjp(value, time, one));
+  signature.gradients = system.parameter_cotangents(value, one);
+  return signature;
+}
+
+Signature penalty_signature(const Simulator& simulator, bool differentiates) {
+  Signature signature = term_signature(simulator, simulator.system.penalty, differentiates);
+  signature.inputs.clear();
+  signature.outputs.resize(1);
+  return signature;
+}
+
+}  // namespace
+
+LossPass::LossPass(Simulator& simulator, bool differentiates)
+    : simulator_(simulator),
+      differentiates_(differentiates),
+      observed_(*simulator.system.graph, term_signature(simulator, simulator.system.observed, differentiates),
+                simulator.workspace),
+      penalty_(*simulator.system.graph, penalty_signature(simulator, differentiates), simulator.workspace) {}
+
+const double* LossPass::run(Record& record) {
+  const Run& run = simulator_.run;
+  if (differentiates_) cotangents_.resize(run.outputs.size());
+  observed_.discard_gradient();
+  penalty_.discard_gradient();
+  penalty_.run(1, {}, {&record.loss});
+  if (!std::isfinite(record.loss)) record.fault = "the penalty is not finite";
+
+  const std::size_t most = std::clamp((1 << 20) / simulator_.system.rows, 1, 1024);
+  pending_.clear();
+  for (int member = 0; member < run.members(); ++member) {
+    const Timeline& line = run.timelines[member];
+    for (int slot = 0; record.outcomes[member].ok() && slot < line.count; ++slot) {
+      pending_.push_back({member, line.first + slot, line.times[slot]});
+      if (pending_.size() == most) add_observations(record);
+    }
+  }
+  if (!pending_.empty()) add_observations(record);
+  if (simulator_.system.integral_row >= 0) add_integrals(record);
+  observed_.finish_gradient();
+  penalty_.finish_gradient();
+  return cotangents_.data();
+}
+
+void LossPass::add_observations(Record& record) {
+  const System& system = simulator_.system;
+  const Run& run = simulator_.run;
+  const std::size_t lanes = pending_.size(), rows = system.rows;
+  for (auto* row : {&t_, &values_, &t_bar_}) row->resize(lanes);
+  for (auto* matrix : {&state_, &state_bar_}) matrix->resize(rows * lanes);
+  context_.resize(system.context_rows * lanes);
+  data_.resize(system.data_rows * lanes);
+  const auto fill = [&](double* row, auto entry) { std::ranges::transform(pending_, row, entry); };
+  fill(t_.data(), &Observation::time);
+  for (std::size_t row = 0; row < rows; ++row) {
+    fill(&state_[row * lanes], [&](const Observation& at) { return run.outputs[at.index * rows + row]; });
+  }
+  for (int row = 0; row < system.context_rows; ++row) {
+    fill(&context_[row * lanes], [&](const Observation& at) {
+      return run.context[static_cast<std::size_t>(row) * run.members() + at.member];
+    });
+  }
+  for (const Symbols::Entry& entry : system.symbols->entries) {
+    if (entry.kind != Symbols::Kind::data) continue;
+    const std::vector<double>& values = *run.batch->columns[entry.column].values;
+    for (std::size_t i = 0, size = entry.symbol.size(); i < size; ++i) {
+      fill(&data_[(entry.row + i) * lanes],
+           [&](const Observation& at) { return values[at.index * size + i]; });
+    }
+  }
+
+  observed_.run(static_cast<int>(lanes), {t_.data(), state_.data(), context_.data(), data_.data()},
+                {values_.data(), state_bar_.data(), t_bar_.data()});
+
+  double sum = 0;
+  for (std::size_t lane = 0; lane < lanes; ++lane) {
+    const auto [member, index, time] = pending_[lane];
+    sum += values_[lane];
+    if (!std::isfinite(values_[lane]))
+      merge(record.outcomes[member], {.status = Status::not_finite, .time = time}, Pass::loss);
+    if (!differentiates_) continue;
+    for (std::size_t row = 0; row < rows; ++row)
+      cotangents_[index * rows + row] = state_bar_[row * lanes + lane];
+    if (!record.by_initial) continue;
+    if (double* end = moving_end(run.timelines[member], time, record.by_span[member])) *end += t_bar_[lane];
+  }
+  record.loss += sum;
+  pending_.clear();
+}
+
+void LossPass::add_integrals(Record& record) {
+  const Run& run = simulator_.run;
+  for (int member = 0; member < run.members(); ++member) {
+    const Timeline& line = run.timelines[member];
+    if (!record.outcomes[member].ok() || line.count == 0) continue;
+    const std::size_t at =
+        (line.first + line.slot(line.count - 1)) * simulator_.system.rows + simulator_.system.integral_row;
+    record.loss += run.outputs[at];
+    if (differentiates_) cotangents_[at] = 1;
+  }
+}
+
+}  // namespace costate::detail

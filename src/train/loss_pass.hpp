@@ -1,0 +1,33 @@
+#pragma once
+
+#include "solvers/simulator.hpp"
+
+namespace costate::detail {
+
+/// Evaluates a system's loss on a solved run. Observations are the lanes.
+class LossPass {
+ public:
+  LossPass(Simulator& simulator, bool differentiates);
+
+  /// Sets the record's loss, and fails members whose loss is not finite. If it differentiates, it also adds
+  /// the loss's direct derivatives, and returns the cotangents of the run's outputs.
+  const double* run(Record& record);
+
+ private:
+  struct Observation {
+    int member;
+    std::size_t index;
+    double time;
+  };
+
+  void add_observations(Record& record);
+  void add_integrals(Record& record);
+
+  Simulator& simulator_;
+  bool differentiates_;
+  Program observed_, penalty_;
+  std::vector<Observation> pending_;
+  std::vector<double> t_, state_, context_, data_, values_, state_bar_, t_bar_, cotangents_;
+};
+
+}  // namespace costate::detail

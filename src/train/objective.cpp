@@ -1,0 +1,92 @@
+#include <cmath>
+#include <costate/objective.hpp>
+
+#include "sensitivity/prepared.hpp"
+#include "src/device/fail.hpp"
+#include "src/train/loss_pass.hpp"
+
+namespace costate {
+
+using detail::Members;
+using detail::Record;
+using detail::Results;
+
+namespace {
+
+struct PreparedLoss : detail::Prepared {
+  using Prepared::Prepared;
+  detail::LossPass value{simulator, false}, gradient{simulator, true};
+};
+
+Evaluation finish(const std::shared_ptr<Record>& record) {
+  auto evaluation = Results::make<Evaluation>(record);
+  if (evaluation.ok() && !std::isfinite(record->loss))
+    record->fault = "the terms of the loss are finite, but their sum overflows";
+  return evaluation;
+}
+
+}  // namespace
+
+double Evaluation::loss() const { return ok() ? record().loss : HUGE_VAL; }
+
+struct Objective::State {
+  static State& of(const std::unique_ptr<State>& state) {
+    if (!state) detail::fail("the objective has been moved from");
+    return *state;
+  }
+
+  Model model;
+  Batch batch;
+  Loss loss;
+  Options options;
+  std::unique_ptr<PreparedLoss> prepared{};
+};
+
+Objective::Objective(const Model& model, const Batch& batch, const Loss& loss, Options options)
+    : state_(std::make_unique<State>(State{model, batch, loss, std::move(options)})) {
+  set_batch(batch);
+}
+
+Objective::Objective(const Model& model, const Batch& batch, const Expr& observed, Options options)
+    : Objective(model, batch, Loss{.observed = observed}, std::move(options)) {}
+
+Objective::Objective(Objective&&) noexcept = default;
+Objective& Objective::operator=(Objective&&) noexcept = default;
+Objective::~Objective() = default;
+
+void Objective::set_batch(const Batch& batch) {
+  State& state = State::of(state_);
+  const Members& members = *Members::of(batch);
+  std::unique_ptr<PreparedLoss> fresh;
+  if (!state.prepared || !state.prepared->simulator.system.serves(members)) {
+    fresh = std::make_unique<PreparedLoss>(state.model, members, state.loss, state.options);
+  }
+  (fresh ? fresh : state.prepared)->simulator.system.check(members);
+  if (fresh) state.prepared = std::move(fresh);
+  state.batch = batch;
+}
+
+Evaluation Objective::evaluate(const Parameters& parameters) {
+  PreparedLoss& prepared = *State::of(state_).prepared;
+  prepared.pullback().forward("evaluate", parameters, Members::of(batch()));
+  return finish(prepared.pullback().backward([&](Record& record) { return prepared.gradient.run(record); }));
+}
+
+Evaluation Objective::value(const Parameters& parameters) {
+  PreparedLoss& prepared = *State::of(state_).prepared;
+  prepared.simulator.begin("value", parameters, Members::of(batch()), false);
+  prepared.simulator.solve();
+  const std::shared_ptr<Record> record = prepared.simulator.report();
+  record->skips_failed = options().skip_failed;
+  prepared.value.run(*record);
+  if (record->skips_failed && !std::isfinite(record->loss))
+    prepared.value.run(*record);  // Without those it failed.
+  return finish(record);
+}
+
+const Model& Objective::model() const { return State::of(state_).model; }
+const Batch& Objective::batch() const { return State::of(state_).batch; }
+const Loss& Objective::loss() const { return State::of(state_).loss; }
+const Options& Objective::options() const { return State::of(state_).options; }
+
+}  // namespace costate

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <costate/train.hpp>
+
+namespace costate::detail {
+
+/// What all optimisers share: the best parameters, failures, progress, and when to stop.
+class Training {
+ public:
+  Training(Objective& objective, const TrainOptions& options, const char* optimiser);
+
+  /// The first parameters, each block on the device where the model uses it.
+  const Parameters& start() const { return fit_.parameters; }
+  /// Evaluates, and notes a failure.
+  Evaluation evaluate(const Parameters& parameters);
+  bool last_solve_failed() const { return last_solve_failed_; }
+  /// Ends an iteration, or takes in the start. False if training is to stop.
+  bool advance(const Parameters& parameters, double loss);
+  Fit finish();
+  Fit finish(Stop stop);
+
+ private:
+  double seconds() const;
+  void show(bool last);
+
+  Objective& objective_;
+  const TrainOptions& options_;
+  const char* optimiser_;
+  bool rewrites_line_;
+  bool last_solve_failed_ = false;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  double shown_at_ = 0;
+  Fit fit_;
+};
+
+}  // namespace costate::detail

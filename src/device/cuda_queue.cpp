@@ -47,13 +47,13 @@ class CudaQueue final : public Queue {
     cudaSetDevice(previous);
   }
 
-  void launch(const Kernel& kernel, const Grid& grid, const void* argument) override {
+  void launch(const Kernel& kernel, const Grid& grid, std::span<const std::byte> argument) override {
     if (std::ranges::find(prepared_, kernel.entry) == prepared_.end()) {
       COSTATE_CHECK(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                          static_cast<int>(limits_.shared_bytes)));
       prepared_.push_back(kernel.entry);
     }
-    void* arguments[] = {const_cast<void*>(argument)};
+    void* arguments[] = {const_cast<std::byte*>(argument.data())};
     const dim3 blocks(grid.blocks_x, grid.blocks_y), threads(grid.threads_x, grid.threads_y);
     if (grid.cooperative) {
       COSTATE_CHECK(

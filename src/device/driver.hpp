@@ -35,7 +35,7 @@ struct Limits {
 class Queue {
  public:
   virtual ~Queue() = default;
-  virtual void launch(const Kernel& kernel, const Grid& grid, const void* argument) = 0;
+  virtual void launch(const Kernel& kernel, const Grid& grid, std::span<const std::byte> argument) = 0;
   virtual void gemm(const Gemm& gemm) = 0;
   /// Captures what `enqueue` asks of this queue. Each call of the result enqueues all of it at once.
   virtual std::function<void()> record(const std::function<void()>& enqueue) = 0;

@@ -43,8 +43,9 @@ GpuSegment::Variant& GpuSegment::variant(int lanes) {
 void GpuSegment::enqueue(const Variant& variant) {
   for (const auto& item : variant.compiled.work) {
     const auto* call = std::get_if<gpu::KernelCall>(&item);
-    call != nullptr ? queue_.launch(gpu::segment_kernel(), call->grid, &call->launch)
-                    : queue_.gemm(std::get<Gemm>(item));
+    call != nullptr
+        ? queue_.launch(gpu::segment_kernel(), call->grid, std::as_bytes(std::span(&call->launch, 1)))
+        : queue_.gemm(std::get<Gemm>(item));
   }
 }
 

@@ -68,8 +68,9 @@ ElementwiseLoop elementwise_loop(Op op, Precision precision) {
     switch (op) {
 #define COSTATE_LOOP(name, ...) \
   case Op::name: return Versions<each<T, op::name<T>>>::best();
-      COSTATE_OPERATIONS(COSTATE_LOOP) #undef COSTATE_LOOP
-      default: return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
+      COSTATE_OPERATIONS(COSTATE_LOOP)
+      #undef COSTATE_LOOP default
+          : return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
     }
   });
 }

@@ -1,0 +1,174 @@
+#include "tests/support/simulated_gpus.hpp"
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <map>
+#include <utility>
+
+#include "src/device/fail.hpp"
+#include "src/device/host_driver.hpp"
+
+namespace costate::test {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+class SimulatedGpus::Implementation final : public HostDriver {
+ public:
+  Implementation(int count, std::size_t memory) : limit(memory), size_(4 * memory), gpus_(count) {
+    for (Gpu& gpu : gpus_) {
+      gpu.base = static_cast<char*>(
+          mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+      madvise(gpu.base, size_, MADV_HUGEPAGE);  // Few pages make protecting them quick.
+    }
+  }
+  ~Implementation() override {
+    for (const Gpu& gpu : gpus_) munmap(gpu.base, size_);
+  }
+
+  int count() override { return static_cast<int>(gpus_.size()); }
+  std::string absence() override { return "no GPU is simulated"; }
+  DeviceInfo describe(int index) override { return {Device::cuda(index), "Simulated GPU", limit}; }
+  int current() override { return current_; }
+  void select(int index) override { current_ = index; }
+  Limits limits() override { return {8, std::size_t{96} << 10}; }
+
+  void* allocate(std::size_t bytes, Memory memory) override {
+    if (memory != Memory::plain) return HostDriver::allocate(bytes, memory);
+    Gpu& gpu = gpus_[current_];
+    if (gpu.used + bytes > limit || gpu.top + bytes > size_) return nullptr;
+    char* data = gpu.base + gpu.top;
+    gpu.top += bytes;
+    gpu.used += gpu.blocks[data] = bytes;
+    const Open open(*this, current_);
+    std::memset(data, 0xFF, std::min(bytes, std::size_t{1} << 20));  // NaN, for whoever reads before writing.
+    return data;
+  }
+
+  void release(void* data, Memory memory) noexcept override {
+    if (memory != Memory::plain) return HostDriver::release(data, memory);
+    Gpu& gpu = gpus_[current_];
+    if (!gpu.blocks.contains(data)) std::abort();  // Freed while another device was current.
+    gpu.used -= gpu.blocks.extract(data).mapped();
+  }
+
+  void copy(void* to, Device to_device, const void* from, Device from_device, std::size_t bytes) override {
+    if (to_device.index() != current_ && from_device.index() != current_)
+      fail("a copy does not involve the current GPU");
+    const Open target(*this, to_device.index()), source(*this, from_device.index());
+    std::memcpy(to, from, bytes);
+  }
+
+  void zero(void* data, std::size_t bytes) override {
+    on_current([&] { HostDriver::zero(data, bytes); });
+  }
+  void combine(double a, Numbers x, double b, Numbers y) override {
+    on_current([&] { HostDriver::combine(a, x, b, y); });
+  }
+  double dot(Numbers x, Numbers y) override {
+    return on_current([&] { return HostDriver::dot(x, y); });
+  }
+  double largest(Numbers x) override {
+    return on_current([&] { return HostDriver::largest(x); });
+  }
+  void adam(const AdamCoefficients& c, Numbers gradient, Numbers mean, Numbers variance,
+            Numbers parameters) override {
+    on_current([&] { HostDriver::adam(c, gradient, mean, variance, parameters); });
+  }
+
+  std::unique_ptr<Queue> open_queue() override { return std::make_unique<SimulatedQueue>(*this); }
+
+  std::size_t limit;
+
+ private:
+  struct Gpu {
+    char* base = nullptr;
+    std::size_t top = 0, used = 0;
+    std::map<void*, std::size_t> blocks;
+  };
+
+  /// Makes one GPU's memory accessible.
+  class Open {
+   public:
+    Open(Implementation& driver, int index) : gpu_(index < 0 ? nullptr : &driver.gpus_[index]) {
+      protect(PROT_READ | PROT_WRITE);
+    }
+    ~Open() { protect(PROT_NONE); }
+
+   private:
+    void protect(int access) {
+      if (gpu_ != nullptr) mprotect(gpu_->base, round_up(gpu_->top, std::size_t{2} << 20), access);
+    }
+    Gpu* gpu_;
+  };
+
+  template <class Work>
+  std::invoke_result_t<Work> on_current(Work work) {
+    const Open open(*this, current_);
+    return work();
+  }
+
+  class SimulatedQueue final : public Queue {
+   public:
+    explicit SimulatedQueue(Implementation& driver) : driver_(driver), device_(driver.current_) {}
+
+    void launch(const Kernel& kernel, const Grid& grid, std::span<const std::byte> argument) override {
+      if (grid.threads_x * grid.threads_y > 1024 || grid.shared_bytes > driver_.limits().shared_bytes ||
+          (grid.cooperative && grid.blocks_x * grid.blocks_y > driver_.limits().processors)) {
+        fail("a launch asks for more than the GPU has");
+      }
+      submit([kernel, grid, frozen = std::vector(argument.begin(), argument.end())] {
+        kernel.twin(grid, frozen.data());
+      });
+    }
+
+    void gemm(const Gemm& gemm) override {
+      submit([gemm] { host_gemm(gemm); });
+    }
+
+    std::function<void()> record(const std::function<void()>& enqueue) override {
+      recording_ = true;
+      enqueue();
+      recording_ = false;
+      return [this, work = std::exchange(recorded_, {})] {
+        for (const auto& item : work) submit(item);
+      };
+    }
+
+    bool idle() override { return true; }
+    void wait() override { require_current(); }
+
+   private:
+    void require_current() const {
+      if (driver_.current_ != device_)
+        fail("the queue of cuda:{} was used while cuda:{} was current", device_, driver_.current_);
+    }
+
+    void submit(const std::function<void()>& work) {
+      require_current();
+      recording_ ? recorded_.push_back(work) : driver_.on_current(work);
+    }
+
+    Implementation& driver_;
+    int device_;
+    bool recording_ = false;
+    std::vector<std::function<void()>> recorded_;
+  };
+
+  std::size_t size_;
+  std::vector<Gpu> gpus_;
+  int current_ = 0;
+};
+
+SimulatedGpus::SimulatedGpus(int count, std::size_t memory)
+    : driver_(std::make_unique<Implementation>(count, memory)) {
+  replace_gpu_driver(driver_.get());
+}
+
+SimulatedGpus::~SimulatedGpus() { replace_gpu_driver(nullptr); }
+
+int SimulatedGpus::current() const { return driver_->current(); }
+void SimulatedGpus::select(int index) { driver_->select(index); }
+void SimulatedGpus::limit_memory(std::size_t bytes) { driver_->limit = bytes; }
+
+}  // namespace costate::test

@@ -16,7 +16,18 @@ else()
   list(FILTER sources EXCLUDE REGEX "/cuda_[a-z_]+\\.cpp$")
 endif()
 
-add_library(costate STATIC ${sources} ${kernels})
+# Kernels are compiled when a model is prepared, from these headers and a generated part.
+set(embedded
+  src/device/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
+  src/runtime/gpu_code.hpp src/runtime/gpu_block.cuh
+  solvers/tableau.hpp solvers/runge_kutta.hpp solvers/controller.hpp)
+list(JOIN embedded "," embedded_list)
+add_custom_command(OUTPUT embedded.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADERS=${embedded_list} -DOUTPUT=embedded.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${embedded} cmake/embed.cmake VERBATIM)
+
+add_library(costate STATIC ${sources} ${kernels} embedded.cpp)
 add_library(costate::costate ALIAS costate)
 costate_configure(costate)
 target_compile_features(costate PUBLIC cxx_std_20)
@@ -26,8 +37,7 @@ target_link_libraries(costate PRIVATE fmt::fmt)
 target_compile_options(costate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno -fno-trapping-math>)
 set_target_properties(costate PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 if(COSTATE_HAS_CUDA)
-  target_compile_definitions(costate PRIVATE COSTATE_HAS_CUDA)
-  target_link_libraries(costate PRIVATE CUDA::cudart_static CUDA::cublas)
+  target_link_libraries(costate PRIVATE CUDA::cudart_static CUDA::cublas CUDA::nvrtc)
 endif()
 
 if(COSTATE_BUILD_PROGRAMS)

@@ -16,8 +16,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 set(COSTATE_HAS_CUDA OFF)
 if(COSTATE_CUDA)
-  # Sources use C++20 and __grid_constant__, which need CUDA 12.
-  find_package(CUDAToolkit 12 QUIET)
+  # The runtime loads compiled kernels by itself from 12.8 on.
+  find_package(CUDAToolkit 12.8 QUIET)
   if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.25)
     if(NOT CMAKE_CUDA_COMPILER)
       set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
@@ -30,7 +30,7 @@ if(COSTATE_CUDA)
     set(COSTATE_HAS_CUDA ON)
     message(STATUS "costate: using CUDA ${CUDAToolkit_VERSION}")
   else()
-    message(STATUS "costate: building for the CPU only (GPUs need CUDA 12 and CMake 3.25, or later)")
+    message(STATUS "costate: building for the CPU only (GPUs need CUDA 12.8 and CMake 3.25, or later)")
   endif()
 endif()
 

@@ -95,10 +95,21 @@ class CudaDriver final : public Driver {
   Limits limits() override {
     constexpr std::size_t static_bytes = 1024;  // Left for a kernel's own shared variables.
     return {attribute(cudaDevAttrMultiProcessorCount),
-            static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) - static_bytes};
+            static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) - static_bytes,
+            10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor)};
   }
 
-  std::unique_ptr<Queue> open_queue() override { return open_cuda_queue(Device::cuda(current()), limits()); }
+  const void* load(const std::string& code, const char* name) override {
+    cudaLibrary_t library = nullptr;
+    cudaKernel_t kernel = nullptr;
+    COSTATE_CHECK(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    COSTATE_CHECK(cudaLibraryGetKernel(&kernel, library, name));
+    COSTATE_CHECK(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                  static_cast<int>(limits().shared_bytes), current()));
+    return kernel;
+  }
+
+  std::unique_ptr<Queue> open_queue() override { return open_cuda_queue(Device::cuda(current())); }
 
  private:
   int attribute(cudaDeviceAttr which) {

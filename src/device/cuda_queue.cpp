@@ -31,7 +31,7 @@ struct BlasMatrix {
 
 class CudaQueue final : public Queue {
  public:
-  CudaQueue(Device device, Limits limits) : device_(device), limits_(limits) {
+  explicit CudaQueue(Device device) : device_(device) {
     COSTATE_CHECK(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
   }
   CudaQueue(const CudaQueue&) = delete;
@@ -48,11 +48,6 @@ class CudaQueue final : public Queue {
   }
 
   void launch(const Kernel& kernel, const Grid& grid, std::span<const std::byte> argument) override {
-    if (std::ranges::find(prepared_, kernel.entry) == prepared_.end()) {
-      COSTATE_CHECK(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         static_cast<int>(limits_.shared_bytes)));
-      prepared_.push_back(kernel.entry);
-    }
     void* arguments[] = {const_cast<std::byte*>(argument.data())};
     const dim3 blocks(grid.blocks_x, grid.blocks_y), threads(grid.threads_x, grid.threads_y);
     if (grid.cooperative) {
@@ -126,17 +121,14 @@ class CudaQueue final : public Queue {
   }
 
   Device device_;
-  Limits limits_;
+
   cudaStream_t stream_ = nullptr;
   cublasHandle_t blas_ = nullptr;
   Buffer workspace_;
-  std::vector<const void*> prepared_;
 };
 
 }  // namespace
 
-std::unique_ptr<Queue> open_cuda_queue(Device device, Limits limits) {
-  return std::make_unique<CudaQueue>(device, limits);
-}
+std::unique_ptr<Queue> open_cuda_queue(Device device) { return std::make_unique<CudaQueue>(device); }
 
 }  // namespace costate::detail

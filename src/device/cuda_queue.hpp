@@ -5,6 +5,6 @@
 namespace costate::detail {
 
 /// A stream on the current GPU, with cuBLAS and CUDA graphs.
-std::unique_ptr<Queue> open_cuda_queue(Device device, Limits limits);
+std::unique_ptr<Queue> open_cuda_queue(Device device);
 
 }  // namespace costate::detail

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "src/device/gemm.hpp"
 #include "src/device/numbers.hpp"
@@ -23,12 +24,13 @@ struct Grid {
 /// A kernel that takes one struct, and its plain CPU twin.
 struct Kernel {
   const void* entry = nullptr;
-  void (*twin)(const Grid& grid, const void* argument) = nullptr;
+  std::function<void(const Grid& grid, const void* argument)> twin;
 };
 
 struct Limits {
   int processors = 1;
   std::size_t shared_bytes = 0;  ///< For one block.
+  int architecture = 0;          ///< 90 for compute capability 9.0; 0 if it runs no machine code.
 };
 
 /// Work that runs in order on one GPU, which must be current in every call.
@@ -70,6 +72,8 @@ class Driver {
                     Numbers parameters) = 0;
 
   virtual Limits limits() = 0;
+  /// The entry of a kernel in compiled code. It stays loaded.
+  virtual const void* load(const std::string& code, const char* name) = 0;
   virtual std::unique_ptr<Queue> open_queue() = 0;
 };
 

@@ -10,6 +10,16 @@
 
 namespace costate::detail {
 
+std::optional<std::string> read_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) return std::nullopt;
+  std::string bytes(size, '\0');
+  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(size)))
+    return std::nullopt;
+  return bytes;
+}
+
 void write_atomically(const std::filesystem::path& path, std::string_view bytes) {
   static std::atomic<unsigned> written{0};
   const std::filesystem::path draft = fmt::format("{}.{}-{}.part", path.string(), getpid(), written++);

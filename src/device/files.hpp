@@ -1,9 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
+#include <optional>
+#include <string>
 
 namespace costate::detail {
+
+/// Nothing if it is not a regular file that can be read.
+std::optional<std::string> read_file(const std::filesystem::path& path);
 
 /// Writes beside `path` and then renames, so readers see the old file or the whole new one. Throws on
 /// failure.

@@ -24,6 +24,7 @@ class HostDriver : public Driver {
             Numbers parameters) override;
 
   Limits limits() override { return {}; }
+  const void* load(const std::string& /*code*/, const char* /*name*/) override { return nullptr; }
   std::unique_ptr<Queue> open_queue() override;
 };
 

@@ -15,3 +15,11 @@
 #else
 #define COSTATE_UNROLL
 #endif
+
+#if defined(__CUDACC_RTC__)
+#define COSTATE_INFINITY __longlong_as_double(0x7FF0000000000000LL)
+#define COSTATE_NAN __longlong_as_double(0x7FF8000000000000LL)
+#else
+#define COSTATE_INFINITY __builtin_inf()
+#define COSTATE_NAN __builtin_nan("")
+#endif

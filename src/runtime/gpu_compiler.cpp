@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <climits>
-#include <cstring>
+
 #include <optional>
+#include <utility>
 
 #include "src/device/fail.hpp"
 
@@ -15,7 +16,8 @@ enum class Mode { fused, batched, wide };
 
 constexpr int most_fused_lanes = 4;
 constexpr int most_threads = 1024;
-constexpr int largest_local_value = 16384;  // Entries. Beyond this one block is too few.
+constexpr std::size_t most_instructions = 150;  // Their addresses must fit a kernel's argument.
+constexpr int largest_local_value = 16384;      // Entries. Beyond this one block is too few.
 
 int floor_to_power(int value) {
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(value, 1))));
@@ -25,9 +27,12 @@ int ceil_to_power(int value) {
 }
 int divide_up(int value, int by) { return (value - 1) / by + 1; }
 
-void* address(const Operand& operand) {
-  return reinterpret_cast<void*>(operand.at);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+void* address(const Operand& operand) { return reinterpret_cast<void*>(operand.at); }
+int tune(const char* name, int value) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : value;
+}
 
 class Compiler {
  public:
@@ -63,10 +68,7 @@ class Compiler {
       if ((i + 1 == items_.size() || items_[i + 1].unit != item.unit) && !finish_kernel())
         return std::nullopt;
     }
-    if (out_.work.empty() || std::holds_alternative<Gemm>(out_.work.back())) {  // Something must say "done".
-      code_.push_back({});
-      finish_kernel();
-    }
+    route_control();
     return std::move(out_);
   }
 
@@ -88,8 +90,7 @@ class Compiler {
     if (!node.per_lane) return work >= 32768;
     if (work < 4096 || g.k < 16 || graph_[a].per_lane == graph_[b].per_lane) return false;
     if (graph_[b].per_lane) return g.n == 1 && g.m >= 16;
-    return g.n >= 16 &&
-           (g.m == 1 || (!node.transposed.a && graph_[schedule_.views[a].root].size() == graph_[a].size()));
+    return g.n >= 16 && (g.m == 1 || (!node.transposed.a && is_whole(a)));
   }
 
   /// Sorts the steps so that large products which do not depend on each other come together.
@@ -103,10 +104,13 @@ class Compiler {
       last_stage_ = std::max(last_stage_, stage + stage % 2);
       items_.push_back({step, stage, 0});
     }
+    // Inputs come first and outputs last, so that the host, seeing the outputs, may write the next inputs.
     for (Item& item : items_) {
-      if (item.step.kind == Step::send) item.stage = last_stage_;  // One fence then covers all of them.
+      if (item.step.kind == Step::send) item.stage = last_stage_;
     }
-    std::ranges::stable_sort(items_, {}, &Item::stage);
+    std::ranges::stable_sort(items_, {}, [](const Item& item) {
+      return std::tuple(item.stage, item.step.kind == Step::send, item.step.kind != Step::receive);
+    });
     for (std::size_t i = 0; i < items_.size(); ++i) {
       Item& item = items_[i];
       item.unit = mode_ == Mode::fused ? 0 : mode_ == Mode::batched ? item.stage : static_cast<int>(i);
@@ -139,14 +143,11 @@ class Compiler {
 
   Operand elementwise_source(Id id) {
     const Node& node = graph_[id];
-    if (node.op != Op::constant) return source(id);
-    Operand operand;
-    with_type(node.type.precision, [&]<class T>(T) {
-      const auto value = static_cast<T>(node.value);
-      std::memcpy(&operand.at, &value, sizeof value);
-    });
-    return operand;
+    return node.op == Op::constant ? Operand{.number = node.value} : source(id);
   }
+
+  /// Whether the value is all of its root.
+  bool is_whole(Id id) const { return graph_[schedule_.views[id].root].size() == graph_[id].size(); }
 
   Operand destination(const Step& step) {
     if (step.kind == Step::keep) return kept(step.node);
@@ -162,9 +163,9 @@ class Compiler {
     if (schedule_.escapes[id] || item.stage % 2 == 1 || !std::ranges::all_of(readers, nearby)) {
       return placed_[id] = rows(storage_.home(id), id);
     }
-    if (readers.size() == 1 && !readers[0]->step.defines() && readers[0]->stage == item.stage &&
-        graph_[readers[0]->step.node].size() ==
-            graph_[id].size()) {  // Its one use is a copy: write it there.
+    // If its one use is a copy, write it there.
+    if (item.step.kind == Step::compute && readers.size() == 1 && !readers[0]->step.defines() &&
+        readers[0]->stage == item.stage && is_whole(readers[0]->step.node)) {
       written_.push_back(readers[0]);
       return destination(readers[0]->step);
     }
@@ -189,7 +190,10 @@ class Compiler {
     } else if (step.kind == Step::receive) {
       translate_receipt(item);
     } else if (step.kind != Step::restore && std::ranges::find(written_, &item) == written_.end()) {
-      emit(item, {.size = size, .out = destination(step), .a = elementwise_source(step.node)});
+      emit(item, {.size = size,
+                  .out = destination(step),
+                  .a = elementwise_source(step.node),
+                  .is_private = is_whole(step.node)});
     }
     for (const Id root : schedule_.reads(step)) {
       const auto found = placed_.find(root);
@@ -210,7 +214,9 @@ class Compiler {
       out_.arguments.push_back({channel.exit(), offset, bytes});
       placed_[id] = {static_cast<long long>(offset), rows(nullptr, id).stride, Space::argument};
     } else {
-      emit(item, {.size = graph_[id].size(), .out = place(item), .a = rows(channel.exit(), id)});
+      emit(
+          item,
+          {.size = graph_[id].size(), .out = place(item), .a = rows(channel.exit(), id), .is_private = true});
     }
   }
 
@@ -227,6 +233,7 @@ class Compiler {
     }
     if (is_elementwise(node.op)) {
       instruction.op = node.op;
+      instruction.is_private = std::ranges::all_of(node.operands, [&](Id from) { return is_whole(from); });
       const std::array operands{&instruction.a, &instruction.b, &instruction.c};
       for (std::size_t i = 0; i < node.operands.size(); ++i)
         *operands.at(i) = elementwise_source(node.operands[i]);
@@ -238,10 +245,13 @@ class Compiler {
     }
     if (node.op == Op::map) {
       const Storage::DeviceTable& table = storage_.table(id);
-      instruction.starts = static_cast<const int*>(table.starts.data());
-      instruction.indices = static_cast<const int*>(table.indices.data());
-      instruction.weights = static_cast<const double*>(table.values.data());
-      instruction.depth = static_cast<int>(node.table->indices.size()) / node.size();
+      const auto shared = [](const Buffer& buffer) {
+        return Operand{reinterpret_cast<long long>(buffer.data()), 0, Space::global};
+      };
+      instruction.b = shared(table.starts);
+      instruction.c = shared(table.indices);
+      if (table.values.size() > 0) instruction.d = shared(table.values);
+      instruction.sums.depth = static_cast<int>(node.table->indices.size()) / node.size();
     }
     emit(item, instruction);
   }
@@ -251,14 +261,16 @@ class Compiler {
     instruction.action = Action::product;
     instruction.a = source(graph_[id].operands[0]);
     instruction.b = source(graph_[id].operands[1]);
-    instruction.columns = static_cast<int>(g.n);
-    instruction.depth = static_cast<int>(g.k);
-    instruction.a_row = static_cast<int>(g.a.row);
-    instruction.a_column = static_cast<int>(g.a.column);
-    instruction.b_row = static_cast<int>(g.b.row);
-    instruction.b_column = static_cast<int>(g.b.column);
-    instruction.across =
-        (g.n >= g.m ? g.b.row : g.a.column) != 1;  // Follow the larger factor through memory.
+    const auto narrow = [](std::ptrdiff_t number) { return static_cast<int>(number); };
+    // Neighbouring threads follow the larger factor through memory.
+    instruction.sums = {1,
+                        (g.n >= g.m ? g.b.row : g.a.column) != 1,
+                        narrow(g.k),
+                        narrow(g.n),
+                        narrow(g.a.row),
+                        narrow(g.a.column),
+                        narrow(g.b.row),
+                        narrow(g.b.column)};
   }
 
   void emit_gemm(const Item& item) {
@@ -296,14 +308,14 @@ class Compiler {
   Grid choose_grid() const {
     int largest = 1, largest_split = 1;
     for (const Instruction& instruction : code_) {
-      largest = std::max({largest, instruction.size, instruction.depth});
+      largest = std::max({largest, instruction.size, instruction.sums.depth});
       if (instruction.share == Share::split) largest_split = std::max(largest_split, instruction.size);
     }
     Grid grid;
-    grid.threads_x = std::clamp(ceil_to_power(largest / 4), 32, 256);
+    grid.threads_x = std::clamp(ceil_to_power(largest / tune("T_PER", 4)), 32, 256);
     if (mode_ == Mode::fused) {
       grid.threads_y = lanes_;
-      grid.threads_x = std::min(floor_to_power(most_threads / lanes_),
+      grid.threads_x = std::min(floor_to_power(tune("T_FUSED", most_threads) / lanes_),
                                 std::max(ceil_to_power(largest), last_stage_ > 0 ? 256 : 64));
       grid.blocks_y = divide_up(largest_split, 16 * divide_up(largest_split, 16 * limits_.processors));
       grid.cooperative = last_stage_ > 2;
@@ -312,40 +324,43 @@ class Compiler {
     } else {
       const int fitting =
           static_cast<int>(limits_.shared_bytes / 2 / std::max<std::size_t>(slots_.size(), 1));
-      grid.threads_y = floor_to_power(std::min({8, most_threads / grid.threads_x, lanes_ / 128, fitting}));
+      grid.threads_y = floor_to_power(
+          std::min({tune("T_LANES", 8), most_threads / grid.threads_x, lanes_ / 128, fitting}));
     }
     grid.blocks_x = lanes_ / grid.threads_y;
-    grid.shared_bytes = shared_bytes(code_.size(), static_cast<std::size_t>(grid.threads_x) * grid.threads_y,
-                                     slots_.size() * grid.threads_y);
+    grid.shared_bytes = (grid.threads_x * sizeof(double) + slots_.size()) * grid.threads_y;
     return grid;
   }
 
   /// Makes a launch of the instructions so far. False if they do not fit one.
   bool finish_kernel() {
     if (code_.empty()) return true;
-    KernelCall call{choose_grid(), {}, {}};
-    bool fits = call.grid.shared_bytes <= limits_.shared_bytes;
+    const Grid grid = choose_grid();
+    bool fits = grid.shared_bytes <= limits_.shared_bytes &&
+                (code_.size() <= most_instructions || mode_ == Mode::wide);
     for (Instruction& instruction : code_) {
-      const int results =
-          divide_up(instruction.size, instruction.share == Share::split ? call.grid.blocks_y : 1);
-      const int coalesced = !instruction.across && instruction.depth >= 64 ? 8 : 1;
-      instruction.group = std::min(std::max(call.grid.threads_x / ceil_to_power(results), coalesced),
-                                   floor_to_power(instruction.depth / 2));
-      fits = fits && (instruction.share == Share::split || instruction.size <= largest_local_value ||
-                      lanes_ >= limits_.processors);
-      for (const Operand& operand : {instruction.out, instruction.a, instruction.b, instruction.c}) {
-        call.needs_control =
-            call.needs_control || operand.space == Space::kept || operand.space == Space::deferred;
-      }
+      const bool is_split = instruction.share == Share::split;
+      const int results = divide_up(instruction.size, is_split ? grid.blocks_y : 1);
+      Sums& sums = instruction.sums;
+      const int coalesced = !sums.across && sums.depth >= 64 ? 8 : 1;
+      sums.group = std::min(std::max(grid.threads_x / ceil_to_power(results), coalesced),
+                            floor_to_power(sums.depth / 2));
+      fits = fits && (is_split || instruction.size <= largest_local_value);
     }
-    call.code = upload_code(std::as_bytes(std::span(code_)), device_of(place_));
-    call.launch = {.code = static_cast<const Instruction*>(call.code.data()),
-                   .length = static_cast<int>(code_.size()),
-                   .local_bytes = static_cast<int>(slots_.size())};
-    out_.work.emplace_back(std::move(call));
-    code_.clear();
+    out_.work.emplace_back(KernelCode{std::exchange(code_, {}), grid, slots_.size()});
     slots_ = {};
     return fits;
+  }
+
+  /// In a CUDA graph, the first kernel fetches the control for all.
+  void route_control() {
+    std::vector<KernelCode*> kernels;
+    for (auto& item : out_.work) {
+      if (auto* kernel = std::get_if<KernelCode>(&item)) kernels.push_back(kernel);
+    }
+    if (out_.work.size() == 1 || std::ranges::none_of(kernels, &KernelCode::needs_control)) return;
+    for (KernelCode* kernel : kernels)
+      kernel->control = kernel == kernels[0] ? ControlFrom::host : ControlFrom::relay;
   }
 
   const Schedule& schedule_;

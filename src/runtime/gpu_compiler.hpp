@@ -13,13 +13,6 @@
 
 namespace costate::detail::gpu {
 
-struct KernelCall {
-  Grid grid;
-  Launch launch;
-  Buffer code;
-  bool needs_control = false;
-};
-
 /// An input that the host copies into Launch::arguments.
 struct Argument {
   const void* from;
@@ -27,8 +20,7 @@ struct Argument {
 };
 
 struct Compiled {
-  /// In order. The last is a KernelCall.
-  std::vector<std::variant<KernelCall, Gemm>> work;
+  std::vector<std::variant<KernelCode, Gemm>> work;
   /// Only for a single launch.
   std::vector<Argument> arguments;
 };

@@ -1,20 +1,35 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "src/device/driver.hpp"
 #include "src/runtime/gpu_code.hpp"
 
 namespace costate::detail::gpu {
 
-/// The segment kernel, which takes a Launch. Threads run along x within a lane and along y over the block's
-/// lanes; blocks run along x over lanes and along y over the parts that share them.
-Kernel segment_kernel();
+/// Where a kernel finds its Control.
+enum class ControlFrom { launch, host, relay };
 
-/// Its entry on a GPU.
-const void* segment_entry();
+/// The instructions of one launch.
+struct KernelCode {
+  std::vector<Instruction> instructions;
+  Grid grid;
+  std::size_t local_bytes = 0;  ///< For each lane.
+  ControlFrom control = ControlFrom::launch;
 
-/// The kernel's shared memory: the code, the arguments, a number for each thread, and the lanes' values.
-constexpr std::size_t shared_bytes(std::size_t length, std::size_t threads, std::size_t local_bytes) {
-  return length * sizeof(Instruction) + sizeof(Launch::arguments) + threads * sizeof(double) + local_bytes;
-}
+  bool needs_control() const;
+};
+
+/// A kernel named `segment`. Its text holds no address, so it serves any program of the same shapes.
+struct KernelSource {
+  std::string text;
+  std::vector<long long> addresses;
+};
+
+KernelSource write_kernel(const KernelCode& code);
+
+/// Does on one CPU thread what that kernel does.
+void run_twin(const KernelCode& code, const Launch& launch);
 
 }  // namespace costate::detail::gpu

@@ -4,8 +4,9 @@
 
 namespace costate::detail {
 
-/// Runs one GPU segment of a program and waits for it. Latency decides here, so several launches go as
-/// one CUDA graph, and the host watches a flag in mapped memory instead of asking the driver.
+/// Runs one GPU segment of a program and waits for it. Latency decides here, so several launches go as one
+/// CUDA graph, and the host does not ask the driver whether they are done: it marks the outputs in mapped
+/// memory, and watches the marks disappear.
 class GpuSegment {
  public:
   GpuSegment(const Schedule& schedule, const Segment& segment, Workspace& workspace, Storage& storage,
@@ -16,31 +17,38 @@ class GpuSegment {
   void run(const Call& call);
 
  private:
-  /// What the host and the kernels tell each other.
-  struct Mailbox {
-    alignas(64) gpu::Control control;
-    alignas(64) int done;
+  struct KernelCall {
+    Kernel kernel;
+    Grid grid;
+    std::vector<std::byte> argument;  ///< A gpu::Launch, then addresses.
+  };
+
+  struct Output {
+    Channel* channel;
+    std::size_t size;  ///< For one lane.
+    Precision precision;
   };
 
   struct Variant {
-    gpu::Compiled compiled;
-    std::vector<std::pair<Channel*, std::size_t>> sent;  ///< With the entries of one lane.
-    bool direct = true;
+    std::vector<std::variant<KernelCall, Gemm>> work;
+    std::vector<gpu::Argument> arguments;
+    std::vector<Output> outputs;
+    bool watched = true;
     bool has_run = false;
     std::function<void()> replay;
   };
 
-  Mailbox& mailbox() { return *static_cast<Mailbox*>(mailbox_.data()); }
   Variant& variant(int lanes);
+  KernelCall link(gpu::KernelCode code);
   void enqueue(const Variant& variant);
-  void await();
+  void await(const Output& output, int lanes);
 
   const Schedule& schedule_;
   const Segment& segment_;
   Queue& queue_;
   Storage& storage_;
   Deferred& deferred_;
-  Buffer mailbox_, arrivals_;
+  Buffer control_, relay_, arrivals_;
   std::map<int, Variant> variants_;  // By padded lanes.
 };
 

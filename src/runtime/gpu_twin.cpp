@@ -1,6 +1,4 @@
-// The segment kernel on one CPU thread.
-#include <vector>
-
+// A segment kernel on one CPU thread.
 #include "src/runtime/gpu_kernel.hpp"
 
 namespace costate::detail::gpu {
@@ -14,39 +12,39 @@ struct Alone {
   }
 };
 
-void twin(const Grid& grid, const void* argument) {
-  const Launch& launch = *static_cast<const Launch*>(argument);
-  const Control control = launch.fetch != nullptr ? *launch.fetch : launch.control;
-  const std::size_t local_bytes = launch.local_bytes;
-  std::vector<double> local(grid.blocks_y * local_bytes / 8);
-  for (int index = 0; index < grid.blocks_x * grid.threads_y; ++index) {
-    // A block runs until it must wait, before the next starts: a missing barrier then reads stale values.
-    int first_part = 0;
-    for (int begin = 0, end = 0; begin < launch.length; begin = ++end) {
-      while (end < launch.length && launch.code[end].action < Action::barrier) ++end;
-      for (int part = first_part; part < grid.blocks_y; ++part) {
-        const Lane lane{index,
-                        part,
-                        grid.blocks_y,
-                        reinterpret_cast<char*>(local.data()) + part * local_bytes,
-                        launch.arguments,
-                        control};
-        for (int i = begin; i < end; ++i) run(Alone{}, lane, launch.code[i]);
-      }
-      if (end < launch.length && launch.code[end].action == Action::funnel) first_part = grid.blocks_y - 1;
-    }
-  }
-  if (launch.done != nullptr) *launch.done = 1;
+template <class T, class Other>
+void run(const Lane& lane, const Instruction& i) {
+  const auto function = [&](T a, T b, T c) { return evaluate(i.op, a, b, c); };
+  if (i.action == Action::elementwise) return elementwise<T, T>(Alone{}, lane, i, function);
+  i.action == Action::convert ? elementwise<T, Other>(Alone{}, lane, i, function) : sums<T>(Alone{}, lane, i);
 }
 
 }  // namespace
 
-Kernel segment_kernel() {
-#if defined(COSTATE_HAS_CUDA)
-  return {segment_entry(), twin};
-#else
-  return {nullptr, twin};
-#endif
+void run_twin(const KernelCode& code, const Launch& launch) {
+  if (code.control == ControlFrom::host) *launch.relay = *launch.fetch;
+  const Control control = code.control == ControlFrom::launch ? launch.control : *launch.relay;
+  const std::vector<Instruction>& list = code.instructions;
+  const int parts = code.grid.blocks_y;
+  std::vector<double> local(parts * code.local_bytes / 8);
+  for (int index = 0; index < code.grid.blocks_x * code.grid.threads_y; ++index) {
+    // A block runs until it must wait, before the next starts: a missing barrier then reads stale values.
+    int first_part = 0;
+    for (std::size_t begin = 0, end = 0; begin < list.size(); begin = ++end) {
+      while (end < list.size() && list[end].action < Action::barrier) ++end;
+      for (int part = first_part; part < parts; ++part) {
+        const Lane lane{index,
+                        part,
+                        parts,
+                        reinterpret_cast<char*>(local.data()) + part * code.local_bytes,
+                        launch.arguments,
+                        control};
+        for (std::size_t i = begin; i < end; ++i)
+          list[i].is_double ? run<double, float>(lane, list[i]) : run<float, double>(lane, list[i]);
+      }
+      if (end < list.size() && list[end].action == Action::funnel) first_part = parts - 1;
+    }
+  }
 }
 
 }  // namespace costate::detail::gpu

@@ -1,0 +1,29 @@
+#include "src/runtime/gpu_load.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <mutex>
+
+#include "src/device/driver.hpp"
+#include "src/runtime/kernel_cache.hpp"
+#include "src/runtime/source_text.hpp"
+
+namespace costate::detail {
+
+const void* load_kernel(Device device, const std::string& source, const char* name) {
+  static std::mutex mutex;
+  static std::map<std::tuple<int, std::string, std::string>, const void*> loaded;
+  const OnDevice driver(device);
+  const int architecture = driver->limits().architecture;
+  if (architecture == 0) return nullptr;
+  const std::lock_guard lock(mutex);
+  const void*& entry = loaded[{device.index(), name, source}];
+  if (entry != nullptr) return entry;
+  const std::string key =
+      fmt::format("{} sm_{}\n{}", gpu_compiler_name(), architecture, expand_includes(source));
+  return entry =
+             driver->load(cached_on_disk(key, [&] { return compile_for_gpu(source, architecture); }), name);
+}
+
+}  // namespace costate::detail

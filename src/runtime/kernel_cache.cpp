@@ -1,0 +1,71 @@
+#include "src/runtime/kernel_cache.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <costate/error.hpp>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+
+#include "src/device/files.hpp"
+
+namespace costate::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// 64-bit FNV-1a.
+std::uint64_t checksum(std::string_view bytes) {
+  std::uint64_t sum = 0xCBF29CE484222325U;
+  for (const char byte : bytes) sum = (sum ^ static_cast<unsigned char>(byte)) * 0x100000001B3U;
+  return sum;
+}
+
+std::string heading(std::string_view rest) {
+  return fmt::format("costate kernel 1\n{:016x}\n", checksum(rest));
+}
+
+fs::path chosen_folder() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    return fs::path(value != nullptr ? value : "");
+  };
+  if (fs::path own = variable("COSTATE_CACHE_DIR"); !own.empty()) return own;
+  if (const fs::path caches = variable("XDG_CACHE_HOME"); caches.is_absolute()) return caches / "costate";
+  const fs::path home = variable("HOME");
+  return home.is_absolute() ? home / ".cache" / "costate" : fs::path();
+}
+
+std::optional<fs::path> private_folder() {
+  const fs::path folder = chosen_folder();
+  std::error_code ignored;
+  fs::create_directories((folder / "").parent_path().parent_path(), ignored);
+  mkdir(folder.c_str(), S_IRWXU);
+  struct stat status {};
+  const bool is_private = stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+                          status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  return is_private ? std::optional(folder) : std::nullopt;
+}
+
+}  // namespace
+
+std::string cached_on_disk(const std::string& key, const std::function<std::string()>& compile) {
+  const std::optional<fs::path> folder = private_folder();
+  if (!folder) return compile();
+  const fs::path path = *folder / fmt::format("{:016x}.kernel", checksum(key));
+  const std::string start = key + '\0', entry = read_file(path).value_or("");
+  const std::string_view rest = std::string_view(entry).substr(std::min(entry.size(), heading("").size()));
+  if (rest.starts_with(start) && entry.starts_with(heading(rest)))
+    return std::string(rest.substr(start.size()));
+
+  std::string code = compile();
+  try {
+    write_atomically(path, heading(start + code) + start + code);
+  } catch (const Error&) {  // The next process compiles it again.
+  }
+  return code;
+}
+
+}  // namespace costate::detail

@@ -63,17 +63,19 @@ COSTATE_PORTABLE void multiply_each(const Gemm& g, std::ptrdiff_t lanes) {
 
 }  // namespace
 
+#define COSTATE_LOOP(name, ...) \
+  case Op::name: return Versions<each<T, op::name<T>>>::best();
+
 ElementwiseLoop elementwise_loop(Op op, Precision precision) {
   return with_type(precision, [&]<class T>(T) -> ElementwiseLoop {
     switch (op) {
-#define COSTATE_LOOP(name, ...) \
-  case Op::name: return Versions<each<T, op::name<T>>>::best();
       COSTATE_OPERATIONS(COSTATE_LOOP)
-      #undef COSTATE_LOOP default
-          : return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
+      default: return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
     }
   });
 }
+
+#undef COSTATE_LOOP
 
 void map_lanes(Precision precision, const Table& table, std::size_t lanes, const void* in, void* out) {
   with_type(precision, [&]<class T>(T) {

@@ -39,7 +39,8 @@ Expr margin_of(const Expr& jump) {
 
 }  // namespace
 
-Switches::Switches(const System& system, Workspace& workspace) : system_(system) {
+Switches::Switches(const System& system, Workspace& workspace) : system_(system), stepping_(system.stepping) {
+  stepping_.one_sided = true;
   Graph& graph = *system.graph;
   std::vector<Id> states, parameters;
   for (const System::Trainable& parameter : system.trainable) parameters.push_back(id_of(parameter.leaf));
@@ -88,8 +89,8 @@ void Switches::check(const Members& batch, const double* context) {
     for (std::size_t i = 0; i < context_.size(); ++i)
       context_[i] = context[i / samples * batch.count + member];
     for (double t = span.start; t != span.end;) {
-      const double stop = system_.stepping.next_breakpoint(t, span.end);
-      const Span interior = system_.stepping.interior(t, stop);
+      const double stop = stepping_.next_breakpoint(t, span.end);
+      const Span interior = stepping_.interior(t, stop);
       if (interior.start < interior.end) search(interior, 4);
       t = stop;
     }

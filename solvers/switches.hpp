@@ -29,6 +29,7 @@ class Switches {
   [[noreturn]] void refuse(Span bracket, int row);
 
   const System& system_;
+  Stepping stepping_;  // One-sided, like that of any solve with a jump in time.
   std::string refusal_;
   bool many_kinks_ = false;
   std::vector<Expr> timed_;

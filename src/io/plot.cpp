@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <costate/plot.hpp>
 
@@ -29,17 +30,16 @@ std::string text(double x, double y, std::string_view content, std::string_view 
   return fmt::format("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(content));
 }
 
+bool is_drawn(double x, double y) { return std::isfinite(x) && std::isfinite(y); }
+
 /// Maps numbers to pixels, between round ticks.
 class Axis {
  public:
   Axis(double from, double to) : from_(from), to_(to) {}
 
-  void cover(const std::vector<double>& values) {
-    for (const double value : values) {
-      if (!std::isfinite(value)) continue;
-      low_ = std::min(low_, value);
-      high_ = std::max(high_, value);
-    }
+  void cover(double value) {
+    low_ = std::min(low_, value);
+    high_ = std::max(high_, value);
   }
 
   /// Widens the range to its ticks, and returns them.
@@ -52,13 +52,16 @@ class Axis {
     const double first = std::floor(low_ / spacing);
     const int count = std::max(1, static_cast<int>(std::ceil(high_ / spacing) - first));
     std::vector<double> ticks;
-    for (int i = 0; i <= count; ++i) ticks.push_back((first + i) * spacing);
+    for (int i = 0; i <= count; ++i) ticks.push_back(std::clamp((first + i) * spacing, -DBL_MAX, DBL_MAX));
     low_ = ticks.front();
     high_ = ticks.back();
     return ticks;
   }
 
-  double operator()(double value) const { return from_ + (to_ - from_) * ((value - low_) / (high_ - low_)); }
+  /// Works with halves, whose differences cannot overflow.
+  double operator()(double value) const {
+    return from_ + (to_ - from_) * ((value / 2 - low_ / 2) / (high_ / 2 - low_ / 2));
+  }
 
  private:
   double from_, to_, low_ = HUGE_VAL, high_ = -HUGE_VAL;
@@ -101,8 +104,11 @@ Plot& Plot::add(Series series) {
 std::string Plot::svg() const {
   Axis x(left, right), y(bottom, top);
   for (const Series& series : series_) {
-    x.cover(series.x);
-    y.cover(series.y);
+    for (std::size_t i = 0; i < series.x.size(); ++i) {
+      if (!is_drawn(series.x[i], series.y[i])) continue;
+      x.cover(series.x[i]);
+      y.cover(series.y[i]);
+    }
   }
   std::string out = fmt::format(
       "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {0} {1}' font-family='sans-serif' "
@@ -127,7 +133,7 @@ std::string Plot::svg() const {
     std::string path;
     bool joined = false;
     for (std::size_t i = 0; i < series.x.size(); ++i) {
-      const bool finite = std::isfinite(series.x[i]) && std::isfinite(series.y[i]);
+      const bool finite = is_drawn(series.x[i], series.y[i]);
       if (finite)
         path += fmt::format("{}{:.1f} {:.1f}{}", joined ? 'L' : 'M', x(series.x[i]), y(series.y[i]),
                             series.style == Style::points ? "h.1" : "");

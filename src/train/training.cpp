@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 
 #include "src/device/fail.hpp"
@@ -61,7 +62,11 @@ bool Training::advance(const Parameters& parameters, double loss) {
     fit_.loss = loss;
     Vectors::assign("train", parameters, fit_.parameters);
   }
-  if (seconds() - shown_at_ >= (rewrites_line_ ? 0.1 : 5)) show(false);
+  if (iteration == 0) {
+    started_at_ = seconds();
+  } else if (iteration == 1 || seconds() - shown_at_ >= (rewrites_line_ ? 0.1 : 5)) {
+    show(false);
+  }
   if (options_.callback &&
       !options_.callback({iteration, loss, fit_.loss, seconds(), fit_.failed_solves, parameters})) {
     fit_.stop = Stop::callback;
@@ -75,7 +80,7 @@ void Training::show(bool last) {
   shown_at_ = seconds();
   if (options_.progress == nullptr || fit_.history.empty()) return;
   const int done = static_cast<int>(fit_.history.size()) - 1;
-  const double left = shown_at_ / (done + 1) * (options_.iterations - done);
+  const double left = (shown_at_ - started_at_) / std::max(done, 1) * (options_.iterations - done);
   *options_.progress << fmt::format(
                             "{}{} {}/{}  loss {:.6g}  {}{}{}", rewrites_line_ ? clear_line : "", optimiser_,
                             done, options_.iterations, last ? fit_.loss : fit_.history.back(),

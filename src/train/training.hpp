@@ -30,6 +30,7 @@ class Training {
   bool rewrites_line_;
   bool last_solve_failed_ = false;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  double started_at_ = 0;  // The start includes compiling, so it says little about the time left.
   double shown_at_ = 0;
   Fit fit_;
 };

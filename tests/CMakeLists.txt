@@ -13,3 +13,9 @@ target_link_libraries(costate-tests PRIVATE costate::costate fmt::fmt Eigen3::Ei
 
 include(GoogleTest)
 gtest_discover_tests(costate-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+add_test(NAME CompileFail.BranchOnAnExprPointsToSelect
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include
+                 ${CMAKE_CURRENT_SOURCE_DIR}/compile_fail/branch_on_expr.cpp)
+set_tests_properties(CompileFail.BranchOnAnExprPointsToSelect PROPERTIES
+                     PASS_REGULAR_EXPRESSION "error[^\n]*cannot branch on it: write select")

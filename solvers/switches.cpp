@@ -1,7 +1,9 @@
 #include "solvers/switches.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <limits>
 
 #include "src/device/fail.hpp"
 #include "src/graph/declarations.hpp"
@@ -37,6 +39,18 @@ Expr margin_of(const Expr& jump) {
   return node.op == Op::sign ? operand(jump, 0) : operand(jump, 0) - operand(jump, 1);
 }
 
+/// The shortest text for a time in the bracket that, given as a breakpoint, keeps stages off the jump.
+std::string as_breakpoint(Span bracket) {
+  if (bracket.start <= 0 && bracket.end >= 0) return "0";
+  const double slack = 4 * std::numeric_limits<double>::epsilon() * std::abs(bracket.end);
+  for (int digits = 6;; ++digits) {
+    std::string text = fmt::format("{:.{}g}", bracket.end, digits);
+    double read = 0;
+    std::from_chars(text.data(), text.data() + text.size(), read);
+    if (std::abs(read - bracket.end) <= slack) return text;
+  }
+}
+
 }  // namespace
 
 Switches::Switches(const System& system, Workspace& workspace) : system_(system), stepping_(system.stepping) {
@@ -59,9 +73,8 @@ Switches::Switches(const System& system, Workspace& workspace) : system_(system)
     if (on_state[id] || on_parameter[id]) {
       refusal_ = fmt::format(
           "no gradient can be given: the right-hand side jumps ({}) at a time that depends on {}. If it is "
-          "in fact "
-          "continuous there, write piecewise, min, max or abs; otherwise smooth the jump, with sigmoid or "
-          "tanh",
+          "in fact continuous there, write piecewise, min, max or abs; otherwise smooth the jump, with "
+          "sigmoid or tanh",
           written_as(node.op), on_state[id] ? "a state" : "a parameter that is not frozen");
     } else {
       timed_.push_back(graph.expr(id));
@@ -125,7 +138,7 @@ void Switches::search(Span span, int zooms) {
 }
 
 void Switches::refuse(Span bracket, int row) {
-  for (int refinement = 0; refinement < 6; ++refinement) {
+  for (int refinement = 0; refinement < 8; ++refinement) {
     sample(bracket);
     const double* side = &sides_[static_cast<std::size_t>(row) * samples];
     const auto i = std::min<std::ptrdiff_t>(
@@ -135,9 +148,9 @@ void Switches::refuse(Span bracket, int row) {
   auto jump = timed_.begin();
   while ((row -= jump->size()) >= 0) ++jump;
   fail(
-      "no gradient can be given: the right-hand side jumps ({}) at t = {:.12g}; add that time to "
+      "no gradient can be given: the right-hand side jumps ({}) at t = {}; add that time to "
       "Options::breakpoints",
-      written_as(node_of(*jump).op), bracket.end);
+      written_as(node_of(*jump).op), as_breakpoint(bracket));
 }
 
 }  // namespace costate::detail

@@ -1,0 +1,56 @@
+#include "tests/support/settings.hpp"
+
+#include <fmt/format.h>
+
+namespace costate::test {
+
+Settings Settings::adaptive() const {
+  Settings result = *this;
+  std::erase(result.methods, Method::rk4);
+  return result;
+}
+
+testing::internal::ParamGenerator<Setting> Settings::all() const {
+  std::vector<Setting> result;
+  for (const Method method : methods) {
+    for (const Sensitivity sensitivity : sensitivities) {
+      for (const Target target : targets) result.push_back({method, sensitivity, target});
+    }
+  }
+  return testing::ValuesIn(result);
+}
+
+std::string EachSetting::label(const testing::TestParamInfo<Setting>& info) {
+  return fmt::format("{}_{}_{}", name(info.param.method), name(info.param.sensitivity),
+                     name(info.param.target));
+}
+
+void EachSetting::SetUp() {
+  options.method = GetParam().method;
+  options.sensitivity = GetParam().sensitivity;
+  if (options.method == Method::rk4) options.step = 0.01;
+  use(GetParam().target);
+}
+
+void EachSetting::rate(const Expr& state, const Expr& value) {
+  model.derivative(state, 0.5 * transfer(2 * value, device()));
+}
+
+Expr EachSetting::decay() {
+  Expr u = model.state("u", 2.0);
+  k = model.parameter("k", 0.5);
+  rate(u, -k * u);
+  return u;
+}
+
+Evaluation EachSetting::evaluate(const Batch& batch, const Loss& loss) const {
+  Evaluation evaluation = Objective(model, batch, loss, options).evaluate(model.parameters());
+  EXPECT_EQ(evaluation.choices().devices.back(), device());
+  return evaluation;
+}
+
+Solution EachSetting::record(const Batch& batch) const {
+  return Solver(model, options).record(model.parameters(), batch);
+}
+
+}  // namespace costate::test

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "tests/support/agree.hpp"
+#include "tests/support/targets.hpp"
+
+namespace costate::test {
+
+/// The three choices that must not change an answer.
+struct Setting {
+  Method method;
+  Sensitivity sensitivity;
+  Target target;
+};
+
+/// Stands for all their combinations.
+struct Settings {
+  std::vector<Method> methods{Method::tsit5, Method::dopri5, Method::dop853, Method::rk4};
+  std::vector<Sensitivity> sensitivities{Sensitivity::forward, Sensitivity::interpolating,
+                                         Sensitivity::discrete};
+  std::vector<Target> targets{Target::cpu, Target::simulated, Target::cuda};
+
+  /// Only the methods that choose their own steps.
+  Settings adaptive() const;
+  Settings only(Method method) const { return {{method}, sensitivities, targets}; }
+  Settings only(Sensitivity sensitivity) const { return {methods, {sensitivity}, targets}; }
+  Settings only(Target target) const { return {methods, sensitivities, {target}}; }
+  testing::internal::ParamGenerator<Setting> all() const;
+};
+
+/// Runs once for each Setting, with an empty model and options that give more than six digits.
+class EachSetting : public OnTarget, public testing::WithParamInterface<Setting> {
+ public:
+  static std::string label(const testing::TestParamInfo<Setting>& info);
+
+ protected:
+  void SetUp() override;
+
+  /// Gives a state its derivative, by way of the target's device.
+  void rate(const Expr& state, const Expr& value);
+  /// Declares and returns u with u' = -k u and u(0) = 2, where k = 0.5. So u(1) = 2a and u(2) = 2b.
+  Expr decay();
+  /// At the declared parameters.
+  Evaluation evaluate(const Batch& batch, const Loss& loss) const;
+  Evaluation evaluate(const Batch& batch, const Expr& observed) const {
+    return evaluate(batch, Loss{observed});
+  }
+  /// The states from the solve that a pullback starts with, which is not the same in each mode.
+  Solution record(const Batch& batch) const;
+
+  const double a = std::exp(-0.5), b = std::exp(-1.0);
+  Model model;
+  Expr t = model.time(), k;
+  Options options{.rtol = 1e-9, .atol = 1e-11, .by_initial = true};
+};
+
+}  // namespace costate::test

@@ -1,0 +1,162 @@
+// What guards against a silently wrong gradient: refusing switches, the probe, and check_gradient.
+#include <algorithm>
+#include <numbers>
+
+#include "tests/support/settings.hpp"
+
+namespace costate::test {
+namespace {
+
+class Jumps : public EachSetting {
+ protected:
+  /// Expects every way to a derivative to be refused, and the same solver to solve afterwards.
+  void expect_refusal(std::initializer_list<std::string_view> words) {
+    Solver solver(model, options);
+    EXPECT_TRUE(refuses([&] { evaluate({2}, u); }, words));
+    EXPECT_TRUE(refuses([&] { solver.record(model.parameters(), {2}); }, words));
+    EXPECT_TRUE(refuses([&] { solver.jacobian(model.parameters(), {2}); }, words));
+    EXPECT_TRUE(refuses([&] { solver.jvp(model.parameters(), {2}, {.initial = {1}}); }, words));
+    EXPECT_TRUE(solver.solve(model.parameters(), {2}).ok());
+  }
+
+  Expr u = model.state("u", 0.0), p = model.parameter("p", 2);
+};
+INSTANTIATE_TEST_SUITE_P(Each, Jumps, Settings().only(Method::tsit5).all(), EachSetting::label);
+
+TEST_P(Jumps, AtAStateAreRefused) {
+  rate(u, select(u < 1, p, 1));
+  expect_refusal({"jumps", "a state", "piecewise"});
+}
+
+TEST_P(Jumps, AtAParameterAreRefusedUntilItIsFrozen) {
+  rate(u, select(t < model.parameter("s", 0.7), p, -1));
+  options.breakpoints = {0.7};
+  expect_refusal({"jumps", "parameter that is not frozen"});
+  model.freeze("s");
+  EXPECT_TRUE(agree(evaluate({2}, u).parameters()["p"], 0.7));
+}
+
+TEST_P(Jumps, AtAnUndeclaredTimeAreRefusedWithinTheSpan) {
+  rate(u, p * sign(t - 0.7));
+  expect_refusal({"sign", "t = 0.7;", "Options::breakpoints"});
+  EXPECT_TRUE(agree(evaluate({0.5}, u).parameters()["p"], -0.5));
+}
+
+TEST_P(Jumps, OfANarrowPulseAreFound) {
+  rate(u, select(abs(t - 1.2345) < 1e-6, p, 0));
+  expect_refusal({"t = 1.234499;"});
+}
+
+TEST_P(Jumps, AtBreakpointsAreAcceptedInBothDirections) {
+  rate(u, p * floor(t));
+  options.breakpoints = {1};
+  EXPECT_TRUE(agree(evaluate({2}, u).parameters()["p"], 1));
+  EXPECT_TRUE(agree(evaluate(Batch{0}.start(2), u).parameters()["p"], -1));
+  EXPECT_TRUE(refuses([&] { evaluate({3}, u); }, {"floor", "t = 2;"}));
+}
+
+TEST_P(Jumps, AreAcceptedOnceTheNamedTimesAreDeclared) {
+  rate(u, p * (sign(sin(t)) + (t + 100 < 100.7)));
+  const auto gradient = [&] { return evaluate(Batch{4}.start(-1), u).parameters()["p"]; };
+  for (int jump = 0; jump < 3; ++jump) {
+    try {
+      FAIL() << "a gradient was given: " << gradient();
+    } catch (const Error& error) {
+      const std::string text = error.what();
+      options.breakpoints.push_back(std::stod(text.substr(text.find("t = ") + 4)));
+    }
+  }
+  std::ranges::sort(options.breakpoints);
+  EXPECT_TRUE(agree(options.breakpoints, {0, 0.7, std::numbers::pi}, 1e-13));
+  EXPECT_TRUE(agree(gradient(), 2 * std::numbers::pi - 5 + 1.7));
+}
+
+TEST_P(Jumps, AreSoughtForEachMember) {
+  const Expr until = model.constant("until", 0);
+  rate(u, select(t < until, p, 0));
+  options.breakpoints = {0.5};
+  const Batch batch = Batch(2, {2}).set(until, {0.5, 1.5});
+  EXPECT_TRUE(refuses([&] { evaluate(batch, u); }, {"t = 1.5;"}));
+  options.breakpoints.push_back(1.5);
+  EXPECT_TRUE(agree(evaluate(batch, u).parameters()["p"], 2));
+}
+
+TEST_P(Jumps, InAnIntegrandAreRefused) {
+  rate(u, p);
+  EXPECT_TRUE(refuses([&] { evaluate({2}, Loss{.integral = u > 1}); }, {"jumps", "a state"}));
+}
+
+TEST_P(Jumps, PromisedToBeContinuousAreAccepted) {
+  rate(u, p * piecewise(u < 1, 1, u));  // From t = 1 / p on, u = exp(p t - 1).
+  EXPECT_TRUE(agree(evaluate({1}, u).parameters()["p"], 1 / b));
+}
+
+using Probe = EachSetting;
+INSTANTIATE_TEST_SUITE_P(Each, Probe, Settings().adaptive().only(Sensitivity::discrete).all(),
+                         EachSetting::label);
+
+TEST_P(Probe, IsOnUnlessDeclinedOrStepsAreFixed) {
+  const Expr u = decay();
+  options.seed = 7;
+  EXPECT_TRUE(mentions(evaluate({1}, u).report(), {"discrete sensitivity with probe (seed 7)"}));
+  options.probe = false;
+  EXPECT_TRUE(mentions(evaluate({1}, u).report(), {"without probe"}));
+  options.probe = true;
+  options.step = 0.1;
+  EXPECT_FALSE(evaluate({1}, u).choices().probe);
+}
+
+TEST_P(Probe, IsOffForRelu) {
+  const Expr u = model.state("u", 1.0);
+  model.derivative(u, model.network("net", mlp({1, 4, 1}, Activation::relu), device())(u));
+  const Evaluation result = evaluate({1}, u);
+  EXPECT_TRUE(result.ok());
+  EXPECT_FALSE(result.choices().probe);
+}
+
+TEST_P(Probe, IsDroppedAndReportedWhenNotFinite) {
+  const Expr u = decay(), v = model.state("v", 0.0);
+  rate(v, sqrt(v));  // It stays at zero, where its derivative by its initial value is infinite.
+  const Evaluation result = evaluate({1}, u);
+  EXPECT_TRUE(result.outcome().probe_dropped);
+  EXPECT_TRUE(mentions(result.report(), {"probe was not finite"}));
+  EXPECT_TRUE(agree(result.parameters()["k"], -2 * a));
+}
+
+TEST_P(Probe, ItsAbsenceIsCaughtByCheckGradient) {
+  const Expr u = model.state("u", 0.0);
+  rate(u, -u + model.parameter("p", 0) * cos(10 * t));
+  options.probe = false;
+  Objective objective(model, {2}, u, options);
+  const GradientCheck check = check_gradient(objective, model.parameters());
+  EXPECT_FALSE(check.ok());
+  ASSERT_EQ(check.entries.size(), 1);
+  EXPECT_TRUE(agree(check.entries[0].reference, 0.093091082));
+  EXPECT_TRUE(mentions(check.report(), {"\np ", "0.09309108"}));
+}
+
+using CheckGradient = EachSetting;
+INSTANTIATE_TEST_SUITE_P(Each, CheckGradient, Settings().only(Method::tsit5).all(), EachSetting::label);
+
+TEST_P(CheckGradient, PassesARightGradientOfEveryKindOfBlock) {
+  const Expr u = model.state("u", 1.0), own = model.parameter("own", 0),
+             shared = model.parameter("shared", 0.3);
+  const Network net = model.network("net", mlp({1, 4, 1}), device());
+  model.derivative(u, net(u) - own * u + shared * model.constant("frozen", 2));
+  Objective objective(model, Batch(2, {0.5, 1}).set(own, {1, 2}),
+                      Loss{square(u), u * own, net.squared_weights()}, options);
+  const GradientCheck check = check_gradient(objective, model.parameters());
+  EXPECT_TRUE(check.ok(1e-6)) << check.report();
+  EXPECT_EQ(check.entries.size(), 6);
+  EXPECT_TRUE(mentions(check.report(), {"own[1]", "shared", "net, direction 3"}));
+}
+
+TEST_P(CheckGradient, CatchesABrokenPromiseOfContinuity) {
+  const Expr u = model.state("u", 0.0);
+  rate(u, piecewise(u < 1, model.parameter("p", 2), 1));
+  Objective objective(model, {2}, u, options);
+  EXPECT_FALSE(check_gradient(objective, model.parameters()).ok());
+}
+
+}  // namespace
+}  // namespace costate::test

@@ -11,8 +11,26 @@ target_compile_options(costate-tests PRIVATE -O0)
 target_link_libraries(costate-tests PRIVATE costate::costate fmt::fmt Eigen3::Eigen nlohmann_json::nlohmann_json
                                             GTest::gmock GTest::gtest_main)
 
-include(GoogleTest)
-gtest_discover_tests(costate-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+# Most tests run for every method, mode and device, so a process for each would take longer than the tests.
+function(costate_tests name filter)
+  add_test(NAME ${name} COMMAND costate-tests --gtest_brief=1 --gtest_filter=${filter}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT COSTATE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernels)
+endfunction()
+costate_tests(cpu "-*cuda*:*simulated*")
+costate_tests(simulated_gpus "*simulated*")
+costate_tests(real_gpu "*cuda*")
+set_tests_properties(real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped for want of a GPU")
+
+if(COSTATE_BUILD_PROGRAMS)
+  # Each example fails unless it reaches its goal.
+  foreach(name IN LISTS COSTATE_EXAMPLES)
+    add_test(NAME example_${name} COMMAND ${name})
+  endforeach()
+  add_test(NAME readme_shows_its_program
+           COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/readme.cmake)
+endif()
+
 
 add_test(NAME CompileFail.BranchOnAnExprPointsToSelect
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include

@@ -29,10 +29,6 @@ int divide_up(int value, int by) { return (value - 1) / by + 1; }
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr)
 void* address(const Operand& operand) { return reinterpret_cast<void*>(operand.at); }
-int tune(const char* name, int value) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : value;
-}
 
 class Compiler {
  public:
@@ -51,6 +47,7 @@ class Compiler {
 
   /// Nothing if the segment does not fit this mode.
   std::optional<Compiled> compile() {
+    if (stages_inputs()) stage_inputs();
     for (std::size_t i = 0; i < items_.size(); ++i) {
       const Item& item = items_[i];
       if (mode_ == Mode::fused) {
@@ -204,7 +201,31 @@ class Compiler {
     }
   }
 
+  /// Reading the host's memory a few bytes at a time is slow. With many lanes a launch of its own copies the
+  /// inputs first, with a thread for each entry, so that neighbouring threads read one line together.
+  bool stages_inputs() const { return mode_ == Mode::batched && lanes_ >= 64; }
+
+  void stage_inputs() {
+    for (const Item& item : items_) {
+      if (item.step.kind != Step::receive) continue;
+      const Id id = item.step.node;
+      placed_[id] = rows(storage_.home(id), id);
+      emit(item, {.size = graph_[id].size(),
+                  .out = placed_[id],
+                  .a = rows(storage_.channel(id).exit(), id),
+                  .is_private = true});
+    }
+    if (code_.empty()) return;
+    const int threads = std::min(ceil_to_power(std::ranges::max(code_, {}, &Instruction::size).size), 128);
+    const int together =
+        std::min(most_threads / threads, 1 << std::countr_zero(static_cast<unsigned>(lanes_)));
+    out_.work.emplace_back(
+        KernelCode{std::exchange(code_, {}),
+                   {.blocks_x = lanes_ / together, .threads_x = threads, .threads_y = together}});
+  }
+
   void translate_receipt(const Item& item) {
+    if (stages_inputs()) return;
     const Id id = item.step.node;
     Channel& channel = storage_.channel(id);
     const std::size_t bytes = bytes_of(graph_[id]) * lanes_;
@@ -312,10 +333,10 @@ class Compiler {
       if (instruction.share == Share::split) largest_split = std::max(largest_split, instruction.size);
     }
     Grid grid;
-    grid.threads_x = std::clamp(ceil_to_power(largest / tune("T_PER", 4)), 32, 256);
+    grid.threads_x = std::clamp(ceil_to_power(largest / 4), 32, 256);
     if (mode_ == Mode::fused) {
       grid.threads_y = lanes_;
-      grid.threads_x = std::min(floor_to_power(tune("T_FUSED", most_threads) / lanes_),
+      grid.threads_x = std::min(floor_to_power(most_threads / lanes_),
                                 std::max(ceil_to_power(largest), last_stage_ > 0 ? 256 : 64));
       grid.blocks_y = divide_up(largest_split, 16 * divide_up(largest_split, 16 * limits_.processors));
       grid.cooperative = last_stage_ > 2;
@@ -324,8 +345,7 @@ class Compiler {
     } else {
       const int fitting =
           static_cast<int>(limits_.shared_bytes / 2 / std::max<std::size_t>(slots_.size(), 1));
-      grid.threads_y = floor_to_power(
-          std::min({tune("T_LANES", 8), most_threads / grid.threads_x, lanes_ / 128, fitting}));
+      grid.threads_y = floor_to_power(std::min({8, most_threads / grid.threads_x, lanes_ / 128, fitting}));
     }
     grid.blocks_x = lanes_ / grid.threads_y;
     grid.shared_bytes = (grid.threads_x * sizeof(double) + slots_.size()) * grid.threads_y;

@@ -12,7 +12,7 @@ void OnTarget::use(Target target) {
   const char* required = std::getenv("COSTATE_REQUIRE_GPU");
   if (required != nullptr && std::string_view(required) == "1")
     FAIL() << "COSTATE_REQUIRE_GPU is 1, but there is no GPU";
-  GTEST_SKIP() << "there is no GPU";
+  GTEST_SKIP() << "skipped for want of a GPU";
 }
 
 }  // namespace costate::test

@@ -80,7 +80,7 @@ class DiscreteAdjoint final : public Mode {
     cotangents_ = cotangents;
     outcomes_ = outcomes.data();
     costate_ = costate;
-    size_ = run_.initial.size();
+    size_ = skewed(run_.initial.size());
     carried_.assign(size_, 0);
     for (auto* matrix : {&h_, &y0_bar_, &y1_bar_, &bar_}) matrix->resize(size_);
     k_bar_.resize(size_ * method_.stages);
@@ -99,9 +99,6 @@ class DiscreteAdjoint final : public Mode {
  private:
   Rows<double> k_bar() { return {k_bar_.data(), size_}; }
   Rows<double> terms_bar() { return {terms_bar_.data(), size_}; }
-  bool counts(const Tape::Entry& entry, int lane) const {
-    return entry.marked[lane] != 0 && outcomes_[entry.jobs[lane]].ok();
-  }
 
   /// The probe also moves whatever else the gradient is taken by. It is the same for every member.
   const double* start_with_probe() {
@@ -122,6 +119,10 @@ class DiscreteAdjoint final : public Mode {
   /// Lanes that do not count keep a zero cotangent, which wins over whatever they hold.
   void reverse(const Tape::Entry& entry) {
     const int n = system_.rows * entry.lanes, carrier = entry.stages == 0 ? 0 : method_.last;
+    counting_.clear();
+    for (int lane = 0; lane < entry.lanes; ++lane) {
+      if (entry.marked[lane] != 0 && outcomes_[entry.jobs[lane]].ok()) counting_.push_back(lane);
+    }
     for (int s = 0; s <= entry.stages; ++s) std::fill_n(k_bar()[s], n, 0.0);
     std::fill_n(y0_bar_.data(), n, 0.0);
     std::fill_n(y1_bar_.data(), n, 0.0);
@@ -135,24 +136,22 @@ class DiscreteAdjoint final : public Mode {
       costate_[at] = y0_bar_[i];
       carried_[at] = k_bar()[0][i];
     });
-    for (int lane = 0; lane < entry.lanes; ++lane) {
-      if (!counts(entry, lane)) continue;
-      Outcome step{.time = entry.t[lane],
-                   .stats = {.steps = entry.stages > 0 ? 1U : 0U, .rhs_evals = evaluations_}};
-      for (int i = lane; i < n; i += entry.lanes)
-        step.status = std::isfinite(y0_bar_[i]) ? step.status : Status::not_finite;
-      merge(outcomes_[entry.jobs[lane]], step, Pass::backward);
-    }
+    const Stats work{.steps = entry.stages > 0 ? 1U : 0U, .rhs_evals = evaluations_};
+    for (const int lane : counting_) outcomes_[entry.jobs[lane]].derivative_stats += work;
+    for_each_counting(entry, [&](int i, std::size_t /*at*/) {
+      if (std::isfinite(y0_bar_[i])) return;
+      const int lane = i % entry.lanes;
+      merge(outcomes_[entry.jobs[lane]], {.status = Status::not_finite, .time = entry.t[lane]},
+            Pass::backward);
+    });
   }
 
   /// Calls `body` with an entry's index among the lanes, and among the members.
   template <class Body>
   void for_each_counting(const Tape::Entry& entry, Body body) {
     const std::size_t members = run_.members();
-    for (int lane = 0; lane < entry.lanes; ++lane) {
-      if (!counts(entry, lane)) continue;
-      for (int row = 0; row < system_.rows; ++row)
-        body(row * entry.lanes + lane, row * members + entry.jobs[lane]);
+    for (int row = 0; row < system_.rows; ++row) {
+      for (const int lane : counting_) body(row * entry.lanes + lane, row * members + entry.jobs[lane]);
     }
   }
 
@@ -163,37 +162,44 @@ class DiscreteAdjoint final : public Mode {
   }
 
   void reverse_step(const Tape::Entry& entry, int n) {
-    for (int i = 0; i < n; ++i) h_[i] = i < entry.lanes ? entry.t_next[i] - entry.t[i] : h_[i - entry.lanes];
+    for (int lane = 0; lane < entry.lanes; ++lane) h_[lane] = entry.t_next[lane] - entry.t[lane];
+    repeat_first_row(h_.data(), system_.rows, entry.lanes);
     if (add_outputs(entry, n)) {
       Versions<reverse_terms>::best()(method_, n, h_.data(), terms_bar(), y0_bar_.data(), y1_bar_.data(),
                                       k_bar());
     }
     for (int s = entry.stages; s >= 1; --s) {
       pull(entry, entry.evaluations[s - 1], k_bar()[s], n);
-      for (int i = 0; s == method_.last && i < n; ++i) bar_[i] += y1_bar_[i];
+      if (s == method_.last)
+        std::transform(bar_.data(), bar_.data() + n, y1_bar_.data(), bar_.data(), std::plus());
       Versions<reverse_stage>::best()(method_, s, n, h_.data(), bar_.data(), y0_bar_.data(), k_bar());
     }
   }
 
   /// Takes in the cotangents of the step's outputs. True if any came from the interpolant.
   bool add_outputs(const Tape::Entry& entry, int n) {
+    const int lanes = entry.lanes;
+    const std::size_t rows = system_.rows;
+    const Rows<double> terms = terms_bar();
+    double *y0_bar = y0_bar_.data(), *y1_bar = y1_bar_.data();
     bool interpolated = false;
-    for (int lane = 0; lane < entry.lanes; ++lane) {
-      if (!counts(entry, lane)) continue;
-      const Timeline& line = run_.timelines[entry.jobs[lane]];
-      const double t = entry.t[lane], t_next = entry.t_next[lane];
-      for (int& output = next_[entry.jobs[lane]]; output >= 0 && line.before(t, line.time(output));
-           --output) {
-        const double* bar = cotangents_ + (line.first + line.slot(output)) * system_.rows;
+    for (const int lane : counting_) {
+      const Timeline line = run_.timelines[entry.jobs[lane]];
+      const double t = entry.t[lane], t_next = entry.t_next[lane], per_time = 1 / (t_next - t);
+      int output = next_[entry.jobs[lane]];
+      for (; output >= 0 && line.before(t, line.time(output)); --output) {
+        const double* bar = cotangents_ + (line.first + line.slot(output)) * rows;
         if (line.time(output) == t_next) {
-          for (int i = lane; i < n; i += entry.lanes) y1_bar_[i] += *bar++;
+          for (int i = lane; i < n; i += lanes) y1_bar[i] += *bar++;
           continue;
         }
-        for (int m = 0; !interpolated && m < method_.terms; ++m) std::fill_n(terms_bar()[m], n, 0.0);
+        for (int m = 0; !interpolated && m < method_.terms; ++m) std::fill_n(terms[m], n, 0.0);
         interpolated = true;
-        const Basis<double> basis(method_.terms, (line.time(output) - t) / (t_next - t));
-        for (int i = lane; i < n; i += entry.lanes) basis.reverse(*bar++, y0_bar_[i], terms_bar(), i);
+        with_basis(method_.terms, (line.time(output) - t) * per_time, [&](const auto& basis) {
+          for (int i = lane; i < n; i += lanes) basis.reverse(*bar++, y0_bar[i], terms, i);
+        });
       }
+      next_[entry.jobs[lane]] = output;
     }
     return interpolated;
   }
@@ -222,6 +228,7 @@ class DiscreteAdjoint final : public Mode {
   Outcome* outcomes_ = nullptr;
   double* costate_ = nullptr;
   std::size_t size_ = 0, evaluations_ = 0;
+  std::vector<int> counting_;    // The lanes of the current entry.
   std::vector<int> next_;        // Each member's last output that is not yet taken in.
   std::vector<double> carried_;  // For each member, like the costate.
   std::vector<double> h_, y0_bar_, y1_bar_, bar_, k_bar_, terms_bar_;

@@ -202,10 +202,11 @@ class InterpolatingAdjoint final : public Mode, Problem {
         node += 1 + rows_;
         for (std::size_t row = 0; row < context_rows_; ++row)
           *node++ = run_.context[row * run_.members() + job];
-        const Basis<double> basis(round.term_count, at);
-        for (int row = 0, i = lane; row < static_cast<int>(rows_); ++row, i += round.lanes) {
-          *node++ = -h * weight * members_[job].scale * basis.value(round.y[i], round.terms, i);
-        }
+        const double factor = -h * weight * members_[job].scale;
+        with_basis(round.term_count, at, [&](const auto& basis) {
+          for (int i = lane; i < static_cast<int>(rows_) * round.lanes; i += round.lanes)
+            *node++ = factor * basis.value(round.y[i], round.terms, i);
+        });
         if (nodes_.size() == most_nodes_ * node_size()) integrate_nodes();
       }
     }

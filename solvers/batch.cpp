@@ -104,6 +104,10 @@ Timeline Members::timeline(std::size_t member) const {
     const double latest = line.times[line.order[own - 1]];
     line.span.end = latest > start ? latest : line.times[line.order[0]];
   }
+  if (line.span.end < start) {
+    line.order += own - 1;
+    line.stride = -1;
+  }
   return line;
 }
 

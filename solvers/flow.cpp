@@ -54,21 +54,25 @@ bool Flow::needs_interpolant(int job, double t_next) {
 
 void Flow::stepped(const Round& round) {
   if (task_.trajectory != nullptr) task_.trajectory->append(round);
-  for (int lane = 0; lane < round.lanes; ++lane) {
+  const int lanes = round.lanes, rows = task_.rows;
+  const Rows<const double> terms = round.terms;
+  for (int lane = 0; lane < lanes; ++lane) {
     if (round.accepted[lane] == 0) continue;
-    const Timeline& line = task_.timelines[round.jobs[lane]];
-    const double t = round.t[lane], t_next = round.t_next[lane];
-    const int first = task_.first_row * round.lanes + lane;
-    for (int& i = next_[round.jobs[lane]]; i < line.count && !line.before(t_next, line.time(i)); ++i) {
-      double* out = output(line, i);
-      if (line.time(i) == t_next) {
-        for (int row = 0; row < task_.rows; ++row) out[row] = round.y_next[first + row * round.lanes];
-        continue;
-      }
-      const Basis<double> basis(round.term_count, (line.time(i) - t) / (t_next - t));
-      for (int row = 0, at = first; row < task_.rows; ++row, at += round.lanes)
-        out[row] = basis.value(round.y[at], round.terms, at);
+    const Timeline line = task_.timelines[round.jobs[lane]];
+    const double t = round.t[lane], t_next = round.t_next[lane], per_time = 1 / (t_next - t);
+    const int first = task_.first_row * lanes + lane;
+    int i = next_[round.jobs[lane]];
+    for (; i < line.count && line.before(line.time(i), t_next); ++i) {
+      with_basis(round.term_count, (line.time(i) - t) * per_time,
+                 [&, out = output(line, i)](const auto& basis) {
+                   for (int row = 0, at = first; row < rows; ++row, at += lanes)
+                     out[row] = basis.value(round.y[at], terms, at);
+                 });
     }
+    for (; i < line.count && line.time(i) == t_next; ++i) {
+      for (int row = 0; row < rows; ++row) output(line, i)[row] = round.y_next[first + row * lanes];
+    }
+    next_[round.jobs[lane]] = i;
   }
 }
 

@@ -68,7 +68,7 @@ void Integrator::run(Problem& problem, std::span<const Span> spans, const double
                      accepted_.data(),
                      y_.data(),
                      y_next_.data(),
-                     {terms_.data(), y_.size()},
+                     {terms_.data(), terms().stride},
                      interpolates_ ? method_.terms : 0});
     advance();
     drop_done_lanes();
@@ -87,8 +87,8 @@ void Integrator::load(std::span<const Span> spans, const double* y, const double
   for (auto* array : {&t_, &t_next_, &stage_t_, &error_, &probe_error_}) array->resize(lanes);
   for (auto* array : {&fresh_, &accepted_, &wants_}) array->resize(lanes);
   for (auto* matrix : {&y_, &y_next_, &h_, &atol_, &work_, &spare_}) matrix->resize(size);
-  k_.resize(size * method_.stages);
-  terms_.resize(size * method_.terms);
+  k_.resize(skewed(size) * method_.stages);
+  terms_.resize(skewed(size) * method_.terms);
   context_.resize(context_rows_ * lanes);
   keep_columns(y, rows_, count, jobs_, y_.data());
   keep_columns(context, context_rows_, count, jobs_, context_.data());
@@ -169,7 +169,7 @@ void Integrator::plan_steps() {
                                        : step_end(t_[lane], own.size, own.stop);
     h_[lane] = t_next_[lane] - t_[lane];
   }
-  for (int i = lanes_; i < entries(); ++i) h_[i] = h_[i - lanes_];
+  repeat_first_row(h_.data(), rows_, lanes_);
 }
 
 void Integrator::evaluate_stage(int stage, double* state) {

@@ -33,8 +33,8 @@ class Integrator {
   };
 
   int entries() const { return rows_ * lanes_; }
-  Rows<double> stages() { return {k_.data(), y_.size()}; }
-  Rows<double> terms() { return {terms_.data(), y_.size()}; }
+  Rows<double> stages() { return {k_.data(), skewed(y_.size())}; }
+  Rows<double> terms() { return {terms_.data(), skewed(y_.size())}; }
   Outcome& outcome(int lane) { return outcomes_[jobs_[lane]]; }
 
   void load(std::span<const Span> spans, const double* y, const double* context);

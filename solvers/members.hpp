@@ -13,14 +13,14 @@ struct Timeline {
   std::size_t first;  ///< The number of its first observation in the whole batch.
   int count;
   const double* times;  ///< In the caller's order.
-  const int* order;     ///< Ascending.
+  const int* order;
+  int stride = 1;  ///< Through `order`: -1 for a backward span.
 
-  bool forward() const { return span.end >= span.start; }
   /// The caller's number of output i.
-  int slot(int i) const { return order[forward() ? i : count - 1 - i]; }
+  int slot(int i) const { return order[static_cast<std::ptrdiff_t>(i) * stride]; }
   double time(int i) const { return times[slot(i)]; }
   /// Whether a solve reaches a before b.
-  bool before(double a, double b) const { return forward() ? a < b : a > b; }
+  bool before(double a, double b) const { return stride * (b - a) > 0; }
 };
 
 /// What a Batch holds.

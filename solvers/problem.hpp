@@ -2,6 +2,7 @@
 // running are the lanes; matrices have a row for each entry and a column for each lane.
 #pragma once
 
+#include <algorithm>
 #include <costate/solution.hpp>
 #include <cstddef>
 
@@ -14,6 +15,14 @@ struct Rows {
   std::size_t stride = 0;
   T* operator[](int row) const { return data + row * stride; }
 };
+
+/// A stride for arrays of `size` doubles that keeps them out of each other's sets of the cache.
+constexpr std::size_t skewed(std::size_t size) { return size < 256 ? size : size / 512 * 512 + 512 + 40; }
+
+inline void repeat_first_row(double* matrix, int rows, int lanes) {
+  if (lanes == 1) return std::fill(matrix + 1, matrix + rows, *matrix);
+  for (int row = 1; row < rows; ++row) std::copy_n(matrix, lanes, matrix + row * lanes);
+}
 
 /// One evaluation of the right-hand side, for all lanes.
 struct Stage {

@@ -107,20 +107,19 @@ COSTATE_PORTABLE void reverse_interpolant_terms(const Tableau& method, int n, co
 }
 
 /// What multiplies each term of the interpolant at the fraction s of a step.
-template <class T>
+template <class T, int Count>
 struct Basis {
-  T factor[Tableau::most_terms];
-  int terms;
+  T factor[Count];
 
-  COSTATE_PORTABLE Basis(int terms, T s) : factor{s}, terms(terms) {
-    COSTATE_EACH(m, terms - 1) factor[m + 1] = factor[m] * (m % 2 == 0 ? 1 - s : s);
+  COSTATE_PORTABLE explicit Basis(T s) : factor{s} {
+    COSTATE_EACH(m, Count - 1) factor[m + 1] = factor[m] * (m % 2 == 0 ? 1 - s : s);
   }
 
   /// Entry i of the interpolant.
   template <class Terms>
   COSTATE_PORTABLE T value(T y0, const Terms& p, int i) const {
-    T sum = 0;
-    COSTATE_EACH(m, terms) sum += factor[m] * p[m][i];
+    T sum = factor[0] * p[0][i];
+    COSTATE_EACH(m, Count - 1) sum += factor[m + 1] * p[m + 1][i];
     return y0 + sum;
   }
 
@@ -128,8 +127,16 @@ struct Basis {
   template <class Terms>
   COSTATE_PORTABLE void reverse(T bar, T& y0_bar, Terms&& p_bar, int i) const {
     y0_bar += bar;
-    COSTATE_EACH(m, terms) p_bar[m][i] += factor[m] * bar;
+    COSTATE_EACH(m, Count) p_bar[m][i] += factor[m] * bar;
   }
 };
+
+/// Calls `body` with the basis of an interpolant whose count of terms is known only at run time.
+template <class T, class Body>
+COSTATE_PORTABLE void with_basis(int terms, T s, Body body) {
+  terms == 4   ? body(Basis<T, 4>(s))
+  : terms == 3 ? body(Basis<T, 3>(s))
+               : body(Basis<T, Tableau::most_terms>(s));
+}
 
 }  // namespace costate::detail

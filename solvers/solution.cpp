@@ -8,13 +8,6 @@ namespace costate {
 
 using detail::fail;
 
-Stats& Stats::operator+=(const Stats& other) {
-  steps += other.steps;
-  rejected_steps += other.rejected_steps;
-  rhs_evals += other.rhs_evals;
-  return *this;
-}
-
 std::string Outcome::message() const {
   if (ok())
     return probe_dropped ? "ok, but the probe was not finite, so the gradient's error is unchecked" : "ok";

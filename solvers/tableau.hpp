@@ -137,7 +137,8 @@ COSTATE_PORTABLE constexpr bool is_consistent(const Tableau& tableau) {
     for (int j = 0; j < Tableau::most_stages; ++j) rest -= weights[j];
     return rest < 1e-12 && rest > -1e-12;
   };
-  bool good = tableau.c[tableau.last] == 1 && sums_to(tableau.error, 0) && sums_to(tableau.coarse_error, 0);
+  bool good = (tableau.terms == 3 || tableau.terms == 4 || tableau.terms == Tableau::most_terms) &&
+              tableau.c[tableau.last] == 1 && sums_to(tableau.error, 0) && sums_to(tableau.coarse_error, 0);
   for (int s = 0; s < tableau.stages; ++s) good = good && sums_to(tableau.a[s], tableau.c[s]);
   for (const auto& weights : tableau.dense) good = good && sums_to(weights, 0);
   return good;

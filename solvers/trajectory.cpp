@@ -39,9 +39,10 @@ void Trajectory::state_at(int job, double t, double* y, std::size_t stride, std:
     hint = std::partition_point(pieces.begin(), pieces.end() - 1, ends_before) - pieces.begin();
   }
   const Piece& piece = pieces[hint];
-  const Basis<double> basis(terms_, (t - piece.start) / (piece.end - piece.start));
   const Rows<const double> terms{piece.numbers + rows_, static_cast<std::size_t>(rows_)};
-  for (int row = 0; row < rows_; ++row) y[row * stride] = basis.value(piece.numbers[row], terms, row);
+  with_basis(terms_, (t - piece.start) / (piece.end - piece.start), [&](const auto& basis) {
+    for (int row = 0; row < rows_; ++row) y[row * stride] = basis.value(piece.numbers[row], terms, row);
+  });
 }
 
 }  // namespace costate::detail

@@ -36,7 +36,7 @@ __device__ void step(T* io) {
   step_errors<T>(method, 2, h, y0, y1, k, io[7], Uniform<T>{io[8]}, error, stage);
   io[9] = Controller().factor(worse(error[0], error[1]) <= 1, error[0], method.order);
   interpolant_terms<T>(method, 2, h, y0, y1, k, p);
-  const Basis<T> basis(method.terms, io[10]);
+  const Basis<T, method.terms> basis(io[10]);
   io[11] = basis.value(y0[0], p, 0);
   basis.reverse(io[12], y0[0], p, 0);
   reverse_interpolant_terms<T>(method, 2, h, p, y0, y1, k);

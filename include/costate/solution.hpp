@@ -25,7 +25,12 @@ struct Stats {
   std::size_t rejected_steps = 0;
   std::size_t rhs_evals = 0;
 
-  Stats& operator+=(const Stats& other);
+  Stats& operator+=(const Stats& other) {
+    steps += other.steps;
+    rejected_steps += other.rejected_steps;
+    rhs_evals += other.rhs_evals;
+    return *this;
+  }
 };
 
 /// How one member fared.

@@ -47,7 +47,6 @@ class Compiler {
 
   /// Nothing if the segment does not fit this mode.
   std::optional<Compiled> compile() {
-    if (stages_inputs()) stage_inputs();
     for (std::size_t i = 0; i < items_.size(); ++i) {
       const Item& item = items_[i];
       if (mode_ == Mode::fused) {
@@ -62,7 +61,7 @@ class Compiler {
       } else {
         translate(item);
       }
-      if ((i + 1 == items_.size() || items_[i + 1].unit != item.unit) && !finish_kernel())
+      if ((i + 1 == items_.size() || items_[i + 1].unit != item.unit) && !finish_kernel(item))
         return std::nullopt;
     }
     route_control();
@@ -102,8 +101,12 @@ class Compiler {
       items_.push_back({step, stage, 0});
     }
     // Inputs come first and outputs last, so that the host, seeing the outputs, may write the next inputs.
+    // Crossing the bus a few bytes at a time is slow, so with many lanes each crossing gets a launch of its
+    // own.
+    const int apart = mode_ == Mode::batched && lanes_ >= 64 ? 2 : 0;
     for (Item& item : items_) {
-      if (item.step.kind == Step::send) item.stage = last_stage_;
+      if (item.step.kind == Step::receive) item.stage = -apart;
+      if (item.step.kind == Step::send) item.stage = last_stage_ + apart;
     }
     std::ranges::stable_sort(items_, {}, [](const Item& item) {
       return std::tuple(item.stage, item.step.kind == Step::send, item.step.kind != Step::receive);
@@ -201,31 +204,7 @@ class Compiler {
     }
   }
 
-  /// Reading the host's memory a few bytes at a time is slow. With many lanes a launch of its own copies the
-  /// inputs first, with a thread for each entry, so that neighbouring threads read one line together.
-  bool stages_inputs() const { return mode_ == Mode::batched && lanes_ >= 64; }
-
-  void stage_inputs() {
-    for (const Item& item : items_) {
-      if (item.step.kind != Step::receive) continue;
-      const Id id = item.step.node;
-      placed_[id] = rows(storage_.home(id), id);
-      emit(item, {.size = graph_[id].size(),
-                  .out = placed_[id],
-                  .a = rows(storage_.channel(id).exit(), id),
-                  .is_private = true});
-    }
-    if (code_.empty()) return;
-    const int threads = std::min(ceil_to_power(std::ranges::max(code_, {}, &Instruction::size).size), 128);
-    const int together =
-        std::min(most_threads / threads, 1 << std::countr_zero(static_cast<unsigned>(lanes_)));
-    out_.work.emplace_back(
-        KernelCode{std::exchange(code_, {}),
-                   {.blocks_x = lanes_ / together, .threads_x = threads, .threads_y = together}});
-  }
-
   void translate_receipt(const Item& item) {
-    if (stages_inputs()) return;
     const Id id = item.step.node;
     Channel& channel = storage_.channel(id);
     const std::size_t bytes = bytes_of(graph_[id]) * lanes_;
@@ -298,7 +277,7 @@ class Compiler {
     const Node& node = graph_[item.step.node];
     Gemm gemm = schedule_.product(item.step.node);
     Operand a = gemm_source(item, node.operands[0]), b = gemm_source(item, node.operands[1]);
-    finish_kernel();
+    finish_kernel(item);
     gemm.a.data = address(a);
     gemm.b.data = address(b);
     gemm.c.data = address(place(item));
@@ -326,7 +305,7 @@ class Compiler {
     return source(id);
   }
 
-  Grid choose_grid() const {
+  Grid choose_grid(bool crosses) const {
     int largest = 1, largest_split = 1;
     for (const Instruction& instruction : code_) {
       largest = std::max({largest, instruction.size, instruction.sums.depth});
@@ -342,6 +321,9 @@ class Compiler {
       grid.cooperative = last_stage_ > 2;
     } else if (mode_ == Mode::wide) {
       grid.blocks_y = std::min(divide_up(largest_split, 4 * grid.threads_x), 16384);
+    } else if (crosses) {  // A thread for each entry, so that neighbouring threads fill a line together.
+      grid.threads_x = std::min(ceil_to_power(largest), 256);
+      grid.threads_y = std::min(256 / grid.threads_x, 1 << std::countr_zero(static_cast<unsigned>(lanes_)));
     } else {
       const int fitting =
           static_cast<int>(limits_.shared_bytes / 2 / std::max<std::size_t>(slots_.size(), 1));
@@ -353,9 +335,9 @@ class Compiler {
   }
 
   /// Makes a launch of the instructions so far. False if they do not fit one.
-  bool finish_kernel() {
+  bool finish_kernel(const Item& last) {
     if (code_.empty()) return true;
-    const Grid grid = choose_grid();
+    const Grid grid = choose_grid(last.stage < 0 || last.stage > last_stage_);
     bool fits = grid.shared_bytes <= limits_.shared_bytes &&
                 (code_.size() <= most_instructions || mode_ == Mode::wide);
     for (Instruction& instruction : code_) {

@@ -15,8 +15,8 @@ Tape::Tape(const Graph& graph, const Signature& rhs, Stepping stepping, Workspac
     : Flow(graph, rhs, std::move(stepping), workspace),
       rows_(rows),
       context_rows_(rows_of(rhs.inputs[2])),
-      keeping_(graph, keeping(rhs, layout), workspace),
-      kept_(layout, budget) {}
+      kept_(layout, budget),
+      keeping_(graph, keeping(rhs, layout), workspace) {}
 
 void Tape::record(const Task& task) {
   entries_.clear();
@@ -29,12 +29,15 @@ void Tape::record(const Task& task) {
 
 void Tape::evaluate(const Stage& stage) {
   const Kept kept = kept_.take(stage.lanes);
-  (kept != nullptr ? keeping_ : rhs())
-      .run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt}, kept);
-  if (stage.index == Stage::trial) return kept_.give_back(kept);
-  const std::size_t lanes = stage.lanes;
-  pending_.push_back({memory_.copy(stage.t, lanes), memory_.copy(stage.y, rows_ * lanes), kept});
   stage_ = stage;
+  (kept != nullptr ? keeping_ : rhs())
+      .run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt}, kept, [this, kept] {
+        const std::size_t lanes = stage_.lanes;
+        if (stage_.index != Stage::trial)
+          pending_.push_back({memory_.copy(stage_.t, lanes), memory_.copy(stage_.y, rows_ * lanes), kept});
+        sample_some();
+      });
+  if (stage.index == Stage::trial) kept_.give_back(kept);
 }
 
 void Tape::restarted(const char* marked) { commit(marked, stage_.t, stage_.t); }

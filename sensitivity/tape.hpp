@@ -38,8 +38,8 @@ class Tape final : public Flow {
   void commit(const char* marked, const double* t, const double* t_next);
 
   int rows_, context_rows_;
-  Program keeping_;
   KeptStore kept_;
+  Program keeping_;  // Waits for the GPU when it is destroyed, which must come before the store is.
   Arena memory_;
   Arena::Mark committed_;
   Stage stage_{};

@@ -11,6 +11,7 @@ Flow::Flow(const Graph& graph, Signature rhs, Stepping stepping, Workspace& work
 
 void Flow::run(const Task& task) {
   task_ = task;
+  round_ = {};
   const std::size_t jobs = task.timelines.size();
   spans_.resize(jobs);
   next_.assign(jobs, 0);
@@ -27,6 +28,7 @@ void Flow::run(const Task& task) {
   if (task.trajectory != nullptr) task.trajectory->reset(static_cast<int>(jobs), task.rows, task.initial);
 
   integrator_.run(*this, spans_, task.initial, task.context, task.outcomes);
+  finish_sampling();
 
   for (std::size_t job = 0; job < jobs; ++job) {
     const Timeline& line = task.timelines[job];
@@ -40,7 +42,7 @@ void Flow::run(const Task& task) {
 }
 
 void Flow::evaluate(const Stage& stage) {
-  rhs_.run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt});
+  rhs_.run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt}, nullptr, [this] { sample_some(); });
 }
 
 double Flow::next_stop(int job, double t) {
@@ -48,15 +50,44 @@ double Flow::next_stop(int job, double t) {
 }
 
 bool Flow::needs_interpolant(int job, double t_next) {
+  finish_sampling();
   const Timeline& line = task_.timelines[job];
   return task_.trajectory != nullptr || line.before(line.time(next_[job]), t_next);
 }
 
 void Flow::stepped(const Round& round) {
   if (task_.trajectory != nullptr) task_.trajectory->append(round);
+  finish_sampling();
+  if (round.lanes < lanes_in_a_wait) return sample(round, 0, round.lanes);
+  // The terms stay as they are until the next call of needs_interpolant. The rest does not.
+  const std::size_t lanes = round.lanes, entries = (task_.first_row + task_.rows) * lanes;
+  copies_.clear();
+  round_ = {round.lanes,
+            copies_.copy(round.jobs, lanes),
+            copies_.copy(round.t, lanes),
+            copies_.copy(round.t_next, lanes),
+            copies_.copy(round.accepted, lanes),
+            copies_.copy(round.y, entries),
+            copies_.copy(round.y_next, entries),
+            round.terms,
+            round.term_count};
+  sampled_ = 0;
+}
+
+void Flow::sample_some() {
+  if (sampled_ >= round_.lanes) return;
+  sample(round_, sampled_, std::min(round_.lanes, sampled_ + lanes_in_a_wait));
+  sampled_ += lanes_in_a_wait;
+}
+
+void Flow::finish_sampling() {
+  while (sampled_ < round_.lanes) sample_some();
+}
+
+void Flow::sample(const Round& round, int first_lane, int last_lane) {
   const int lanes = round.lanes, rows = task_.rows;
   const Rows<const double> terms = round.terms;
-  for (int lane = 0; lane < lanes; ++lane) {
+  for (int lane = first_lane; lane < last_lane; ++lane) {
     if (round.accepted[lane] == 0) continue;
     const Timeline line = task_.timelines[round.jobs[lane]];
     const double t = round.t[lane], t_next = round.t_next[lane], per_time = 1 / (t_next - t);

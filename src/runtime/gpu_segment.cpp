@@ -118,6 +118,7 @@ void GpuSegment::run(const Call& call) {
   }
   chosen.replay ? chosen.replay() : enqueue(chosen);
   chosen.has_run = true;
+  if (call.meanwhile != nullptr) (*call.meanwhile)();
 
   if (!chosen.watched) queue_.wait();
   for (const Output& output : chosen.outputs) {

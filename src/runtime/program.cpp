@@ -33,9 +33,13 @@ class Pass {
     interpreter_.reserve(lanes);
   }
 
-  void run(const Call& call) {
+  void run(Call call) {
     interpreter_.begin(call);
-    for (std::size_t i = 0; i < gpus_.size(); ++i) gpus_[i] ? gpus_[i]->run(call) : interpreter_.run(i, call);
+    for (std::size_t i = 0; i < gpus_.size(); ++i) {
+      gpus_[i] ? gpus_[i]->run(call) : interpreter_.run(i, call);
+      if (gpus_[i]) call.meanwhile = nullptr;
+    }
+    if (call.meanwhile != nullptr) (*call.meanwhile)();
   }
 
  private:
@@ -86,7 +90,7 @@ Program::~Program() {
 }
 
 void Program::run(int lanes, std::initializer_list<const double*> inputs,
-                  std::initializer_list<double*> outputs, Kept kept) {
+                  std::initializer_list<double*> outputs, Kept kept, const std::function<void()>& meanwhile) {
   if (!parts_) parts_ = std::make_unique<Parts>(graph_, signature_, workspace_);
   Parts& p = *parts_;
   const int padded = p.lanes.uses_gpu() ? padded_lanes(lanes) : lanes;
@@ -98,7 +102,7 @@ void Program::run(int lanes, std::initializer_list<const double*> inputs,
   }
   const bool defers = !p.deferred.stored().empty();
   if (defers) p.deferred.make_room(padded);
-  p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept});
+  p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept, meanwhile ? &meanwhile : nullptr});
   if (defers) p.deferred.advance(lanes);
 }
 

@@ -17,8 +17,9 @@ class Program {
   ~Program();
 
   /// Takes a matrix for each group of the signature. `kept` is for programs that keep or restore.
+  /// `meanwhile` is called once: while a GPU works, or at the end if there is none.
   void run(int lanes, std::initializer_list<const double*> inputs, std::initializer_list<double*> outputs,
-           Kept kept = nullptr);
+           Kept kept = nullptr, const std::function<void()>& meanwhile = {});
 
   /// Drops the contributions to the gradient that an abandoned pass left behind.
   void discard_gradient();

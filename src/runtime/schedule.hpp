@@ -26,6 +26,7 @@ struct Call {
   const double* const* inputs = nullptr;
   double* const* outputs = nullptr;
   Kept kept = nullptr;
+  const std::function<void()>* meanwhile = nullptr;
 };
 
 struct Step {

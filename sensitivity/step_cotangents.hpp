@@ -1,0 +1,44 @@
+#pragma once
+
+#include "sensitivity/tape.hpp"
+
+namespace costate::detail {
+
+/// The cotangents of one tape entry's y0, y1 and stages. They start from those of the outputs in the step,
+/// which depend on no later step, and so can be taken in a part at a time while a GPU works on one.
+class StepCotangents {
+ public:
+  /// What stays the same through a backward pass.
+  struct Source {
+    const Tableau* method;
+    int rows;
+    const Timeline* timelines;
+    const double* cotangents;
+    const Outcome* outcomes;
+    int* next;  ///< Each member's last output that is not yet taken in.
+  };
+
+  void begin(const Source& source, const Tape::Entry& entry);
+  /// Does a little of the work. False if none is left.
+  bool take_in_some();
+
+  Rows<double> k() { return {k_.data(), stride_}; }
+
+  /// The lanes that count. The others keep a zero cotangent, which wins over whatever they hold.
+  std::vector<int> lanes;
+  std::vector<double> h, y0, y1;
+
+ private:
+  void clear();
+  void take_in(int lane);
+  Rows<double> terms() { return {terms_.data(), stride_}; }
+
+  Source source_{};
+  const Tape::Entry* entry_ = nullptr;
+  int entries_ = 0;
+  std::size_t stride_ = 0, done_ = 0;
+  bool cleared_ = false, interpolated_ = false;
+  std::vector<double> k_, terms_;
+};
+
+}  // namespace costate::detail

@@ -11,22 +11,39 @@ COSTATE_PORTABLE T worse(T a, T b) {
   return a > b || a != a ? a : b;
 }
 
+// Step sizes need only two digits of a logarithm and a power, and a library's cost as much as the step.
+#if defined(__CUDA_ARCH__)
+COSTATE_PORTABLE float rough_log2(float x) { return __log2f(x); }
+COSTATE_PORTABLE float rough_exp2(float x) { return __powf(2, x); }
+#else
+COSTATE_PORTABLE float rough_log2(float x) {
+  const int bits = __builtin_bit_cast(int, x);
+  const float fraction = static_cast<float>(bits & 0x7FFFFF) * 0x1p-23F;
+  return static_cast<float>((bits >> 23) - 127) + fraction * (1.3466F - 0.3466F * fraction);
+}
+
+COSTATE_PORTABLE float rough_exp2(float x) {
+  const int biased = static_cast<int>(x + 127);
+  const float fraction = x + 127 - static_cast<float>(biased);
+  return __builtin_bit_cast(float, biased << 23) * (1 + fraction * (0.6565F + 0.3435F * fraction));
+}
+#endif
+
 /// Proportional-integral control, with gains 0.17 and 0.04 at order 5.
 class Controller {
  public:
   /// What to multiply a step by for the next trial.
   COSTATE_PORTABLE float factor(bool accepted, float error, int order) {
     const float gain = 1.0F / static_cast<float>(order);
-    const float log_error = ::log2f(worse(error, 1e-10F));
-    if (!accepted) {
-      rejected_ = true;
-      return ::fmaxf(smallest_factor, safety * ::exp2f(-gain * log_error));
-    }
-    const float wanted = safety * ::exp2f(gain * (0.2F * log_previous_ - 0.85F * log_error));
+    const float log_error = rough_log2(error < 1e-10F  ? 1e-10F
+                                       : error < 1e10F ? error
+                                                       : 1e10F);  // NaN is large.
+    const float wanted =
+        safety * rough_exp2(gain * (accepted ? 0.2F * log_previous_ - 0.85F * log_error : -log_error));
     const float largest = rejected_ ? 1 : largest_factor;
-    log_previous_ = ::fmaxf(log_error, -13.0F);
-    rejected_ = false;
-    return ::fminf(wanted, largest);
+    if (accepted) log_previous_ = log_error > -13 ? log_error : -13;
+    rejected_ = !accepted;
+    return wanted < smallest_factor ? smallest_factor : wanted > largest ? largest : wanted;
   }
 
  private:

@@ -45,6 +45,14 @@ COSTATE_PORTABLE void map_rows(const Table& table, std::size_t lanes, const T* i
   }
 }
 
+/// The transpose of a few rows. Their count is a constant so that this vectorises.
+template <std::size_t Rows, class T>
+void interleave(std::size_t columns, const T* from, T* __restrict to) {
+  for (std::size_t j = 0; j < columns; ++j) {
+    for (std::size_t i = 0; i < Rows; ++i) to[j * Rows + i] = from[i * columns + j];
+  }
+}
+
 /// Both factors differ from lane to lane.
 template <class T>
 COSTATE_PORTABLE void multiply_each(const Gemm& g, std::ptrdiff_t lanes) {
@@ -104,6 +112,9 @@ void transpose(Precision precision, std::size_t rows, std::size_t columns, const
     const T* from = static_cast<const T*>(in);
     T* to = static_cast<T*>(out);
     if (rows == 1 || columns == 1) return void(std::copy_n(from, rows * columns, to));
+    if (rows == 2) return interleave<2>(columns, from, to);
+    if (rows == 3) return interleave<3>(columns, from, to);
+    if (rows == 4) return interleave<4>(columns, from, to);
     constexpr std::size_t band = 8;
     for (std::size_t top = 0; top < rows; top += band) {
       const std::size_t bottom = std::min(rows, top + band);

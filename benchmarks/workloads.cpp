@@ -20,7 +20,7 @@ struct Problem {
 };
 
 std::string describe(const cs::Options& options) {
-  const std::string start =
+  std::string start =
       "costate, " + std::string(name(options.method)) + ", " + std::string(name(options.sensitivity));
   if (options.sensitivity == cs::Sensitivity::forward) return start;
   return start + (options.probe ? " adjoint" : " adjoint, no probe");

@@ -1,8 +1,10 @@
 // What callers can ask of a Gradient and a Jacobian.
+#include <cmath>
 #include <costate/solver.hpp>
 
 #include "solvers/record.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/transfer.hpp"
 
 namespace costate {
 
@@ -15,11 +17,25 @@ void require_gradient(const detail::Record& record) {
     fail("no gradient was computed; use Objective::evaluate instead of Objective::value");
 }
 
-void require_member(const Gradient& gradient, const detail::Record& record, std::size_t member,
-                    bool needs_initial) {
+void require_initial(const detail::Record& record) {
   require_gradient(record);
-  if (needs_initial && !record.by_initial)
+  if (!record.by_initial)
     fail("derivatives by initial states and the ends of the span need Options::by_initial");
+}
+
+std::size_t row_of(const detail::Record& record, const Expr& symbol) {
+  using Kind = detail::Symbols::Kind;
+  const detail::Symbols::Entry* entry = record.symbols->find(symbol);
+  if (entry == nullptr || (entry->kind != Kind::state && entry->kind != Kind::own_parameter)) {
+    fail(
+        "Gradient::of takes a state, or a parameter that the batch set; for shared parameters use "
+        "parameters()");
+  }
+  entry->kind == Kind::state ? require_initial(record) : require_gradient(record);
+  return entry->row;
+}
+
+void require_member(const Gradient& gradient, std::size_t member) {
   const Outcome outcome = gradient.outcome(member);
   if (!outcome.ok()) fail("there is no gradient for member {}: {}", member, outcome.message());
 }
@@ -33,28 +49,38 @@ const Parameters& Gradient::parameters() const {
 }
 
 std::vector<double> Gradient::of(const Expr& symbol, std::size_t member) const {
-  using Kind = detail::Symbols::Kind;
-  const detail::Symbols::Entry* entry = record().symbols->find(symbol);
-  if (entry == nullptr || (entry->kind != Kind::state && entry->kind != Kind::own_parameter)) {
-    fail(
-        "Gradient::of takes a state, or a parameter that the batch set; for shared parameters use "
-        "parameters()");
-  }
-  require_member(*this, record(), member, entry->kind == Kind::state);
+  const std::size_t row = row_of(record(), symbol);
+  require_member(*this, member);
   std::vector<double> result(symbol.size());
   for (std::size_t i = 0; i < result.size(); ++i)
-    result[i] = record().by_given[(entry->row + i) * members() + member];
+    result[i] = record().fetched().by_given[(row + i) * members() + member];
+  return result;
+}
+
+Buffer Gradient::buffer(const Expr& symbol) const {
+  const std::size_t first = row_of(record(), symbol) * members(), size = symbol.size() * members();
+  if (!record().resident) {
+    std::vector<double> values(size, NAN);
+    for (std::size_t i = 0; i < size; ++i)
+      values[i] = outcome(i % members()).ok() ? record().by_given[first + i] : NAN;
+    return Buffer(values);
+  }
+  const detail::Numbers rows = detail::numbers(record().resident->by_given).part(first, size);
+  Buffer result = Buffer::uninitialized(size, rows.precision, rows.device);
+  detail::copy(rows, detail::numbers(result));
   return result;
 }
 
 double Gradient::start(std::size_t member) const {
-  require_member(*this, record(), member, true);
-  return record().by_span[member].start;
+  require_initial(record());
+  require_member(*this, member);
+  return record().fetched().by_span[member].start;
 }
 
 double Gradient::end(std::size_t member) const {
-  require_member(*this, record(), member, true);
-  return record().by_span[member].end;
+  require_initial(record());
+  require_member(*this, member);
+  return record().fetched().by_span[member].end;
 }
 
 double Jacobian::operator()(std::size_t row, std::size_t column) const {

@@ -133,7 +133,7 @@ void Jacobians::move_ends(Jacobian& jacobian, std::size_t column, Span change,
   }
 }
 
-Jacobian Jacobians::finish(Jacobian jacobian, std::shared_ptr<Record> record) const {
+Jacobian Jacobians::finish(Jacobian jacobian, const std::shared_ptr<Record>& record) const {
   const std::size_t width = simulator_.system.symbols->states * jacobian.columns;
   for (int member = 0; member < simulator_.run.members(); ++member) {
     const Timeline& line = simulator_.run.timelines[member];
@@ -144,7 +144,7 @@ Jacobian Jacobians::finish(Jacobian jacobian, std::shared_ptr<Record> record) co
     if (!record->outcomes[member].ok()) std::ranges::fill(own, NAN);
   }
   record->choices.sensitivity = Sensitivity::forward;
-  jacobian.solution = Results::make<Solution>(std::move(record));
+  jacobian.solution = Results::make<Solution>(record);
   return jacobian;
 }
 

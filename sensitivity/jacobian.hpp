@@ -18,7 +18,7 @@ class Jacobians {
  private:
   /// Adds to a column what the outputs at the ends of the span gain by moving with them.
   void move_ends(Jacobian& jacobian, std::size_t column, Span change, const std::vector<double>& first);
-  Jacobian finish(Jacobian jacobian, std::shared_ptr<Record> record) const;
+  Jacobian finish(Jacobian jacobian, const std::shared_ptr<Record>& record) const;
 
   Simulator& simulator_;
   std::optional<Columns> columns_;

@@ -26,10 +26,6 @@ Signature initial_pullback(const System& system) {
           .gradients = system.parameter_cotangents(system.initial, bar)};
 }
 
-std::size_t count_failed(const Record& record) {
-  return std::ranges::count_if(record.outcomes, [](const Outcome& outcome) { return !outcome.ok(); });
-}
-
 }  // namespace
 
 Pullback::Pullback(Simulator& simulator)
@@ -58,7 +54,7 @@ std::shared_ptr<Record> Pullback::backward(const Seed& seed) {
   record->skips_failed = options.skip_failed;
 
   // A member that fails on the way back has already added to the sums, so leaving it out means starting over.
-  for (std::size_t failed = count_failed(*record); failed < record->outcomes.size();) {
+  for (std::size_t failed = record->totals().failed; failed < record->outcomes.size();) {
     workspace.wait();
     Vectors::zero(workspace.gradient());
     record->by_span.assign(options.by_initial ? record->outcomes.size() : 0, {});
@@ -67,12 +63,12 @@ std::shared_ptr<Record> Pullback::backward(const Seed& seed) {
     mode_->backward(cotangents, record->outcomes, costate_.data());
     through_initial(cotangents, *record);
     if (options.by_initial) through_span(cotangents, *record);
-    const std::size_t before = std::exchange(failed, count_failed(*record));
+    const std::size_t before = std::exchange(failed, record->totals().failed);
     if (failed == before || !options.skip_failed) break;
   }
 
   workspace.wait();
-  if (count_failed(*record) >= (options.skip_failed ? record->outcomes.size() : 1)) return record;
+  if (record->totals().failed >= (options.skip_failed ? record->outcomes.size() : 1)) return record;
   if (const std::string bad = Vectors::find_not_finite(workspace.gradient()); !bad.empty()) {
     record->fault = fmt::format(
         "in the gradient, {}; look for a root, power or logarithm at the edge of its domain", bad);

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
 #include <costate/batch.hpp>
 #include <numeric>
 
 #include "solvers/members.hpp"
+#include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/declarations.hpp"
 
@@ -22,9 +24,17 @@ void append_times(Members& members, const std::vector<double>& times) {
   if (!std::ranges::is_sorted(times)) std::ranges::stable_sort(order, {}, [&](int i) { return times[i]; });
 }
 
+template <class Columns>
+auto find_column(Columns& columns, const Expr& symbol) {
+  return std::ranges::find_if(columns, [&](const Members::Column& column) {
+    return detail::graph_of(column.symbol) == detail::graph_of(symbol) &&
+           detail::id_of(column.symbol) == detail::id_of(symbol);
+  });
+}
+
 }  // namespace
 
-Batch::Batch(std::size_t members, std::vector<double> times) : members_(std::make_shared<Members>()) {
+Batch::Batch(std::size_t members, const std::vector<double>& times) : members_(std::make_shared<Members>()) {
   if (members == 0 || members >> 31 != 0)
     fail("Batch: {} members were asked for; it takes from 1 to 2^31 - 1", members);
   if (times.empty()) fail("Batch: there are no times");
@@ -61,20 +71,32 @@ Batch& Batch::starts(std::vector<double> times) {
   return *this;
 }
 
-Batch& Batch::set(const Expr& symbol, std::vector<double> values) {
+Batch& Batch::set(const Expr& symbol, const std::vector<double>& values) {
+  return set_buffer(symbol, Buffer(values));
+}
+
+Batch& Batch::set_buffer(const Expr& symbol, Buffer values) {
   const detail::Graph* graph = detail::graph_of(symbol);
   if (graph == nullptr || (detail::node_of(symbol).op != detail::Op::input &&
                            detail::node_of(symbol).op != detail::Op::parameter)) {
     fail("Batch::set: the expression is not a state, a parameter, a constant or data");
   }
-  detail::require_finite("Batch::set: the values", values);
+  if (values.size() > 0 &&
+      !std::isfinite(detail::OnDevice(values.device())->largest(detail::numbers(values)))) {
+    detail::require_finite("Batch::set: the values", values.values());
+  }
   std::vector<Members::Column>& columns = edit().columns;
-  auto found = std::ranges::find_if(columns, [&](const Members::Column& column) {
-    return detail::graph_of(column.symbol) == graph && detail::id_of(column.symbol) == detail::id_of(symbol);
-  });
+  auto found = find_column(columns, symbol);
   if (found == columns.end()) found = columns.insert(found, {symbol, nullptr});
-  found->values = std::make_shared<const std::vector<double>>(std::move(values));
+  found->values = std::make_shared<const Buffer>(std::move(values));
   return *this;
+}
+
+std::vector<double> Batch::values(const Expr& symbol) const {
+  const std::vector<Members::Column>& columns = Members::of(*this)->columns;
+  const auto found = find_column(columns, symbol);
+  if (found == columns.end()) fail("Batch::values: nothing was set for the expression");
+  return found->values->values();
 }
 
 std::size_t Batch::members() const { return Members::of(*this)->count; }
@@ -94,12 +116,23 @@ std::shared_ptr<const Members> Members::of(const Batch& batch) {
   return batch.members_;
 }
 
+std::shared_ptr<const Members> Members::on_host(std::shared_ptr<const Members> batch) {
+  const auto is_there = [](const Column& column) {
+    return column.values->device().is_cpu() && column.values->precision() == Precision::f64;
+  };
+  if (std::ranges::all_of(batch->columns, is_there)) return batch;
+  auto copy = std::make_shared<Members>(*batch);
+  for (Column& column : copy->columns) {
+    if (!is_there(column)) column.values = std::make_shared<Buffer>(column.values->values());
+  }
+  return copy;
+}
+
 Timeline Members::timeline(std::size_t member) const {
   const std::size_t at = offsets.empty() ? 0 : offsets[member];
   const int own = static_cast<int>(offsets.empty() ? times.size() : offsets[member + 1] - at);
   const double start = starts[starts.size() == 1 ? 0 : member];
-  Timeline line{
-      {start, start}, offsets.empty() ? member * own : at, own, times.data() + at, order.data() + at};
+  Timeline line{{start, start}, first_observation(member), own, times.data() + at, order.data() + at};
   if (own > 0) {
     const double latest = line.times[line.order[own - 1]];
     line.span.end = latest > start ? latest : line.times[line.order[0]];

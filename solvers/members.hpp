@@ -27,11 +27,11 @@ struct Timeline {
 struct Members {
   struct Column {
     Expr symbol;
-    std::shared_ptr<const std::vector<double>> values;
+    std::shared_ptr<const Buffer> values;
 
-    /// Item `index`, of `size` entries. A column with fewer items than that repeats.
+    /// Item `index`, of `size` entries, of a column in double on the host. One with fewer items repeats.
     const double* item(std::size_t index, std::size_t size) const {
-      return values->data() + index * size % values->size();
+      return static_cast<const double*>(values->data()) + index * size % values->size();
     }
   };
 
@@ -44,7 +44,13 @@ struct Members {
 
   static std::shared_ptr<const Members> of(const Batch& batch);
 
+  /// The same with every column in double on the host.
+  static std::shared_ptr<const Members> on_host(std::shared_ptr<const Members> batch);
+
   std::size_t observations() const { return offsets.empty() ? count * times.size() : times.size(); }
+  std::size_t first_observation(std::size_t member) const {
+    return offsets.empty() ? member * times.size() : offsets[member];
+  }
   Timeline timeline(std::size_t member) const;
   /// Throws if a member has times on both sides of its start.
   void check_spans() const;

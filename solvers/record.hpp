@@ -2,38 +2,63 @@
 
 #include <costate/parameters.hpp>
 #include <costate/solution.hpp>
+#include <mutex>
 
 #include "solvers/system.hpp"
 #include "solvers/trajectory.hpp"
 
 namespace costate::detail {
 
+struct Totals {
+  std::size_t failed = 0, probes_dropped = 0;
+  Stats stats, derivative_stats;
+};
+
+/// What a kernel found out about each member. It stays where it was computed until it is asked for.
+struct Resident {
+  Totals totals;
+  Buffer outcomes;  ///< A MemberOutcome for each.
+  Buffer by_given;  ///< Like Record::by_given, with two more rows for the ends of the span.
+};
+
 /// What the public results hold. Each kind of result fills its own part.
 struct Record {
   std::shared_ptr<const Members> batch;
   std::shared_ptr<const Symbols> symbols;
-  std::vector<Outcome> outcomes;
   Choices choices;
   bool skips_failed = false;
   std::string fault;  ///< A failure that is no one member's.
 
   // A solution.
-  std::vector<double> states;
+  Buffer states;
   std::shared_ptr<const Trajectory> trajectory;
 
   // A gradient.
   bool has_gradient = false, by_initial = false;
   Parameters gradient;
-  std::vector<double> by_given;  ///< A row for each row of the system, and a column for each member.
-  std::vector<Span> by_span;
   double loss = 0;
+
+  // For each member. A kernel fills `resident` instead, so finished records are read through the calls below.
+  mutable std::vector<Outcome> outcomes;
+  mutable std::vector<double> by_given;  ///< A row for each row of the system, and a column for each member.
+  mutable std::vector<Span> by_span;
+  std::optional<Resident> resident;
+
+  Totals totals() const;
+  /// Brings the members' figures to the host.
+  const Record& fetched() const;
+  std::span<const double> host_states() const;
+
+ private:
+  mutable std::once_flag members_fetched_, states_fetched_;
+  mutable std::vector<double> host_states_;
 };
 
 struct Results {
   template <class Kind>
-  static Kind make(std::shared_ptr<const Record> record) {
+  static Kind make(const std::shared_ptr<const Record>& record) {
     Kind result;
-    result.record_ = std::move(record);
+    result.record_ = record;
     return result;
   }
   static const std::shared_ptr<const Record>& record(const Result& result) { return result.record_; }

@@ -4,8 +4,8 @@
 
 namespace costate::detail {
 
-Simulator::Simulator(const Model& model, const Members& batch, const Loss& loss, Options chosen)
-    : options(std::move(chosen)),
+Simulator::Simulator(const Model& model, const Members& batch, const Loss& loss, const Options& options)
+    : options(options),
       system(model, batch, loss, options),
       workspace(Declarations::of(model).layout()),
       switches(system, workspace),
@@ -25,6 +25,7 @@ void Simulator::begin(std::string_view where, const Parameters& parameters,
                       std::shared_ptr<const Members> batch, bool dense) {
   system.check(*batch);
   workspace.load(where, parameters);
+  batch = Members::on_host(std::move(batch));
   const std::size_t members = batch->count;
   run.timelines.resize(members);
   for (std::size_t member = 0; member < members; ++member) run.timelines[member] = batch->timeline(member);
@@ -73,17 +74,17 @@ std::shared_ptr<Record> Simulator::report() const {
   record->batch = run.batch;
   record->symbols = system.symbols;
   record->outcomes = run.outcomes;
-  record->choices = {.method = options.method, .seed = options.seed, .devices = system.devices};
+  record->choices = {.method = options.method, .seed = options.seed, .devices = system.devices, .note = note};
   return record;
 }
 
 std::shared_ptr<Record> Simulator::solution() const {
   std::shared_ptr<Record> record = report();
   const int states = system.symbols->states;
-  record->states.reserve(run.batch->observations() * states);
-  for (auto row = run.outputs.begin(); row != run.outputs.end(); row += system.rows) {
-    record->states.insert(record->states.end(), row, row + states);
-  }
+  record->states = Buffer::uninitialized(run.batch->observations() * states, Precision::f64, Device::cpu());
+  auto* to = static_cast<double*>(record->states.data());
+  for (auto row = run.outputs.begin(); row != run.outputs.end(); row += system.rows)
+    to = std::copy_n(row, states, to);
   if (options.dense) record->trajectory = run.trajectory;
   return record;
 }

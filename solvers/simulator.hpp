@@ -25,7 +25,7 @@ struct Run {
 /// A prepared system with its parameters and its latest run: all that a plain solve needs, and what the
 /// sensitivity modes build on.
 struct Simulator {
-  Simulator(const Model& model, const Members& batch, const Loss& loss, Options options);
+  Simulator(const Model& model, const Members& batch, const Loss& loss, const Options& options);
 
   /// Takes the inputs and finds the initial states. `where` is the public call, for messages.
   void begin(std::string_view where, const Parameters& parameters, std::shared_ptr<const Members> batch,
@@ -53,6 +53,7 @@ struct Simulator {
   Program initial;
   Flow flow;
   Run run;
+  std::string note;  ///< For Choices.
 };
 
 }  // namespace costate::detail

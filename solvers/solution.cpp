@@ -45,9 +45,7 @@ const detail::Record& Result::record() const {
 
 std::size_t Result::members() const { return record().batch->count; }
 
-std::size_t Result::failed_members() const {
-  return std::ranges::count_if(record().outcomes, [](const Outcome& outcome) { return !outcome.ok(); });
-}
+std::size_t Result::failed_members() const { return record().totals().failed; }
 
 bool Result::ok() const {
   return record().fault.empty() && failed_members() < (record().skips_failed ? members() : 1);
@@ -56,7 +54,7 @@ bool Result::ok() const {
 std::string Result::failure() const {
   if (ok()) return {};
   if (!record().fault.empty()) return record().fault;
-  const std::vector<Outcome>& outcomes = record().outcomes;
+  const std::vector<Outcome>& outcomes = record().fetched().outcomes;
   const auto first = std::ranges::find_if_not(outcomes, &Outcome::ok);
   if (members() == 1) return first->message();
   return fmt::format("{} of {} members failed; for member {}, {}", failed_members(), members(),
@@ -65,14 +63,10 @@ std::string Result::failure() const {
 
 Outcome Result::outcome(std::size_t member) const {
   record().batch->check_member(member);
-  return record().outcomes[member];
+  return record().fetched().outcomes[member];
 }
 
-Stats Result::stats() const {
-  Stats total;
-  for (const Outcome& outcome : record().outcomes) total += outcome.stats;
-  return total;
-}
+Stats Result::stats() const { return record().totals().stats; }
 
 const Choices& Result::choices() const { return record().choices; }
 
@@ -82,25 +76,26 @@ std::string Result::report() const {
   if (chosen.sensitivity) text += fmt::format(", {} sensitivity", name(*chosen.sensitivity));
   if (chosen.sensitivity == Sensitivity::discrete)
     text += chosen.probe ? fmt::format(" with probe (seed {})", chosen.seed) : " without probe";
-  for (const Device device : chosen.devices) text += (device.is_cpu() ? ", on " : " and ") + device.name();
+  for (std::size_t i = 0; i < chosen.devices.size(); ++i)
+    text += (i == 0 ? ", on " : " and ") + chosen.devices[i].name();
+  if (chosen.backend == Backend::kernel)
+    text += fmt::format(", compiled in {}", chosen.precision == Precision::f32 ? "float" : "double");
+  if (chosen.threads > 1) text += fmt::format(", {} threads", chosen.threads);
+  if (chosen.chunks > 1) text += fmt::format(", {} chunks", chosen.chunks);
+  if (!chosen.note.empty()) text += '\n' + chosen.note;
 
-  Stats derivative;
-  std::size_t dropped = 0;
-  for (const Outcome& outcome : record().outcomes) {
-    derivative += outcome.derivative_stats;
-    dropped += outcome.probe_dropped ? 1 : 0;
-  }
+  const auto [failed, dropped, solve, derivative] = record().totals();
   const auto line = [&](std::string_view what, const Stats& stats) {
     text += fmt::format("\n{}: {} steps, {} rejected, {} evaluations", what, stats.steps,
                         stats.rejected_steps, stats.rhs_evals);
   };
-  line(members() == 1 ? "solve" : fmt::format("{} members", members()), stats());
+  line(members() == 1 ? "solve" : fmt::format("{} members", members()), solve);
   if (derivative.rhs_evals > 0) line("derivatives", derivative);
   if (dropped > 0)
     text += fmt::format(
         "\nthe probe was not finite for {} of the members, so their gradient's error is unchecked", dropped);
   if (!ok()) return text + '\n' + failure() + '\n';
-  if (failed_members() > 0) text += fmt::format("\nfailed members left out: {}", failed_members());
+  if (failed > 0) text += fmt::format("\nfailed members left out: {}", failed);
   return text + '\n';
 }
 
@@ -112,7 +107,9 @@ std::span<const double> Solution::times(std::size_t member) const {
 
 std::size_t Solution::state_size() const { return record().symbols->states; }
 
-std::span<const double> Solution::states() const { return record().states; }
+std::span<const double> Solution::states() const { return record().host_states(); }
+
+const Buffer& Solution::buffer() const { return record().states; }
 
 std::span<const double> Solution::states(std::size_t member) const {
   const std::size_t count = times(member).size();

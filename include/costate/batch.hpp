@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/buffer.hpp>
 #include <costate/expr.hpp>
 #include <cstddef>
 #include <initializer_list>
@@ -21,11 +22,11 @@ class Batch {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
   /// One member.
-  Batch(std::vector<double> times) : Batch(1, std::move(times)) {}
+  Batch(const std::vector<double>& times) : Batch(1, times) {}
   Batch(std::initializer_list<double> times) : Batch(1, times) {}
   // NOLINTEND(google-explicit-constructor)
   /// Members that share their times.
-  Batch(std::size_t members, std::vector<double> times);
+  Batch(std::size_t members, const std::vector<double>& times);
   /// A member for each list of times.
   static Batch ragged(const std::vector<std::vector<double>>& times);
 
@@ -36,7 +37,14 @@ class Batch {
   /// For a state, sets its initial value; for a parameter or a constant, gives the members values of their
   /// own. Either takes one value for all members, or one for each.
   /// For data, takes a value for each observation, member after member. An array's entries are adjacent.
-  Batch& set(const Expr& symbol, std::vector<double> values);
+  Batch& set(const Expr& symbol, const std::vector<double>& values);
+  /// The same from a buffer. An ensemble on the buffer's device, in its precision, reads it in place.
+  template <std::same_as<Buffer> Values>
+  Batch& set(const Expr& symbol, Values values) {
+    return set_buffer(symbol, std::move(values));
+  }
+  /// What was set for a symbol, brought to the host.
+  std::vector<double> values(const Expr& symbol) const;
 
   std::size_t members() const;
   /// The number of output times of all members together.
@@ -46,6 +54,7 @@ class Batch {
   friend struct detail::Members;
   Batch() = default;
   detail::Members& edit();
+  Batch& set_buffer(const Expr& symbol, Buffer values);
   std::shared_ptr<detail::Members> members_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/device.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -39,6 +40,22 @@ struct PerState {
   std::vector<double> values;
 };
 
+/// Runs a batch as an ensemble: each member's whole solve, and its gradient, in one thread of a generated
+/// kernel. Networks and transfers are inlined wherever the model placed them. A model that is too large for a
+/// thread is solved stage by stage instead, and Choices::note says so.
+struct Ensemble {
+  /// GPUs that share the members, or the CPU alone. With none, the batch is no ensemble.
+  std::vector<Device> devices{};
+  /// Of all the kernel's arithmetic, except that time is always double.
+  Precision precision = Precision::f64;
+  /// Bytes to use on each GPU; a larger ensemble runs in chunks. Zero means what the GPU has.
+  std::size_t memory = 0;
+  /// On the CPU. Zero means one for each core.
+  int threads = 0;
+  /// The steps that a member's tape holds for the discrete adjoint. Others are recomputed from checkpoints.
+  int tape_steps = 256;
+};
+
 struct Options {
   Method method = Method::tsit5;
   Sensitivity sensitivity = Sensitivity::discrete;
@@ -70,6 +87,11 @@ struct Options {
   bool skip_failed = false;
   /// Bytes on each device for activations that the discrete adjoint keeps. It recomputes the others.
   std::size_t activation_memory = std::size_t{1} << 30;
+
+  /// Lets a Solver or an Objective compile a small model that lies wholly on the CPU, if a C++ compiler is
+  /// found. That takes a second or two the first time, and is cached on disk.
+  bool compile = true;
+  Ensemble ensemble{};
 };
 
 }  // namespace costate

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/buffer.hpp>
 #include <costate/expr.hpp>
 #include <costate/options.hpp>
 #include <memory>
@@ -47,13 +48,23 @@ struct Outcome {
   std::string message() const;
 };
 
+enum class Backend : unsigned char {
+  interpreter,  ///< Stage by stage, with all members as one matrix.
+  kernel,       ///< Compiled, with a thread for each member.
+};
+
 /// How a result was computed.
 struct Choices {
   Method method = Method::tsit5;
   std::optional<Sensitivity> sensitivity{};  ///< None for a plain solve.
-  bool probe = false;                        ///< Off, whatever was asked, for fixed steps and relu.
+  bool probe = false;  ///< Off, whatever was asked, for fixed steps and for kinks over arrays.
   std::uint64_t seed = 0;
   std::vector<Device> devices{};
+  Backend backend = Backend::interpreter;
+  Precision precision = Precision::f64;
+  int threads = 1;  ///< On the CPU.
+  std::size_t chunks = 1;
+  std::string note{};  ///< Why no kernel ran, where one was asked for or might have been expected.
 };
 
 /// What every result says about itself. Numerical failure is reported here, and is no exception.
@@ -90,6 +101,11 @@ class Solution : public Result {
   std::span<const double> states() const;
   /// One member's part of that.
   std::span<const double> states(std::size_t member) const;
+
+  /// All states where they were computed, in the precision of the solve. An ensemble on one GPU, in one
+  /// chunk,
+  /// leaves them there until one of the other calls asks for them.
+  const Buffer& buffer() const;
 
   /// One state at each of a member's times.
   std::vector<double> of(const Expr& state, std::size_t member = 0) const;

@@ -17,6 +17,9 @@ class Gradient : public Result {
   /// By a member's own value of a parameter, or with Options::by_initial by its initial value of a state.
   std::vector<double> of(const Expr& symbol, std::size_t member = 0) const;
 
+  /// The same for all members, entry after entry, where it was computed. NaN for a failed member.
+  Buffer buffer(const Expr& symbol) const;
+
   /// By the ends of a member's span; outputs at an end move with it. These need Options::by_initial.
   double start(std::size_t member = 0) const;
   double end(std::size_t member = 0) const;

@@ -106,7 +106,7 @@ Expr Model::state(std::string name, const Expr& initial) {
   if (detail::graph_of(initial) != nullptr && detail::node_of(initial).per_lane) {
     fail("{} may depend on parameters, but not on time, states or data", what);
   }
-  const Expr symbol = model.graph->input(initial.shape());
+  Expr symbol = model.graph->input(initial.shape());
   model.states.push_back({std::move(name), symbol, detail::typed_like(detail::on_host(initial), symbol), {}});
   return symbol;
 }

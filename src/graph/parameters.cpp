@@ -21,6 +21,7 @@ detail::Numbers block_named(const Parameters& parameters, std::string_view name)
   const auto block = std::ranges::find(blocks, name, &Block::name);
   if (block != blocks.end()) return Vectors::entries(parameters, block->offset, block->size);
   std::vector<std::string_view> names;
+  names.reserve(blocks.size());
   for (const Block& other : blocks) names.emplace_back(other.name);
   fail("there is no parameter '{}'; the names are: {}", name, fmt::join(names, ", "));
 }

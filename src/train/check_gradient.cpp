@@ -19,6 +19,8 @@ Objective reference_for(const Objective& objective) {
   Model model = transfer(objective.model(), Device::cpu());
   Declarations::edit(model).all_double = true;
   Options options = objective.options();
+  options.compile = false;
+  options.ensemble = {};
   if (options.step == 0) {  // Fixed steps define the function, so they stay.
     options.method = Method::dop853;
     options.rtol = 1e-12;
@@ -111,7 +113,7 @@ GradientCheck check_gradient(Objective& objective, const Parameters& parameters)
       for (const double entry : counts ? evaluation.of(own->symbol, member) : Values(own->symbol.size()))
         by_own[at++ % by_own.size()] += entry;
     }
-    checker.check(block.name, *own->values, by_own, block.scale, [&](const Values& moved) {
+    checker.check(block.name, own->values->values(), by_own, block.scale, [&](const Values& moved) {
       reference.set_batch(Batch(objective.batch()).set(own->symbol, moved));
       return reference.value(base);
     });

@@ -80,7 +80,7 @@ void LossPass::add_observations(Record& record) {
   }
   for (const Symbols::Entry& entry : system.symbols->entries) {
     if (entry.kind != Symbols::Kind::data) continue;
-    const std::vector<double>& values = *run.batch->columns[entry.column].values;
+    const double* values = run.batch->columns[entry.column].item(0, 0);
     for (std::size_t i = 0, size = entry.symbol.size(); i < size; ++i) {
       fill(&data_[(entry.row + i) * lanes],
            [&](const Observation& at) { return values[at.index * size + i]; });

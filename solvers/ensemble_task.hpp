@@ -1,0 +1,73 @@
+// What the host hands an ensemble kernel, and what it gets back. Freestanding.
+#pragma once
+
+namespace costate::detail::ensemble {
+
+// The numbers of Status and Pass.
+enum class Ending : unsigned char { ok, max_steps, step_too_small, not_finite };
+enum class During : unsigned char { forward, loss, tangent, backward };
+
+struct MemberOutcome {
+  double time = 0;
+  float step = 0;
+  Ending ending = Ending::ok;
+  During during = During::forward;
+  bool probe_dropped = false;
+  unsigned steps = 0, rejected = 0, evaluations = 0, backward_evaluations = 0;
+};
+
+/// The first columns of a row of sums over members. The shared parameters' gradient follows.
+enum Total : int {
+  total_loss,
+  total_failed,
+  total_spoilt,  ///< Members that failed after they had added to the gradient.
+  total_probes_dropped,
+  total_steps,
+  total_rejected,
+  total_evaluations,
+  total_backward_steps,
+  total_backward_evaluations,
+  totals,
+};
+
+/// Values that a batch gives: item i starts at data + i * stride numbers.
+struct Column {
+  const void* data = nullptr;
+  long long stride = 0;
+};
+
+/// One chunk of members. Pointers to void are in the kernel's precision. The kernel's argument is this, then
+/// a Column for each of the batch's, then the parameters.
+struct Task {
+  long long members = 0;
+  const double* times = nullptr;
+  const int* order = nullptr;
+  const long long* offsets = nullptr;  ///< Null if all members have the same `count` times.
+  int count = 0;
+  int breakpoint_count = 0;
+  const double* breakpoints = nullptr;
+  const double* starts = nullptr;  ///< Null if all start at `start`.
+  double start = 0;
+
+  double step = 0, first_step = 0, rtol = 0;
+  unsigned max_steps = 0;
+  int again = 0;                     ///< Members that `outcomes` holds as failed are left out.
+  const void* parameters = nullptr;  ///< Where they are too many for the argument.
+
+  void* states = nullptr;
+  void* tangents = nullptr;
+  void* by_given = nullptr;
+  MemberOutcome* outcomes = nullptr;
+  double* sums = nullptr;  ///< A row for each warp.
+
+  char* tape = nullptr;
+  long long tape_lanes = 0;  ///< Members whose tapes are interleaved there.
+  int tape_steps = 0;
+};
+
+constexpr int checkpoint_slots = 8;
+
+/// Room for one checkpoint of a solve with `width` numbers of `bytes` bytes.
+constexpr int checkpoint_bytes(int width, int bytes) { return 96 + (2 * width * bytes + 7) / 8 * 8; }
+
+}  // namespace costate::detail::ensemble

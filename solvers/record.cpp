@@ -1,0 +1,50 @@
+#include "solvers/record.hpp"
+
+#include "solvers/ensemble_task.hpp"
+
+namespace costate::detail {
+
+Totals Record::totals() const {
+  if (resident) return resident->totals;
+  Totals sum;
+  for (const Outcome& outcome : outcomes) {
+    sum.failed += outcome.ok() ? 0 : 1;
+    sum.probes_dropped += outcome.probe_dropped ? 1 : 0;
+    sum.stats += outcome.stats;
+    sum.derivative_stats += outcome.derivative_stats;
+  }
+  return sum;
+}
+
+const Record& Record::fetched() const {
+  if (!resident) return *this;
+  std::call_once(members_fetched_, [&] {
+    const std::size_t members = batch->count;
+    const Buffer raw = transfer(resident->outcomes, Device::cpu());
+    outcomes.resize(members);
+    for (std::size_t i = 0; i < members; ++i) {
+      const ensemble::MemberOutcome& own = static_cast<const ensemble::MemberOutcome*>(raw.data())[i];
+      outcomes[i] = {static_cast<Status>(own.ending),
+                     static_cast<Pass>(own.during),
+                     own.probe_dropped,
+                     own.time,
+                     own.step,
+                     {own.steps, own.rejected, own.evaluations},
+                     {own.backward_evaluations > 0 ? own.steps : 0, 0, own.backward_evaluations}};
+    }
+    by_given = resident->by_given.values();
+    by_span.resize(by_initial ? members : 0);
+    for (std::size_t i = 0; i < by_span.size(); ++i)
+      by_span[i] = {by_given[by_given.size() - 2 * members + i], by_given[by_given.size() - members + i]};
+  });
+  return *this;
+}
+
+std::span<const double> Record::host_states() const {
+  if (states.device().is_cpu() && states.precision() == Precision::f64)
+    return {static_cast<const double*>(states.data()), states.size()};
+  std::call_once(states_fetched_, [&] { host_states_ = states.values(); });
+  return host_states_;
+}
+
+}  // namespace costate::detail

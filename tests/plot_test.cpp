@@ -44,6 +44,31 @@ TEST(PlotPoints, OfAnyRangeGiveFiniteCoordinates) {
     EXPECT_THAT(blank().line("a", values, values).svg(), Not(ContainsRegex("nan|inf")));
 }
 
+TEST(PlotBands, GoOutAlongTheLowerEdgeAndBackAlongTheUpper) {
+  EXPECT_THAT(blank().band("a", {0, 6}, {0, 3}, {3, 6}).svg(),
+              HasSubstr("'M70.0 385.0L740.0 227.5L740.0 70.0L70.0 227.5Z' fill='#0072B2'"));
+}
+
+TEST(PlotBands, BreakWhereEitherEdgeIsNotFinite) {
+  const std::vector<double> x{0, 3, 4, 6};
+  const auto pieces = HasSubstr("'M70.0 385.0L405.0 385.0L405.0 70.0L70.0 70.0ZM740.0 385.0L740.0 70.0Z'");
+  EXPECT_THAT(blank().band("a", x, {0, 0, -50, 0}, {6, 6, NAN, 6}).svg(), pieces);
+  EXPECT_THAT(blank().band("a", x, {0, 0, -HUGE_VAL, 0}, {6, 6, 50, 6}).svg(), pieces);
+}
+
+TEST(PlotBands, NeedBothEdgesAtEachX) {
+  EXPECT_THAT(
+      [] {
+        blank().band("a", {0, 1}, {0, 1}, {2});
+      },
+      testing::ThrowsMessage<Error>(HasSubstr("2 low values and 1 high values")));
+  EXPECT_THAT(
+      [] {
+        blank().band("a", {0, 1}, {0}, {2});
+      },
+      testing::ThrowsMessage<Error>(HasSubstr("2 x values")));
+}
+
 class PlotFiles : public testing::Test {
  protected:
   void SetUp() override { fs::create_directories(folder / "taken"); }

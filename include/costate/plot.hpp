@@ -13,17 +13,23 @@ class Plot {
 
   Plot& line(std::string label, std::vector<double> x, std::vector<double> y);
   Plot& points(std::string label, std::vector<double> x, std::vector<double> y);
+  /// Shades the area between two curves.
+  Plot& band(std::string label, std::vector<double> x, std::vector<double> low, std::vector<double> high);
 
   std::string svg() const;
   /// Replaces the file only once the new one is whole.
   void save(const std::string& path) const;
 
  private:
-  enum class Style { line, points };
+  enum class Style { line, points, band };
   struct Series {
     Style style;
     std::string label;
     std::vector<double> x, y;
+    std::vector<double> high{};  ///< Of a band, whose lower edge is y.
+
+    double upper(std::size_t i) const { return style == Style::band ? high[i] : y[i]; }
+    bool is_drawn(std::size_t i) const;
   };
   Plot& add(Series series);
 

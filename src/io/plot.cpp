@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 #include <costate/plot.hpp>
+#include <utility>
 
 #include "src/device/fail.hpp"
 #include "src/device/files.hpp"
@@ -29,8 +30,6 @@ std::string escaped(std::string_view text) {
 std::string text(double x, double y, std::string_view content, std::string_view attributes) {
   return fmt::format("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(content));
 }
-
-bool is_drawn(double x, double y) { return std::isfinite(x) && std::isfinite(y); }
 
 /// Maps numbers to pixels, between round ticks.
 class Axis {
@@ -93,6 +92,17 @@ Plot& Plot::points(std::string label, std::vector<double> x, std::vector<double>
   return add({Style::points, std::move(label), std::move(x), std::move(y)});
 }
 
+Plot& Plot::band(std::string label, std::vector<double> x, std::vector<double> low,
+                 std::vector<double> high) {
+  if (low.size() != high.size())
+    detail::fail("Plot: '{}' has {} low values and {} high values", label, low.size(), high.size());
+  return add({Style::band, std::move(label), std::move(x), std::move(low), std::move(high)});
+}
+
+bool Plot::Series::is_drawn(std::size_t i) const {
+  return std::isfinite(x[i]) && std::isfinite(y[i]) && std::isfinite(upper(i));
+}
+
 Plot& Plot::add(Series series) {
   if (series.x.size() != series.y.size())
     detail::fail("Plot: '{}' has {} x values and {} y values", series.label, series.x.size(),
@@ -105,9 +115,10 @@ std::string Plot::svg() const {
   Axis x(left, right), y(bottom, top);
   for (const Series& series : series_) {
     for (std::size_t i = 0; i < series.x.size(); ++i) {
-      if (!is_drawn(series.x[i], series.y[i])) continue;
+      if (!series.is_drawn(i)) continue;
       x.cover(series.x[i]);
       y.cover(series.y[i]);
+      y.cover(series.upper(i));
     }
   }
   std::string out = fmt::format(
@@ -130,14 +141,21 @@ std::string Plot::svg() const {
              text(legend + 17, 54, series.label, "");
       legend += 36 + 7 * static_cast<double>(series.label.size());
     }
-    std::string path;
+    std::string path, back;  // A band goes out along its lower edge, and back along its upper one.
     bool joined = false;
     for (std::size_t i = 0; i < series.x.size(); ++i) {
-      const bool finite = is_drawn(series.x[i], series.y[i]);
+      const bool finite = series.is_drawn(i);
       if (finite)
         path += fmt::format("{}{:.1f} {:.1f}{}", joined ? 'L' : 'M', x(series.x[i]), y(series.y[i]),
                             series.style == Style::points ? "h.1" : "");
       joined = finite && series.style != Style::points;
+      if (!finite || series.style != Style::band) continue;
+      back.insert(0, fmt::format("L{:.1f} {:.1f}", x(series.x[i]), y(series.high[i])));
+      if (i + 1 == series.x.size() || !series.is_drawn(i + 1)) path += std::exchange(back, {}) + 'Z';
+    }
+    if (series.style == Style::band) {
+      out += fmt::format("<path d='{}' fill='{}' fill-opacity='0.22'/>\n", path, colour);
+      continue;
     }
     out += fmt::format(
         "<path d='{}' fill='none' stroke='{}' stroke-width='{}' stroke-linecap='round' "

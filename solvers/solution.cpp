@@ -117,14 +117,7 @@ std::span<const double> Solution::states(std::size_t member) const {
 }
 
 std::vector<double> Solution::of(const Expr& state, std::size_t member) const {
-  const detail::Symbols::Entry* entry = record().symbols->find(state);
-  if (entry == nullptr || entry->kind != detail::Symbols::Kind::state)
-    fail("Solution::of: the expression is not a state of the solved model");
-  const std::span<const double> all = states(member);
-  std::vector<double> result;
-  for (std::size_t at = entry->row; at < all.size(); at += state_size())
-    result.insert(result.end(), &all[at], &all[at] + state.size());
-  return result;
+  return record().symbols->pick("Solution::of", state, states(member));
 }
 
 std::vector<double> Solution::at(double time, std::size_t member) const {

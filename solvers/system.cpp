@@ -145,6 +145,17 @@ const Symbols::Entry* Symbols::find(const Expr& symbol) const {
   return found == entries.end() ? nullptr : &*found;
 }
 
+std::vector<double> Symbols::pick(std::string_view where, const Expr& state,
+                                  std::span<const double> vectors) const {
+  const Entry* entry = find(state);
+  if (entry == nullptr || entry->kind != Kind::state)
+    fail("{}: the expression is not a state of the solved model", where);
+  std::vector<double> result;
+  for (std::size_t at = entry->row; at < vectors.size(); at += states)
+    result.insert(result.end(), &vectors[at], &vectors[at] + state.size());
+  return result;
+}
+
 System::System(const Model& model, const Members& batch, const Loss& loss, const Options& options)
     : stepping(options) {
   const Declarations& declared = Declarations::of(model);

@@ -23,6 +23,8 @@ struct Symbols {
 
   /// Null if there is none.
   const Entry* find(const Expr& symbol) const;
+  /// One state's entries, out of state vectors that follow one another. Throws if it is no state.
+  std::vector<double> pick(std::string_view where, const Expr& state, std::span<const double> vectors) const;
 
   std::vector<Entry> entries;
   int states = 0;  ///< The rows of the model's own states, which come first.

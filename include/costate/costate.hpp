@@ -3,4 +3,5 @@
 
 #include <costate/error.hpp>
 #include <costate/plot.hpp>
+#include <costate/statistics.hpp>
 #include <costate/train.hpp>

@@ -91,6 +91,10 @@ class CudaDriver final : public Driver {
             Numbers parameters) override {
     cuda_vectors::adam(coefficients, gradient, mean, variance, parameters);
   }
+  void by_member(Numbers from, std::size_t members, Numbers to) override {
+    cuda_vectors::by_member(from, members, to);
+  }
+  void summarise(const Summary& task) override { cuda_vectors::summarise(task); }
 
   Limits limits() override {
     constexpr std::size_t static_bytes = 1024;  // Left for a kernel's own shared variables.

@@ -1,5 +1,6 @@
 #include <thrust/for_each.h>
 #include <thrust/iterator/counting_iterator.h>
+#include <thrust/sort.h>
 #include <thrust/transform_reduce.h>
 
 #include "src/device/cuda_vectors.hpp"
@@ -27,6 +28,15 @@ template <class Term, class Join>
 double reduce(Numbers over, Term term, Join join) {
   return with_thrust(over.device, [&](auto policy) {
     return thrust::transform_reduce(policy, Counter(0), Counter(over.size), term, 0.0, join);
+  });
+}
+
+template <class T>
+void summarise_as(const Summary& task) {
+  with_thrust(task.table.device, [&](auto policy) {
+    summary::run<T>(
+        task, [&](std::size_t size, auto body) { thrust::for_each_n(policy, Counter(0), size, body); },
+        [&](T* values) { thrust::sort(policy, values, values + task.rows); });
   });
 }
 
@@ -60,6 +70,17 @@ void adam(const AdamCoefficients& coefficients, Numbers gradient, Numbers mean, 
     for_each_index(parameters, AdamUpdate<T>{coefficients, gradient.as<T>(), mean.as<T>(), variance.as<T>(),
                                              parameters.as<T>()});
   });
+}
+
+void by_member(Numbers from, std::size_t members, Numbers to) {
+  with_type(to.precision, [&](auto zero) {
+    using T = decltype(zero);
+    for_each_index(to, ByMember<T>{from.as<T>(), members, to.size / members, to.as<T>()});
+  });
+}
+
+void summarise(const Summary& task) {
+  with_type(task.table.precision, [&](auto zero) { summarise_as<decltype(zero)>(task); });
 }
 
 }  // namespace costate::detail::cuda_vectors

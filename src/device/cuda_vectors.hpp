@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/device/numbers.hpp"
+#include "src/device/summary.hpp"
 #include "src/device/vector_math.hpp"
 
 namespace costate::detail::cuda_vectors {
@@ -11,5 +12,7 @@ double dot(Numbers x, Numbers y);
 double largest(Numbers x);
 void adam(const AdamCoefficients& coefficients, Numbers gradient, Numbers mean, Numbers variance,
           Numbers parameters);
+void by_member(Numbers from, std::size_t members, Numbers to);
+void summarise(const Summary& task);
 
 }  // namespace costate::detail::cuda_vectors

@@ -10,6 +10,7 @@
 
 #include "src/device/gemm.hpp"
 #include "src/device/numbers.hpp"
+#include "src/device/summary.hpp"
 #include "src/device/vector_math.hpp"
 
 namespace costate::detail {
@@ -70,6 +71,10 @@ class Driver {
   virtual double largest(Numbers x) = 0;
   virtual void adam(const AdamCoefficients& coefficients, Numbers gradient, Numbers mean, Numbers variance,
                     Numbers parameters) = 0;
+  /// Turns a gradient that lies entry after entry into one that lies member after member, with zero for NaN.
+  virtual void by_member(Numbers from, std::size_t members, Numbers to) = 0;
+  /// Means, variances and quantiles of a table's columns.
+  virtual void summarise(const Summary& task) = 0;
 
   virtual Limits limits() = 0;
   /// The entry of a kernel in compiled code. It stays loaded.

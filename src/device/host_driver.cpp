@@ -78,6 +78,32 @@ void HostDriver::adam(const AdamCoefficients& coefficients, Numbers gradient, Nu
   });
 }
 
+void HostDriver::by_member(Numbers from, std::size_t members, Numbers to) {
+  with_type(to.precision, [&]<class T>(T) {
+    for_each_index(to.size, ByMember<T>{from.as<T>(), members, to.size / members, to.as<T>()});
+  });
+}
+
+void HostDriver::summarise(const Summary& task) {
+  with_type(task.table.precision, [&]<class T>(T) {
+    const auto select_ranks = [&](T* values) {
+      std::size_t settled = 0;
+      for (const double level : std::span(task.levels.as<double>(), task.levels.size)) {
+        const summary::Rank rank(level, task.rows);
+        for (const std::size_t at : {rank.below, rank.above}) {
+          if (at < settled) continue;
+          T* const end = values + task.rows;
+          at == settled ? std::iter_swap(values + at, std::min_element(values + at, end))
+                        : std::nth_element(values + settled, values + at, end);
+          settled = at + 1;
+        }
+      }
+    };
+    summary::run<T>(
+        task, [](std::size_t size, auto body) { for_each_index(size, body); }, select_ranks);
+  });
+}
+
 std::unique_ptr<Queue> HostDriver::open_queue() { fail("the CPU has no queue"); }
 
 Driver& host_driver() {

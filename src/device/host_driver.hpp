@@ -22,6 +22,8 @@ class HostDriver : public Driver {
   double largest(Numbers x) override;
   void adam(const AdamCoefficients& coefficients, Numbers gradient, Numbers mean, Numbers variance,
             Numbers parameters) override;
+  void by_member(Numbers from, std::size_t members, Numbers to) override;
+  void summarise(const Summary& task) override;
 
   Limits limits() override { return {}; }
   const void* load(const std::string& /*code*/, const char* /*name*/) override { return nullptr; }

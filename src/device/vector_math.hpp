@@ -32,6 +32,18 @@ struct Magnitude {
   }
 };
 
+/// A transpose. NaN marks a member that was left out of the loss, and so has no pull on its parameters.
+template <class T>
+struct ByMember {
+  const T* from;
+  std::size_t members, entries;
+  T* to;
+  COSTATE_PORTABLE void operator()(std::size_t i) const {
+    const T value = from[i % entries * members + i / entries];
+    to[i] = value == value ? value : 0;
+  }
+};
+
 struct AdamCoefficients {
   double gradient_scale;  ///< Clipping.
   double beta1, beta2;    ///< Decay of the two moments.

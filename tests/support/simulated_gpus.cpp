@@ -75,6 +75,12 @@ class SimulatedGpus::Implementation final : public HostDriver {
             Numbers parameters) override {
     on_current([&] { HostDriver::adam(c, gradient, mean, variance, parameters); });
   }
+  void by_member(Numbers from, std::size_t members, Numbers to) override {
+    on_current([&] { HostDriver::by_member(from, members, to); });
+  }
+  void summarise(const Summary& task) override {
+    on_current([&] { HostDriver::summarise(task); });
+  }
 
   std::unique_ptr<Queue> open_queue() override { return std::make_unique<SimulatedQueue>(*this); }
 

@@ -43,11 +43,12 @@ struct Progress {
   double seconds;
   int failed_solves;
   const Parameters& parameters;
+  const Batch& batch;  ///< With the members' own parameters as they are now.
 };
 
 struct TrainOptions {
   int iterations = 100;
-  /// Where to start. Empty means the model's declared values.
+  /// Where to start. Empty means the model's declared values. Members' own parameters start from the batch.
   Parameters start{};
   /// Training stops at a loss this low.
   double target = -std::numeric_limits<double>::infinity();
@@ -67,6 +68,9 @@ enum class Stop {
 
 struct Fit {
   Parameters parameters;  ///< The best that were seen.
+  /// The objective's batch, with the members' own parameters that go with them. To go on from there, give it
+  /// to Objective::set_batch.
+  Batch batch{0.0};
   double loss = std::numeric_limits<double>::infinity();
   std::vector<double> history;  ///< The loss at the start and after each iteration.
   Stop stop = Stop::iterations;
@@ -77,7 +81,8 @@ struct Fit {
   bool ok() const { return stop != Stop::failed; }
 };
 
-/// Minimises the objective over the shared parameters that are not frozen.
+/// Minimises the objective over the parameters that are not frozen: the shared ones, and each member's own
+/// value of those that the batch sets. The objective keeps its batch.
 Fit train(Objective& objective, const Adam& optimiser, const TrainOptions& options = {});
 Fit train(Objective& objective, const Lbfgs& optimiser, const TrainOptions& options = {});
 

@@ -60,20 +60,20 @@ Fit train(Objective& objective, const Adam& optimiser, const TrainOptions& optio
   constexpr int most_halvings = 20;
   AdamStepper stepper(optimiser);
   detail::Training training(objective, options, "Adam");
-  Parameters parameters = training.start(), previous = parameters;
-  Evaluation evaluation = training.evaluate(parameters);
+  Parameters unknowns = training.start(), previous = unknowns;
+  detail::Trial trial = training.evaluate(unknowns);
   double caution = 1;  // Falls with each failure, and recovers slowly.
-  while (evaluation.ok()) {
-    if (!training.advance(parameters, evaluation.loss())) return training.finish();
-    Vectors::assign("train", parameters, previous);
+  while (trial.ok()) {
+    if (!training.advance(unknowns, trial.loss())) return training.finish();
+    Vectors::assign("train", unknowns, previous);
     caution = std::min(1.0, 1.1 * caution);
     stepper.set_rate(optimiser.rate * caution);
-    stepper.step(parameters, evaluation.parameters());
-    evaluation = training.evaluate(parameters);
-    for (int halvings = 0; !evaluation.ok() && halvings < most_halvings; ++halvings) {
+    stepper.step(unknowns, trial.gradient());
+    trial = training.evaluate(unknowns);
+    for (int halvings = 0; !trial.ok() && halvings < most_halvings; ++halvings) {
       caution = std::max(caution / 2, 1e-12);
-      Vectors::combine(0.5, previous, 0.5, parameters);
-      evaluation = training.evaluate(parameters);
+      Vectors::combine(0.5, previous, 0.5, unknowns);
+      trial = training.evaluate(unknowns);
     }
   }
   return training.finish(Stop::failed);

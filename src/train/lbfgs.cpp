@@ -15,10 +15,10 @@ namespace {
 using detail::Vectors;
 
 struct Point {
-  Parameters parameters;
-  Evaluation evaluation;
+  Parameters unknowns;
+  detail::Trial trial;
 
-  const Parameters& gradient() const { return evaluation.parameters(); }
+  const Parameters& gradient() const { return trial.gradient(); }
 };
 
 Parameters difference(Parameters a, const Parameters& b) {
@@ -35,7 +35,7 @@ class Curvature {
   void forget() { pairs_.clear(); }
 
   void learn(const Point& from, const Point& to) {
-    Pair pair{difference(to.parameters, from.parameters), difference(to.gradient(), from.gradient())};
+    Pair pair{difference(to.unknowns, from.unknowns), difference(to.gradient(), from.gradient())};
     pair.product = Vectors::dot(pair.step, pair.change);
     const double scale = pair.product / Vectors::dot(pair.change, pair.change);
     if (!(scale > 0 && std::isfinite(scale))) return;
@@ -89,20 +89,19 @@ double between(const Sample& a, const Sample& b) {
 std::optional<Point> search(detail::Training& training, const Point& from, const Parameters& direction) {
   constexpr int most_trials = 20;
   constexpr double decrease = 1e-4, flatness = 0.9;
-  const Sample origin{0, from.evaluation.loss(), Vectors::dot(from.gradient(), direction)};
+  const Sample origin{0, from.trial.loss(), Vectors::dot(from.gradient(), direction)};
   std::optional<Point> best;
   if (!(origin.slope < 0 && std::isfinite(origin.slope))) return best;
   Sample low = origin;
   std::optional<Sample> high;
-  for (int trial = 0; trial < most_trials; ++trial) {
-    const double step = high ? between(low, *high) : trial == 0 ? 1 : 3 * low.step;
-    Point point{from.parameters, {}};
-    Vectors::combine(step, direction, 1, point.parameters);
+  for (int attempt = 0; attempt < most_trials; ++attempt) {
+    const double step = high ? between(low, *high) : attempt == 0 ? 1 : 3 * low.step;
+    Point point{from.unknowns, {}};
+    Vectors::combine(step, direction, 1, point.unknowns);
     Sample sample{step, HUGE_VAL, NAN};
-    if (std::isfinite(Vectors::largest(point.parameters))) {
-      point.evaluation = training.evaluate(point.parameters);
-      if (point.evaluation.ok())
-        sample = {step, point.evaluation.loss(), Vectors::dot(point.gradient(), direction)};
+    if (std::isfinite(Vectors::largest(point.unknowns))) {
+      point.trial = training.evaluate(point.unknowns);
+      if (point.trial.ok()) sample = {step, point.trial.loss(), Vectors::dot(point.gradient(), direction)};
     }
     if (sample.loss > origin.loss + decrease * step * origin.slope || sample.loss >= low.loss) {
       high = sample;
@@ -123,9 +122,9 @@ Fit train(Objective& objective, const Lbfgs& optimiser, const TrainOptions& opti
     detail::fail("Lbfgs: the history is {}; it must be at least 1", optimiser.history);
   detail::Training training(objective, options, "L-BFGS");
   Point point{training.start(), training.evaluate(training.start())};
-  if (!point.evaluation.ok()) return training.finish(Stop::failed);
+  if (!point.trial.ok()) return training.finish(Stop::failed);
   Curvature curvature(optimiser.history);
-  while (training.advance(point.parameters, point.evaluation.loss())) {
+  while (training.advance(point.unknowns, point.trial.loss())) {
     std::optional<Point> next = search(training, point, curvature.direction(point.gradient()));
     if (!next && !curvature.empty()) {
       curvature.forget();

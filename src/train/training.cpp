@@ -25,50 +25,51 @@ std::string duration(double seconds) {
 }  // namespace
 
 Training::Training(Objective& objective, const TrainOptions& options, const char* optimiser)
-    : objective_(objective),
+    : unknowns_(objective),
       options_(options),
       optimiser_(optimiser),
       rewrites_line_(is_terminal(options.progress)) {
   if (options.iterations < 0) fail("train: {} iterations were asked for", options.iterations);
   const Model& model = objective.model();
-  fit_.parameters = options.start.size() == 0
-                        ? model.parameters()
-                        : Vectors::placed("train", options.start, Declarations::of(model).layout());
-  Vectors::require_finite("train: at the start", fit_.parameters);
+  Parameters shared = options.start.size() == 0
+                          ? model.parameters()
+                          : Vectors::placed("train", options.start, Declarations::of(model).layout());
+  Vectors::require_finite("train: at the start", shared);
+  best_ = unknowns_.start(std::move(shared));
 }
 
 double Training::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
 }
 
-Evaluation Training::evaluate(const Parameters& parameters) {
-  Evaluation evaluation = objective_.evaluate(parameters);
-  last_solve_failed_ = !evaluation.ok();
-  if (!last_solve_failed_) return evaluation;
+Trial Training::evaluate(const Parameters& unknowns) {
+  Trial trial = unknowns_.evaluate(unknowns);
+  last_solve_failed_ = !trial.ok();
+  if (!last_solve_failed_) return trial;
   ++fit_.failed_solves;
-  fit_.last_failure = evaluation.failure();
+  fit_.last_failure = trial.evaluation.failure();
   if (options_.progress != nullptr) {
     *options_.progress << fmt::format("{}{}: {}: {}\n", rewrites_line_ ? clear_line : "", optimiser_,
                                       fit_.history.empty() ? "cannot start" : "shortening the step",
                                       fit_.last_failure);
   }
-  return evaluation;
+  return trial;
 }
 
-bool Training::advance(const Parameters& parameters, double loss) {
+bool Training::advance(const Parameters& unknowns, double loss) {
   const int iteration = static_cast<int>(fit_.history.size());
   fit_.history.push_back(loss);
   if (loss < fit_.loss) {
     fit_.loss = loss;
-    Vectors::assign("train", parameters, fit_.parameters);
+    Vectors::assign("train", unknowns, best_);
   }
   if (iteration == 0) {
     started_at_ = seconds();
   } else if (iteration == 1 || seconds() - shown_at_ >= (rewrites_line_ ? 0.1 : 5)) {
     show(false);
   }
-  if (options_.callback &&
-      !options_.callback({iteration, loss, fit_.loss, seconds(), fit_.failed_solves, parameters})) {
+  if (options_.callback && !options_.callback({iteration, loss, fit_.loss, seconds(), fit_.failed_solves,
+                                               unknowns_.shared(unknowns), unknowns_.batch(unknowns)})) {
     fit_.stop = Stop::callback;
     return false;
   }
@@ -93,6 +94,8 @@ void Training::show(bool last) {
 
 Fit Training::finish() {
   show(true);
+  fit_.parameters = unknowns_.shared(best_);
+  fit_.batch = unknowns_.batch(best_);
   return std::move(fit_);
 }
 

@@ -30,8 +30,8 @@ struct Populations {
 
 double classical_loss() {
   Populations p;
-  p.interact(-p.model.parameter("beta", 0.025) * exp(p.lynx),
-             p.model.parameter("delta", 0.025) * exp(p.hare));
+  const cs::Expr beta = p.model.parameter("beta", 0.025), delta = p.model.parameter("delta", 0.025);
+  p.interact(-beta * exp(p.lynx), delta * exp(p.hare));
   cs::Objective objective(p.model, p.first(20), p.misfit, {.rtol = 1e-9});
   return cs::train(objective, cs::Lbfgs{}, {.iterations = 200}).loss;
 }

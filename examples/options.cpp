@@ -8,6 +8,7 @@ namespace example {
 int run(int argc, char** argv, const Description& description, bool (*body)(const Options&)) try {
   Options options;
   options.plot = std::string(description.name) + ".svg";
+  options.members = description.members;
   std::string device = description.prefers_gpu && costate::devices().size() > 1 ? "cuda:0" : "cpu";
   std::string sensitivity(name(options.sensitivity));
 
@@ -19,6 +20,8 @@ int run(int argc, char** argv, const Description& description, bool (*body)(cons
   app.add_option("--plot", options.plot, "The SVG file to write");
   if (description.has_width)
     app.add_option("--width", options.width, "Of the hidden layers")->check(CLI::Range(1, 16384));
+  if (description.members > 0)
+    app.add_option("--members", options.members, "Of the ensemble")->check(CLI::Range(1, 1 << 30));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -24,8 +24,10 @@ set_tests_properties(real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped for wa
 
 if(COSTATE_BUILD_PROGRAMS)
   # Each example fails unless it reaches its goal.
+  set(control_ensemble_arguments --members 64)
+  set(uncertainty_arguments --members 8192)
   foreach(name IN LISTS COSTATE_EXAMPLES)
-    add_test(NAME example_${name} COMMAND ${name})
+    add_test(NAME example_${name} COMMAND ${name} ${${name}_arguments})
   endforeach()
   add_test(NAME readme_shows_its_program
            COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/readme.cmake)

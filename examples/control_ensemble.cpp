@@ -50,7 +50,7 @@ bool learn(const example::Options& options) {
 
   const double miss = std::hypot(statistics.mean(y).back() - 1, std::sqrt(statistics.variance(y).back()));
   std::cout << fresh.report() << "Wrote " << options.plot << "\nRMS of y - 1 at t = 25: " << miss << '\n';
-  return miss < 0.02;
+  return miss < 0.005;
 }
 
 int main(int argc, char** argv) {

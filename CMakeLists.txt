@@ -7,6 +7,7 @@ option(COSTATE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/toolchain.cmake)
 find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp solvers/*.cpp sensitivity/*.cpp)
 if(COSTATE_HAS_CUDA)
@@ -20,7 +21,9 @@ endif()
 set(embedded
   src/device/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
   src/runtime/gpu_code.hpp src/runtime/gpu_block.cuh
-  solvers/tableau.hpp solvers/runge_kutta.hpp solvers/controller.hpp)
+  solvers/tableau.hpp solvers/runge_kutta.hpp solvers/controller.hpp
+  src/runtime/function_parts.hpp solvers/ensemble_task.hpp solvers/ensemble_member.hpp
+  sensitivity/ensemble_sums.hpp sensitivity/ensemble_reverse.hpp sensitivity/ensemble_kernel.hpp)
 list(JOIN embedded "," embedded_list)
 add_custom_command(OUTPUT embedded.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADERS=${embedded_list} -DOUTPUT=embedded.cpp
@@ -32,7 +35,7 @@ add_library(costate::costate ALIAS costate)
 costate_configure(costate)
 target_compile_features(costate PUBLIC cxx_std_20)
 target_include_directories(costate PUBLIC include PRIVATE .)
-target_link_libraries(costate PRIVATE fmt::fmt)
+target_link_libraries(costate PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 # Neither flag changes a result. They let loops with a comparison or a square root vectorise.
 target_compile_options(costate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno -fno-trapping-math>)
 set_target_properties(costate PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -1,6 +1,7 @@
 #include "sensitivity/jacobian.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "sensitivity/pullback.hpp"
 #include "src/device/fail.hpp"
@@ -9,15 +10,20 @@
 namespace costate::detail {
 namespace {
 
-/// The column of each row of Run::given, where the states' follow the `parameters`.
-std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters) {
-  std::vector<std::size_t> columns(system.rows);
-  for (const Symbols::Entry& entry : system.symbols->entries) {
-    if (entry.kind != Symbols::Kind::state && entry.kind != Symbols::Kind::own_parameter) continue;
-    const std::size_t first = entry.kind == Symbols::Kind::state ? parameters + entry.row : entry.offset;
-    for (int i = 0; i < entry.symbol.size(); ++i) columns[entry.row + i] = first + i;
+/// Checks a direction, and returns its change of the parameters.
+Parameters checked_change(const Direction& direction, const Parameters& like, std::size_t states,
+                          std::size_t members) {
+  const std::size_t given = direction.initial.size();
+  if (given != 0 && given != states && given != states * members) {
+    fail("jvp: Direction::initial has {} entries, but the model has {} states and the batch {} members",
+         given, states, members);
   }
-  return columns;
+  require_finite("jvp: Direction::initial", direction.initial);
+  require_finite("jvp: the direction of the span", std::vector{direction.start, direction.end});
+  Vectors::require_finite("jvp: in the direction", direction.parameters);
+  return direction.parameters.size() == 0
+             ? Vectors::zeros_like(like)
+             : Vectors::placed("jvp", direction.parameters, Vectors::layout(like));
 }
 
 /// Adds `factor` times a member's tangents to a column.
@@ -33,6 +39,16 @@ void add_tangents(Jacobian& jacobian, std::size_t column, const System& system, 
 }
 
 }  // namespace
+
+std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters) {
+  std::vector<std::size_t> columns(system.rows);
+  for (const Symbols::Entry& entry : system.symbols->entries) {
+    if (entry.kind != Symbols::Kind::state && entry.kind != Symbols::Kind::own_parameter) continue;
+    const std::size_t first = entry.kind == Symbols::Kind::state ? parameters + entry.row : entry.offset;
+    for (int i = 0; i < entry.symbol.size(); ++i) columns[entry.row + i] = first + i;
+  }
+  return columns;
+}
 
 Jacobian Jacobians::whole() {
   const System& system = simulator_.system;
@@ -58,7 +74,7 @@ Jacobian Jacobians::whole() {
     move_ends(jacobian, parameters + states, {1, 0}, first);
     move_ends(jacobian, parameters + states + 1, {0, 1}, first);
   }
-  return finish(std::move(jacobian), record);
+  return finish_jacobian(std::move(jacobian), record);
 }
 
 Jacobian Jacobians::along(const Direction& direction) {
@@ -67,16 +83,7 @@ Jacobian Jacobians::along(const Direction& direction) {
   Workspace& workspace = simulator_.workspace;
   const std::size_t members = run.members(), states = system.symbols->states;
   const std::vector<double>& initial = direction.initial;
-  if (!initial.empty() && initial.size() != states && initial.size() != states * members) {
-    fail("jvp: Direction::initial has {} entries, but the model has {} states and the batch {} members",
-         initial.size(), states, members);
-  }
-  require_finite("jvp: Direction::initial", initial);
-  require_finite("jvp: the direction of the span", std::vector{direction.start, direction.end});
-  const Parameters zeros =
-      direction.parameters.size() == 0 ? Vectors::zeros_like(workspace.values()) : Parameters();
-  const Parameters& change = direction.parameters.size() == 0 ? zeros : direction.parameters;
-  Vectors::require_finite("jvp: in the direction", change);
+  const Parameters change = checked_change(direction, workspace.values(), states, members);
 
   // The direction is scaled to size 1, so that the absolute tolerance means the same for any multiple of it.
   double size = std::max(Vectors::largest(change), std::abs(direction.start));
@@ -113,7 +120,7 @@ Jacobian Jacobians::along(const Direction& direction) {
     add_tangents(jacobian, 0, system, run.timelines[lanes[lane]], size, directed_->tangents(lane));
   if (direction.start != 0 || direction.end != 0)
     move_ends(jacobian, 0, {direction.start, direction.end}, first);
-  return finish(std::move(jacobian), record);
+  return finish_jacobian(std::move(jacobian), record);
 }
 
 void Jacobians::move_ends(Jacobian& jacobian, std::size_t column, Span change,
@@ -133,10 +140,29 @@ void Jacobians::move_ends(Jacobian& jacobian, std::size_t column, Span change,
   }
 }
 
-Jacobian Jacobians::finish(Jacobian jacobian, const std::shared_ptr<Record>& record) const {
-  const std::size_t width = simulator_.system.symbols->states * jacobian.columns;
-  for (int member = 0; member < simulator_.run.members(); ++member) {
-    const Timeline& line = simulator_.run.timelines[member];
+Jacobian times_direction(const Jacobian& whole, const Parameters& like, const Direction& direction) {
+  const Solution& solution = whole.solution;
+  const std::size_t states = solution.state_size();
+  std::vector<double> change = checked_change(direction, like, states, solution.members()).values();
+  change.resize(change.size() + states);
+  change.insert(change.end(), {direction.start, direction.end});
+  Jacobian column{solution, 1, {}};
+  for (std::size_t member = 0; member < solution.members(); ++member) {
+    for (std::size_t i = 0; i < states && !direction.initial.empty(); ++i)
+      change[like.size() + i] = direction.initial[(member * states + i) % direction.initial.size()];
+    for (std::size_t rows = solution.states(member).size(); rows > 0; --rows) {
+      const double* row = whole.values.data() + column.values.size() * whole.columns;
+      column.values.push_back(std::inner_product(row, row + whole.columns, change.begin(),
+                                                 solution.outcome(member).ok() ? 0.0 : NAN));
+    }
+  }
+  return column;
+}
+
+Jacobian finish_jacobian(Jacobian jacobian, const std::shared_ptr<Record>& record) {
+  const std::size_t width = record->symbols->states * jacobian.columns;
+  for (std::size_t member = 0; member < record->batch->count; ++member) {
+    const Timeline line = record->batch->timeline(member);
     const std::span<double> own(jacobian.values.data() + line.first * width, line.count * width);
     if (!std::ranges::all_of(own, [](double value) { return std::isfinite(value); })) {
       merge(record->outcomes[member], {.status = Status::not_finite, .time = line.span.end}, Pass::tangent);

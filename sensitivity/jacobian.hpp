@@ -7,6 +7,16 @@
 
 namespace costate::detail {
 
+/// The column of each row of Run::given, where the states' follow the `parameters`.
+std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters);
+
+/// Fails the members whose rows are not finite, fills the rows of all that failed with NaN, and adds the
+/// solution.
+Jacobian finish_jacobian(Jacobian jacobian, const std::shared_ptr<Record>& record);
+
+/// The product with a direction that has nothing outside the Jacobian's columns.
+Jacobian times_direction(const Jacobian& whole, const Parameters& like, const Direction& direction);
+
 /// Derivatives of the outputs of a run that has been solved.
 class Jacobians {
  public:
@@ -18,7 +28,6 @@ class Jacobians {
  private:
   /// Adds to a column what the outputs at the ends of the span gain by moving with them.
   void move_ends(Jacobian& jacobian, std::size_t column, Span change, const std::vector<double>& first);
-  Jacobian finish(Jacobian jacobian, const std::shared_ptr<Record>& record) const;
 
   Simulator& simulator_;
   std::optional<Columns> columns_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sensitivity/ensemble.hpp"
 #include "sensitivity/jacobian.hpp"
 #include "sensitivity/pullback.hpp"
 
@@ -15,6 +16,7 @@ class Prepared {
 
   Simulator simulator;
   Jacobians jacobians{simulator};
+  Kernels kernels{simulator};
 
  private:
   std::optional<Pullback> pullback_;

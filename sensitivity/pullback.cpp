@@ -68,13 +68,7 @@ std::shared_ptr<Record> Pullback::backward(const Seed& seed) {
   }
 
   workspace.wait();
-  if (record->totals().failed >= (options.skip_failed ? record->outcomes.size() : 1)) return record;
-  if (const std::string bad = Vectors::find_not_finite(workspace.gradient()); !bad.empty()) {
-    record->fault = fmt::format(
-        "in the gradient, {}; look for a root, power or logarithm at the edge of its domain", bad);
-    return record;
-  }
-  record->gradient = Vectors::placed("pullback", workspace.gradient(), layout_);
+  record->set_gradient(Vectors::placed("pullback", workspace.gradient(), layout_));
   return record;
 }
 

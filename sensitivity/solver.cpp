@@ -7,6 +7,7 @@
 namespace costate {
 
 using detail::fail;
+using detail::KernelJob;
 using detail::Members;
 using detail::Results;
 
@@ -37,6 +38,7 @@ struct Solver::State {
   Options options;
   std::unique_ptr<detail::Prepared> prepared{};
   std::shared_ptr<const detail::Record> recorded{};
+  Parameters parameters{};  ///< Of a run that a kernel recorded, which its pullback solves again.
   std::vector<double> cotangents{};
 };
 
@@ -50,15 +52,25 @@ Solver& Solver::operator=(Solver&&) noexcept = default;
 Solver::~Solver() = default;
 
 Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
-  return Results::make<Solution>(
-      State::of(state_).solve("solve", parameters, batch, false).simulator.solution());
+  State& state = State::of(state_);
+  detail::Kernels& kernels = state.serve(*Members::of(batch)).kernels;
+  if (kernels.serves(KernelJob::solve))
+    return Results::make<Solution>(kernels.run(KernelJob::solve, "solve", parameters, Members::of(batch)));
+  return Results::make<Solution>(state.solve("solve", parameters, batch, false).simulator.solution());
 }
 
 Solution Solver::record(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
-  detail::Prepared& prepared = state.serve(*Members::of(batch));
-  prepared.pullback().forward("record", parameters, Members::of(batch));
-  state.recorded = prepared.simulator.solution();
+  const std::shared_ptr<const Members> members = Members::of(batch);
+  detail::Prepared& prepared = state.serve(*members);
+  if (prepared.kernels.serves(KernelJob::pullback) && prepared.kernels.serves(KernelJob::solve)) {
+    prepared.kernels.check_switches("record", parameters, members);
+    state.parameters = parameters;
+    state.recorded = prepared.kernels.run(KernelJob::solve, "record", parameters, members);
+  } else {
+    prepared.pullback().forward("record", parameters, members);
+    state.recorded = prepared.simulator.solution();
+  }
   return Results::make<Solution>(state.recorded);
 }
 
@@ -69,35 +81,61 @@ Gradient Solver::pullback(const Solution& recorded, std::span<const double> cota
         "pullback: the solution is not from this solver's last call of record, or a later solve has "
         "overwritten that run");
   }
-  if (cotangents.size() != recorded.states().size()) {
+  const Members& members = *state.recorded->batch;
+  const std::size_t states = recorded.state_size();
+  if (cotangents.size() != members.observations() * states) {
     fail("pullback: {} cotangents were given for {} outputs ({} times of {} states)", cotangents.size(),
-         recorded.states().size(), state.recorded->batch->observations(), recorded.state_size());
+         members.observations() * states, members.observations(), states);
   }
-  const detail::Simulator& simulator = state.prepared->simulator;
-  const std::size_t states = recorded.state_size(), rows = simulator.system.rows;
-  state.cotangents.assign(simulator.run.outputs.size(), 0);
-  for (int member = 0; member < simulator.run.members(); ++member) {
-    const detail::Timeline& line = simulator.run.timelines[member];
-    if (!simulator.run.outcomes[member].ok()) continue;  // Its cotangents come from NaN states.
-    for (std::size_t i = line.first * states; i < (line.first + line.count) * states; ++i) {
-      if (!std::isfinite(cotangents[i]))
+  const bool compiled = recorded.choices().backend == Backend::kernel, all_ok = recorded.ok();
+  const std::size_t rows = compiled ? states : state.prepared->simulator.system.rows;
+  state.cotangents.assign(members.observations() * rows, 0);
+  for (std::size_t member = 0; member < members.count; ++member) {
+    // A failed member's cotangents come from NaN states. NaN makes sure that it fails in a kernel's pullback
+    // too.
+    const bool counts = all_ok || recorded.outcome(member).ok();
+    for (std::size_t i = members.first_observation(member) * states;
+         i < members.first_observation(member + 1) * states; ++i) {
+      if (counts && !std::isfinite(cotangents[i]))
         fail("pullback: cotangent {} is {}, but must be finite", i, cotangents[i]);
-      state.cotangents[i / states * rows + i % states] = cotangents[i];
+      state.cotangents[i / states * rows + i % states] = counts ? cotangents[i] : NAN;
     }
+  }
+  if (compiled) {
+    return Results::make<Gradient>(state.prepared->kernels.run(KernelJob::pullback, "pullback",
+                                                               state.parameters, state.recorded->batch,
+                                                               std::make_shared<Buffer>(state.cotangents)));
   }
   return Results::make<Gradient>(
       state.prepared->pullback().backward([&](detail::Record&) { return state.cotangents.data(); }));
 }
 
 Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
-  return State::of(state_).solve("jacobian", parameters, batch, true).jacobians.whole();
+  State& state = State::of(state_);
+  detail::Kernels& kernels = state.serve(*Members::of(batch)).kernels;
+  if (kernels.serves(KernelJob::jacobian))
+    return kernels.jacobian("jacobian", parameters, Members::of(batch));
+  return state.solve("jacobian", parameters, batch, true).jacobians.whole();
 }
 
 Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Direction& direction) {
-  return State::of(state_).solve("jvp", parameters, batch, true).jacobians.along(direction);
+  State& state = State::of(state_);
+  detail::Prepared& prepared = state.serve(*Members::of(batch));
+  if (!state.options.by_initial &&
+      (!direction.initial.empty() || direction.start != 0 || direction.end != 0)) {
+    prepared.simulator.note = state.options.ensemble.devices.empty()
+                                  ? ""
+                                  : "solved stage by stage, because a kernel moves the initial states and "
+                                    "the span only with Options::by_initial";
+  } else if (prepared.kernels.serves(KernelJob::jacobian)) {
+    return detail::times_direction(prepared.kernels.jacobian("jvp", parameters, Members::of(batch)),
+                                   parameters, direction);
+  }
+  return state.solve("jvp", parameters, batch, true).jacobians.along(direction);
 }
 
 Solution solve(const Model& model, const Parameters& parameters, const Batch& batch, Options options) {
+  options.compile = false;  // One solve would not repay it.
   return Solver(model, std::move(options)).solve(parameters, batch);
 }
 

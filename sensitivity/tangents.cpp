@@ -10,11 +10,6 @@
 namespace costate::detail {
 namespace {
 
-std::vector<Expr> joined(std::vector<Expr> first, const std::vector<Expr>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 template <class Tangent>
 Seeds make_seeds(const System& system, std::vector<Expr> context, Tangent tangent) {
   Seeds seeds{system.trainable_in(joined(system.rhs, system.initial)), {}, std::move(context)};

@@ -11,11 +11,33 @@ COSTATE_PORTABLE T worse(T a, T b) {
   return a > b || a != a ? a : b;
 }
 
-// Step sizes need only two digits of a logarithm and a power, and a library's cost as much as the step.
+// Step sizes need only a few digits of these, and exact ones would cost as much as the step.
 #if defined(__CUDA_ARCH__)
 COSTATE_PORTABLE float rough_log2(float x) { return __log2f(x); }
-COSTATE_PORTABLE float rough_exp2(float x) { return __powf(2, x); }
+COSTATE_PORTABLE float rough_exp2(float x) { return ::exp2f(x); }
+COSTATE_PORTABLE float rough_inverse_root(float x) { return ::rsqrtf(x); }
+COSTATE_PORTABLE double rough_inverse_root(double x) { return ::rsqrt(x); }
+
+template <class T>
+COSTATE_PORTABLE T rough_quotient(T a, T b) {
+  if constexpr (sizeof(T) == 4) {
+    return __fdividef(a, b);
+  } else {
+    asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(b));
+    return a * b;
+  }
+}
 #else
+template <class T>
+COSTATE_PORTABLE T rough_inverse_root(T x) {
+  return 1 / ::sqrt(x);
+}
+
+template <class T>
+COSTATE_PORTABLE T rough_quotient(T a, T b) {
+  return a / b;
+}
+
 COSTATE_PORTABLE float rough_log2(float x) {
   const int bits = __builtin_bit_cast(int, x);
   const float fraction = static_cast<float>(bits & 0x7FFFFF) * 0x1p-23F;
@@ -85,7 +107,10 @@ template <class T>
 COSTATE_PORTABLE T first_step(T trial, T slope, T slope_change, int order) {
   const T rate = worse(slope, slope_change / trial);
   if (!(rate - rate == 0)) return trial;
-  return ::fmin(100 * trial, ::pow(T(0.01) / worse(rate, T(1e-15)), 1 / static_cast<T>(order + 1)));
+  return ::fmin(100 * trial,
+                static_cast<T>(
+                    rough_exp2(-rough_log2(static_cast<float>(::fmin(100 * worse(rate, T(1e-15)), T(1e37)))) /
+                               static_cast<float>(order + 1))));
 }
 
 }  // namespace costate::detail

@@ -1,7 +1,13 @@
 // What the host hands an ensemble kernel, and what it gets back. Freestanding.
 #pragma once
 
+#include "src/device/portable.hpp"
+
 namespace costate::detail::ensemble {
+
+/// Sums over members are formed in a fixed order: over a row, then over a group, then over all groups.
+constexpr int row_members = 32, group_members = 4096;
+constexpr int block_threads = 64;
 
 // The numbers of Status and Pass.
 enum class Ending : unsigned char { ok, max_steps, step_too_small, not_finite };
@@ -37,7 +43,7 @@ struct Column {
 };
 
 /// One chunk of members. Pointers to void are in the kernel's precision. The kernel's argument is this, then
-/// a Column for each of the batch's, then the parameters.
+/// a Column for each of the batch's, the tolerances and the parameters.
 struct Task {
   long long members = 0;
   const double* times = nullptr;
@@ -57,13 +63,35 @@ struct Task {
   void* states = nullptr;
   void* tangents = nullptr;
   void* by_given = nullptr;
+  long long given_stride = 0;
   MemberOutcome* outcomes = nullptr;
-  double* sums = nullptr;  ///< A row for each warp.
+  double* sums = nullptr;  ///< For each row of members.
 
   char* tape = nullptr;
   long long tape_lanes = 0;  ///< Members whose tapes are interleaved there.
   int tape_steps = 0;
 };
+
+struct GroupTask {
+  const double* rows;
+  double* groups;
+  long long row_count, columns, entries;
+};
+
+/// Forms one entry of the groups' sums.
+COSTATE_PORTABLE void sum_group(const GroupTask& task, long long entry) {
+  constexpr int rows = group_members / row_members;
+  if (entry >= task.entries) return;
+  const long long first = entry / task.columns * rows,
+                  count = task.row_count - first < rows ? task.row_count - first : rows;
+  const double* column = task.rows + first * task.columns + entry % task.columns;
+  double sum = 0;
+#if defined(__CUDA_ARCH__)
+#pragma unroll 16
+#endif
+  for (int row = 0; row < count; ++row) sum += column[row * task.columns];
+  task.groups[entry] = sum;
+}
 
 constexpr int checkpoint_slots = 8;
 

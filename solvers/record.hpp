@@ -44,6 +44,9 @@ struct Record {
   mutable std::vector<Span> by_span;
   std::optional<Resident> resident;
 
+  /// Keeps the sum over members, or notes as the fault that it is not finite.
+  void set_gradient(Parameters sum);
+
   Totals totals() const;
   /// Brings the members' figures to the host.
   const Record& fetched() const;

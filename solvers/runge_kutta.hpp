@@ -11,8 +11,8 @@
 // Its first three terms are the cubic through both ends and their slopes.
 #pragma once
 
+#include "solvers/controller.hpp"
 #include "solvers/tableau.hpp"
-#include "src/graph/elementary.hpp"
 
 #define COSTATE_EACH(i, n) COSTATE_UNROLL for (int i = 0; i < (n); ++i)
 
@@ -63,21 +63,24 @@ COSTATE_PORTABLE void reverse_stage_state(const Tableau& method, int s, int n, c
 }
 
 /// Each entry's error over its tolerance. It is NaN or infinite if the step's result or its slope is.
-template <class T, class Step, class Vector, class Stages, class Tolerance, class Out>
+/// The ratio needs few digits, so it may be worked out in a type Rough of less precision.
+template <class T, class Rough = T, class Step, class Vector, class Stages, class Tolerance, class Out>
 COSTATE_PORTABLE void step_errors(const Tableau& method, int n, const Step& h, const Vector& y0,
                                   const Vector& y1, const Stages& k, T rtol, const Tolerance& atol, Out&& out,
                                   Out&& scratch) {
+  const bool tempered = method.coarse_error[0] != 0;
   weigh<T>(method.error, method.last + 1, n, k, out);
-  if (method.coarse_error[0] != 0) {
-    weigh<T>(method.coarse_error, method.last + 1, n, k, scratch);
-    COSTATE_EACH(i, n) {
-      const T ratio = out[i] == 0 ? T(0) : scratch[i] / out[i];
-      out[i] /= ::sqrt(1 + T(0.01) * ratio * ratio);
-    }
-  }
+  if (tempered) weigh<T>(method.coarse_error, method.last + 1, n, k, scratch);
   COSTATE_EACH(i, n) {
-    const T size0 = ::fabs(y0[i]), size1 = ::fabs(y1[i]), reached = size1 + ::fabs(k[method.last][i]);
-    out[i] = ::fabs(h[i] * out[i]) / (atol[i] + rtol * (size0 > size1 ? size0 : size1)) + 0 * reached;
+    const T size0 = ::fabs(y0[i]), size1 = ::fabs(y1[i]),
+            tolerance = atol[i] + rtol * (size0 > size1 ? size0 : size1);
+    const T poison = 0 * (size1 + ::fabs(k[method.last][i]));
+    auto error = static_cast<Rough>(::fabs(rough_quotient(h[i] * out[i] + poison, tolerance)));
+    if (tempered) {
+      const auto coarse = static_cast<Rough>(rough_quotient(h[i] * scratch[i], tolerance));
+      error *= error * rough_inverse_root(error * error + Rough(0.01) * coarse * coarse + Rough(1e-30));
+    }
+    out[i] = error;
   }
 }
 

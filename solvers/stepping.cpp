@@ -70,6 +70,14 @@ Stepping::Stepping(const Options& options)
   std::ranges::sort(breakpoints);
 }
 
+void Stepping::check_precision(Precision precision, std::string_view what) const {
+  const bool is_float = precision == Precision::f32;
+  const double limit = is_float ? 1e-7 : std::numeric_limits<double>::epsilon();
+  if (step > 0 || rtol >= limit || std::ranges::min(atol) >= limit) return;
+  fail("rtol = {} is beyond the precision of {}; use at least {:.1g}{}", rtol, what, is_float ? limit : 1e-15,
+       is_float ? ", or Precision::f64" : "");
+}
+
 double Stepping::next_breakpoint(double t, double end) const {
   if (end > t) {
     const auto after = std::ranges::upper_bound(breakpoints, t);

@@ -15,6 +15,9 @@ struct Stepping {
   /// Throws if the options make no sense.
   explicit Stepping(const Options& options);
 
+  /// Refuses tolerances that rounding in `what` makes meaningless.
+  void check_precision(Precision precision, std::string_view what) const;
+
   /// The first breakpoint on the way from t to `end`, or `end`.
   double next_breakpoint(double t, double end) const;
   /// The times at which the stages between two stops may be evaluated, lowest first.

@@ -1,7 +1,7 @@
 #include "solvers/system.hpp"
 
 #include <algorithm>
-#include <limits>
+
 #include <map>
 
 #include "src/device/driver.hpp"
@@ -123,18 +123,13 @@ class Lowering {
   std::map<Id, Expr> leaves_;
 };
 
-/// Refuses tolerances that the rounding of the right-hand side makes meaningless.
 void check_precision(const System& system) {
   const Graph& graph = *system.graph;
   const bool has_float = std::ranges::any_of(graph.reachable(ids_of(system.rhs)), [&](Id id) {
     return graph[id].per_lane && graph[id].type.precision == Precision::f32;
   });
-  const double limit = has_float ? 1e-7 : std::numeric_limits<double>::epsilon();
-  const Stepping& stepping = system.stepping;
-  if (stepping.step > 0 || stepping.rtol >= limit || std::ranges::min(stepping.atol) >= limit) return;
-  fail("rtol = {} is beyond the precision of {}; use at least {:.1g}{}", stepping.rtol,
-       has_float ? "the float values in the right-hand side" : "double", has_float ? limit : 1e-15,
-       has_float ? ", or Precision::f64" : "");
+  system.stepping.check_precision(has_float ? Precision::f32 : Precision::f64,
+                                  has_float ? "the float values in the right-hand side" : "double");
 }
 
 }  // namespace

@@ -9,11 +9,28 @@
 #define COSTATE_PORTABLE inline __attribute__((always_inline))
 #endif
 
-// Unrolls a loop whose bounds are constants in a kernel, so that its arrays stay in registers.
+// Loops whose bounds are constants in a kernel. Unrolling them keeps arrays in registers, and folds a
+// tableau's numbers into the code. A generated kernel defines COSTATE_UNROLLED if its model is small enough
+// to be repeated for each stage, and COSTATE_ROLLED if not. On a CPU, loops over a model's arrays are left to
+// be vectorised.
 #if defined(__CUDA_ARCH__)
 #define COSTATE_UNROLL _Pragma("unroll")
+#define COSTATE_ENTRIES(i, n) COSTATE_UNROLL for (int i = 0; i < (n); ++i)
+#define COSTATE_CONSTANT __device__
+#else
+#if defined(COSTATE_UNROLLED)
+#define COSTATE_UNROLL _Pragma("GCC unroll 128")
 #else
 #define COSTATE_UNROLL
+#endif
+#define COSTATE_ENTRIES(i, n) for (int i = 0; i < (n); ++i)
+#define COSTATE_CONSTANT
+#endif
+
+#if defined(COSTATE_ROLLED) && defined(__CUDA_ARCH__)
+#define COSTATE_STAGES _Pragma("unroll 1")
+#else
+#define COSTATE_STAGES COSTATE_UNROLL
 #endif
 
 #if defined(__CUDACC_RTC__)

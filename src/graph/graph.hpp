@@ -93,6 +93,11 @@ inline Expr operand(const Expr& expr, int index) {
   return graph_of(expr)->expr(node_of(expr).operands[index]);
 }
 
+inline std::vector<Expr> joined(std::vector<Expr> first, const std::vector<Expr>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 /// Leaves out plain numbers.
 std::vector<Id> ids_of(std::span<const Expr> exprs);
 

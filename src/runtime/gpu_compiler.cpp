@@ -79,7 +79,7 @@ class Compiler {
   bool is_large(const Step& step) const {
     const Node& node = graph_[step.node];
     if (step.kind != Step::compute || node.op != Op::matmul) return false;
-    const Gemm g = schedule_.product(step.node);
+    const Gemm g = product_of(graph_, step.node);
     const std::ptrdiff_t work = g.m * g.n * g.k;
     if (mode_ == Mode::fused) return work >= 32768 && node.size() >= 32;
     const Id a = node.operands[0], b = node.operands[1];
@@ -257,7 +257,7 @@ class Compiler {
   }
 
   void describe_product(Id id, Instruction& instruction) {
-    const Gemm g = schedule_.product(id);
+    const Gemm g = product_of(graph_, id);
     instruction.action = Action::product;
     instruction.a = source(graph_[id].operands[0]);
     instruction.b = source(graph_[id].operands[1]);
@@ -275,7 +275,7 @@ class Compiler {
 
   void emit_gemm(const Item& item) {
     const Node& node = graph_[item.step.node];
-    Gemm gemm = schedule_.product(item.step.node);
+    Gemm gemm = product_of(graph_, item.step.node);
     Operand a = gemm_source(item, node.operands[0]), b = gemm_source(item, node.operands[1]);
     finish_kernel(item);
     gemm.a.data = address(a);

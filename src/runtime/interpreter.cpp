@@ -87,7 +87,7 @@ class Interpreter::Compiler {
     if (node.op == Op::matmul) {
       emit(Action::product, step, node.size(),
            {result, unspread(node.operands[0]), unspread(node.operands[1])})
-          .gemm = schedule_.product(step.node);
+          .gemm = product_of(graph_, step.node);
     } else if (node.op == Op::concat) {
       for (const Id part : node.operands) {
         const Location from = locate(part);

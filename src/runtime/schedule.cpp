@@ -108,7 +108,7 @@ std::vector<Id> Schedule::reads(const Step& step) const {
   return roots;
 }
 
-Gemm Schedule::product(Id matmul) const {
+Gemm product_of(const Graph& graph, Id matmul) {
   const Node& node = graph[matmul];
   const auto strides = [&](int index, bool transposed) {
     const Strided plain{nullptr, graph[node.operands[index]].type.shape.columns, 1};

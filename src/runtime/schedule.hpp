@@ -64,8 +64,7 @@ struct Schedule {
 
   /// The roots of what a step reads.
   std::vector<Id> reads(const Step& step) const;
-  /// The shapes and strides of one lane's product, with no addresses.
-  Gemm product(Id matmul) const;
+
   bool is_restored(Id id) const { return restores && kept->contains(id); }
 
   const Graph& graph;
@@ -88,6 +87,9 @@ class Slots {
   std::multimap<std::size_t, std::size_t> free_;
   std::size_t size_ = 0;
 };
+
+/// The shapes and strides of one lane's product, with no addresses.
+Gemm product_of(const Graph& graph, Id matmul);
 
 inline std::size_t bytes_of(const Node& node) { return node.size() * bytes_of(node.type.precision); }
 

@@ -40,9 +40,8 @@ const double* LossPass::run(Record& record) {
   const Run& run = simulator_.run;
   if (differentiates_) cotangents_.resize(run.outputs.size());
   observed_.discard_gradient();
-  penalty_.discard_gradient();
-  penalty_.run(1, {}, {&record.loss});
-  if (!std::isfinite(record.loss)) record.fault = "the penalty is not finite";
+  record.loss = 0;
+  add_penalty(record);
 
   const std::size_t most = std::clamp((1 << 20) / simulator_.system.rows, 1, 1024);
   pending_.clear();
@@ -56,8 +55,16 @@ const double* LossPass::run(Record& record) {
   if (!pending_.empty()) add_observations(record);
   if (simulator_.system.integral_row >= 0) add_integrals(record);
   observed_.finish_gradient();
-  penalty_.finish_gradient();
   return cotangents_.data();
+}
+
+void LossPass::add_penalty(Record& record) {
+  double penalty = 0;
+  penalty_.discard_gradient();
+  penalty_.run(1, {}, {&penalty});
+  penalty_.finish_gradient();
+  record.loss += penalty;
+  if (!std::isfinite(penalty)) record.fault = "the penalty is not finite";
 }
 
 void LossPass::add_observations(Record& record) {

@@ -12,6 +12,8 @@ class LossPass {
   /// Sets the record's loss, and fails members whose loss is not finite. If it differentiates, it also adds
   /// the loss's direct derivatives, and returns the cotangents of the run's outputs.
   const double* run(Record& record);
+  /// The part of that which is the penalty.
+  void add_penalty(Record& record);
 
  private:
   struct Observation {

@@ -3,10 +3,12 @@
 
 #include "sensitivity/prepared.hpp"
 #include "src/device/fail.hpp"
+#include "src/graph/build.hpp"
 #include "src/train/loss_pass.hpp"
 
 namespace costate {
 
+using detail::KernelJob;
 using detail::Members;
 using detail::Record;
 using detail::Results;
@@ -16,6 +18,23 @@ namespace {
 struct PreparedLoss : detail::Prepared {
   using Prepared::Prepared;
   detail::LossPass value{simulator, false}, gradient{simulator, true};
+
+  /// The kernel does all but the penalty, which is no member's.
+  std::shared_ptr<Record> by_kernel(KernelJob job, std::string_view where, const Parameters& parameters,
+                                    const Batch& batch) {
+    std::shared_ptr<Record> record = kernels.run(job, where, parameters, Members::of(batch));
+    if (detail::is_zero(simulator.system.penalty)) return record;
+    detail::Workspace& workspace = simulator.workspace;
+    if (record->has_gradient) detail::Vectors::zero(workspace.gradient());
+    (record->has_gradient ? gradient : value).add_penalty(*record);
+    workspace.wait();
+    if (record->gradient.size() == 0) return record;
+    Parameters sum =
+        detail::Vectors::placed(where, workspace.gradient(), detail::Vectors::layout(parameters));
+    detail::Vectors::combine(1, record->gradient, 1, sum);
+    record->set_gradient(std::move(sum));
+    return record;
+  }
 };
 
 Evaluation finish(const std::shared_ptr<Record>& record) {
@@ -68,12 +87,16 @@ void Objective::set_batch(const Batch& batch) {
 
 Evaluation Objective::evaluate(const Parameters& parameters) {
   PreparedLoss& prepared = *State::of(state_).prepared;
+  if (prepared.kernels.serves(KernelJob::gradient))
+    return finish(prepared.by_kernel(KernelJob::gradient, "evaluate", parameters, batch()));
   prepared.pullback().forward("evaluate", parameters, Members::of(batch()));
   return finish(prepared.pullback().backward([&](Record& record) { return prepared.gradient.run(record); }));
 }
 
 Evaluation Objective::value(const Parameters& parameters) {
   PreparedLoss& prepared = *State::of(state_).prepared;
+  if (prepared.kernels.serves(KernelJob::loss))
+    return finish(prepared.by_kernel(KernelJob::loss, "value", parameters, batch()));
   prepared.simulator.begin("value", parameters, Members::of(batch()), false);
   prepared.simulator.solve();
   const std::shared_ptr<Record> record = prepared.simulator.report();

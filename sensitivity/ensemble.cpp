@@ -1,0 +1,124 @@
+#include "sensitivity/ensemble.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "sensitivity/jacobian.hpp"
+#include "sensitivity/mode.hpp"
+#include "src/device/fail.hpp"
+
+namespace costate::detail {
+namespace {
+
+void check(const Options& options, const Stepping& stepping) {
+  const Ensemble& ensemble = options.ensemble;
+  if (ensemble.tape_steps < 1) fail("Ensemble::tape_steps is {}; it must be at least 1", ensemble.tape_steps);
+  if (ensemble.threads < 0) fail("Ensemble::threads is {}; it must not be negative", ensemble.threads);
+  if (ensemble.devices.empty()) return;
+  for (const Device device : ensemble.devices) {
+    if (std::ranges::count(ensemble.devices, device) > 1)
+      fail("Ensemble::devices names {} twice", device.name());
+    if (device.is_cpu() && ensemble.devices.size() > 1)
+      fail("Ensemble::devices takes GPUs, or the CPU alone, but not both");
+    require_present(device);
+  }
+  if (options.sensitivity == Sensitivity::interpolating)
+    fail("an ensemble has no interpolating adjoint; use Sensitivity::discrete");
+  if (options.dense)
+    fail("an ensemble keeps no dense output; ask for more times, or leave Options::ensemble empty");
+  if (ensemble.precision == Precision::f32) stepping.check_precision(Precision::f32, "a float ensemble");
+}
+
+}  // namespace
+
+Kernels::Kernels(Simulator& simulator) : simulator_(simulator), ensemble_(simulator.options.ensemble) {
+  const Options& options = simulator.options;
+  check(options, simulator.system.stepping);
+  if (ensemble_.devices.empty() && options.compile && simulator.system.devices.size() == 1 &&
+      !options.dense && options.sensitivity != Sensitivity::interpolating) {
+    ensemble_ = {.devices = {Device::cpu()}, .threads = 1, .tape_steps = ensemble_.tape_steps};
+  }
+}
+
+bool Kernels::serves(KernelJob job) {
+  Slot& own = slot(job);
+  if (!own.tried && !ensemble_.devices.empty()) {
+    try {
+      KernelPlan plan = plan_kernel(simulator_, job);
+      own.probes = plan.probes;
+      own.runner.emplace(std::move(plan), ensemble_, simulator_.system.stepping, simulator_.workspace);
+    } catch (const TooLarge& error) {
+      own.refusal = error.what();
+    } catch (const Error& error) {
+      if (!ensemble_.devices[0].is_cpu()) throw;
+      own.refusal = error.what();
+    }
+    own.tried = true;
+  }
+  simulator_.note = own.refusal.empty() ? "" : "solved stage by stage, because " + own.refusal;
+  return own.runner.has_value();
+}
+
+void Kernels::check_switches(std::string_view where, const Parameters& parameters,
+                             const std::shared_ptr<const Members>& batch) {
+  if (simulator_.switches.any_in_time()) simulator_.begin(where, parameters, batch, false);
+  simulator_.switches.check(*batch, simulator_.run.context.data());
+}
+
+std::shared_ptr<Record> Kernels::run(KernelJob job, std::string_view where, const Parameters& parameters,
+                                     const std::shared_ptr<const Members>& batch,
+                                     const std::shared_ptr<const Buffer>& cotangents) {
+  const Options& options = simulator_.options;
+  const bool differentiates = job != KernelJob::solve && job != KernelJob::loss;
+  simulator_.system.check(*batch);
+  simulator_.workspace.load(where, parameters);
+  if (differentiates) check_switches(where, parameters, batch);
+  EnsembleOutput output = slot(job).runner->run(batch, cotangents, parameters.values(), options.skip_failed);
+
+  auto record = std::make_shared<Record>();
+  record->batch = batch;
+  record->symbols = simulator_.system.symbols;
+  record->choices = {options.method,      {},
+                     slot(job).probes,    options.seed,
+                     ensemble_.devices,   Backend::kernel,
+                     ensemble_.precision, output.threads,
+                     output.chunks};
+  if (differentiates)
+    record->choices.sensitivity = job == KernelJob::jacobian ? Sensitivity::forward : options.sensitivity;
+  record->states = std::move(output.states);
+  record->resident = std::move(output.members);
+  record->loss = output.sums[ensemble::total_loss];
+  record->skips_failed = options.skip_failed && job >= KernelJob::loss;
+  tangents_ = std::move(output.tangents);
+  if (job < KernelJob::gradient) return record;
+
+  record->has_gradient = true;
+  record->by_initial = options.by_initial;
+  Parameters gradient = Vectors::zeros_like(parameters);
+  record->set_gradient(std::move(gradient.set(std::span(output.sums).subspan(ensemble::totals))));
+  return record;
+}
+
+Jacobian Kernels::jacobian(std::string_view where, const Parameters& parameters,
+                           const std::shared_ptr<const Members>& batch) {
+  const System& system = simulator_.system;
+  const std::shared_ptr<Record> record = run(KernelJob::jacobian, where, parameters, batch);
+  const std::vector<double> tangents = std::exchange(tangents_, {}).values();
+  record->fetched();
+  record->resident.reset();
+
+  std::vector<std::size_t> columns = shared_directions(system);
+  const std::vector<std::size_t> of_rows = columns_of_rows(system, parameters.size());
+  columns.insert(columns.end(), of_rows.begin() + simulator_.first_differentiated_row(), of_rows.end());
+  Jacobian jacobian{{}, parameters.size(), {}};
+  if (simulator_.options.by_initial) {
+    jacobian.columns += system.symbols->states + 2;
+    columns.insert(columns.end(), {jacobian.columns - 2, jacobian.columns - 1});
+  }
+  jacobian.values.resize(record->states.size() * jacobian.columns);
+  for (std::size_t i = 0; i < tangents.size(); ++i)
+    jacobian.values[i / columns.size() * jacobian.columns + columns[i % columns.size()]] = tangents[i];
+  return finish_jacobian(std::move(jacobian), record);
+}
+
+}  // namespace costate::detail

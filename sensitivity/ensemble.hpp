@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <costate/solver.hpp>
+#include <optional>
+
+#include "sensitivity/ensemble_source.hpp"
+
+namespace costate::detail {
+
+/// The kernel back end of a prepared model. Whether it serves a job follows from the options and the model's
+/// size, never from timing. Where it does not, the caller goes on with the interpreter.
+class Kernels {
+ public:
+  /// Throws if the options ask for an ensemble that cannot be.
+  explicit Kernels(Simulator& simulator);
+
+  /// Compiles or loads the job's kernel when it is first asked. Leaves the reason for a no in the simulator's
+  /// note.
+  bool serves(KernelJob job);
+
+  /// Runs a job that is served. `cotangents` is for a pullback, and `where` is the public call, for messages.
+  std::shared_ptr<Record> run(KernelJob job, std::string_view where, const Parameters& parameters,
+                              const std::shared_ptr<const Members>& batch,
+                              const std::shared_ptr<const Buffer>& cotangents = nullptr);
+
+  Jacobian jacobian(std::string_view where, const Parameters& parameters,
+                    const std::shared_ptr<const Members>& batch);
+
+  /// Throws unless the switches of the right-hand side allow a gradient.
+  void check_switches(std::string_view where, const Parameters& parameters,
+                      const std::shared_ptr<const Members>& batch);
+
+ private:
+  struct Slot {
+    bool tried = false, probes = false;
+    std::optional<EnsembleRunner> runner;
+    std::string refusal;
+  };
+
+  Slot& slot(KernelJob job) { return slots_.at(static_cast<std::size_t>(job)); }
+
+  Simulator& simulator_;
+  Ensemble ensemble_;
+  std::array<Slot, 5> slots_;
+  Buffer tangents_;  // Of the latest run.
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,121 @@
+#include "solvers/ensemble_runner.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "solvers/ensemble_station.hpp"
+#include "src/device/fail.hpp"
+
+namespace costate::detail {
+
+using ensemble::group_members;
+
+EnsembleRunner::EnsembleRunner(KernelPlan plan, Ensemble options, const Stepping& stepping,
+                               Workspace& workspace)
+    : plan_(std::move(plan)), options_(std::move(options)) {
+  for (const Device device : options_.devices)
+    stations_.push_back(std::make_unique<Station>(plan_, options_, device, stepping, workspace));
+}
+
+EnsembleRunner::~EnsembleRunner() = default;
+
+std::size_t EnsembleRunner::result_bytes(const Members& batch, std::size_t first, std::size_t last) const {
+  const std::size_t observations = batch.first_observation(last) - batch.first_observation(first);
+  return (observations * (plan_.states + plan_.tangents) + (last - first) * plan_.given_rows) *
+             bytes_of(plan_.precision) +
+         (last - first) * sizeof(ensemble::MemberOutcome);
+}
+
+/// The end of the largest chunk from `first` that fits, in whole groups, with a share left for each station.
+std::size_t EnsembleRunner::chunk_end(const Call& call, std::size_t first, std::size_t budget) const {
+  const Members& batch = *call.batch;
+  const auto bytes = [&](std::size_t last) {
+    const std::size_t members = round_up(last - first, ensemble::row_members),
+                      observations = batch.first_observation(last) - batch.first_observation(first);
+    std::size_t sum = members * (plan_.tape_bytes + 16 + plan_.sum_columns / 2) +
+                      (batch.offsets.empty() ? batch.times.size() : observations) * 12;
+    for (const auto [size, per_observation] : plan_.columns)
+      sum += size * (per_observation ? observations : members) * bytes_of(plan_.precision);
+    return sum + (call.output->members.outcomes.device().is_cpu() ? result_bytes(batch, first, last) : 0);
+  };
+  const std::size_t most =
+      std::min(batch.count, first + round_up((batch.count - 1) / stations_.size() + 1, group_members));
+  if (bytes(most) <= budget) return most;
+  std::size_t last = std::min(most, first + group_members);
+  if (bytes(last) > budget) {
+    throw OutOfMemory(
+        fmt::format("the ensemble is out of memory: a chunk of {} members needs {} bytes; raise "
+                    "Ensemble::memory or lower Ensemble::tape_steps",
+                    last - first, bytes(last) + bytes(last) / 4));
+  }
+  while (last + group_members < most && bytes(last + group_members) <= budget) last += group_members;
+  return last;
+}
+
+EnsembleOutput EnsembleRunner::run(const std::shared_ptr<const Members>& batch,
+                                   const std::shared_ptr<const Buffer>& extra,
+                                   std::span<const double> parameters, bool skip_failed) {
+  Call call{batch, {}, parameters, skip_failed};
+  for (const Members::Column& column : batch->columns) call.columns.push_back(column.values);
+  call.columns.push_back(extra);
+  // The pool rounds sizes up, and others may hold part of the GPU: then try with less.
+  for (double share = 0.8;; share /= 4) {
+    try {
+      return run_within(call, share);
+    } catch (const OutOfMemory&) {
+      for (const auto& station : stations_) station->release();
+      if (options_.memory > 0 || options_.devices[0].is_cpu() || share < 1e-3) throw;
+    }
+  }
+}
+
+EnsembleOutput EnsembleRunner::run_within(Call call, double share) {
+  const Members& batch = *call.batch;
+  const bool on_cpu = options_.devices[0].is_cpu();
+  std::size_t budget = options_.memory > 0 ? options_.memory : ~std::size_t{0};
+  for (const auto& station : stations_) budget = std::min(budget, station->memory());
+  budget = static_cast<std::size_t>(share * static_cast<double>(budget));
+
+  // Results stay on a single GPU if they leave room to work in.
+  const std::size_t results = result_bytes(batch, 0, batch.count);
+  const Device home = stations_.size() == 1 && results <= budget / 4 ? options_.devices[0] : Device::cpu();
+  if (!home.is_cpu()) budget -= results;
+  const auto buffer = [&](std::size_t size) { return Buffer::uninitialized(size, plan_.precision, home); };
+  EnsembleOutput output{
+      buffer(batch.observations() * plan_.states),
+      buffer(batch.observations() * plan_.tangents),
+      {{},
+       Buffer::uninitialized(batch.count * sizeof(ensemble::MemberOutcome) / 8, Precision::f64, home),
+       buffer(batch.count * plan_.given_rows)},
+      std::vector<double>(round_up(batch.count, group_members) / group_members * plan_.sum_columns)};
+  call.output = &output;
+  call.group_sums = output.sums.data();
+
+  try {
+    for (std::size_t first = 0; first < batch.count;) {
+      std::size_t started = 0;
+      for (; started < stations_.size() && first < batch.count; ++started, ++output.chunks) {
+        const std::size_t last = on_cpu ? batch.count : chunk_end(call, first, budget);
+        stations_[started]->start(call, std::exchange(first, last), last);
+      }
+      for (std::size_t i = 0; i < started; ++i) stations_[i]->finish(call);
+    }
+  } catch (...) {
+    for (const auto& station : stations_) station->release();  // Nothing may still be writing the output.
+    throw;
+  }
+
+  // Groups are added in their order, so the sums do not depend on chunks, devices or threads.
+  for (std::size_t at = plan_.sum_columns; at < output.sums.size(); ++at)
+    output.sums[at % plan_.sum_columns] += output.sums[at];
+  output.sums.resize(plan_.sum_columns);
+  const auto total = [&](ensemble::Total column) { return static_cast<std::size_t>(output.sums[column]); };
+  using enum ensemble::Total;
+  output.members.totals = {total(total_failed),
+                           total(total_probes_dropped),
+                           {total(total_steps), total(total_rejected), total(total_evaluations)},
+                           {total(total_backward_steps), 0, total(total_backward_evaluations)}};
+  return output;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,60 @@
+// Runs an ensemble kernel over a batch: on CPU threads, or in chunks spread over GPUs.
+#pragma once
+
+#include "solvers/ensemble_task.hpp"
+#include "solvers/record.hpp"
+
+namespace costate::detail {
+
+/// A generated kernel, and what it reads and writes. Counts are of numbers in its precision.
+struct KernelPlan {
+  struct ColumnUse {
+    std::size_t size;
+    bool per_observation;
+  };
+
+  std::string source;
+  Precision precision = Precision::f64;
+  std::vector<ColumnUse> columns;
+  std::size_t rows = 0;  ///< Of the state that it steps, tangents left out.
+  std::size_t parameters = 0, parameters_in_argument = 0;
+  std::size_t states = 0, tangents = 0;  ///< For each observation.
+  std::size_t given_rows = 0;            ///< For each member.
+  std::size_t sum_columns = 0;
+  std::size_t tape_bytes = 0;  ///< For each member.
+  std::size_t shared_bytes = 0;
+  bool probes = false;
+};
+
+struct EnsembleOutput {
+  Buffer states, tangents;
+  Resident members;
+  std::vector<double> sums;
+  std::size_t chunks = 0;
+  int threads = 1;
+};
+
+class EnsembleRunner {
+ public:
+  /// Compiles or loads the kernel, and throws if that fails.
+  EnsembleRunner(KernelPlan plan, Ensemble options, const Stepping& stepping, Workspace& workspace);
+  ~EnsembleRunner();
+
+  /// `extra` is a further column, after the batch's.
+  EnsembleOutput run(const std::shared_ptr<const Members>& batch, const std::shared_ptr<const Buffer>& extra,
+                     std::span<const double> parameters, bool skip_failed);
+
+ private:
+  class Station;
+  struct Call;
+
+  std::size_t result_bytes(const Members& batch, std::size_t first, std::size_t last) const;
+  std::size_t chunk_end(const Call& call, std::size_t first, std::size_t budget) const;
+  EnsembleOutput run_within(Call call, double share);
+
+  KernelPlan plan_;
+  Ensemble options_;
+  std::vector<std::unique_ptr<Station>> stations_;
+};
+
+}  // namespace costate::detail

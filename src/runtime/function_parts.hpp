@@ -1,0 +1,32 @@
+// What generated functions call, beside the table of operations. Freestanding.
+#pragma once
+
+#include "src/graph/operations.hpp"
+
+namespace costate::detail {
+
+/// c = a b, where entry (i, j) of a is a[i * ARow + j * AColumn].
+template <int M, int N, int K, int ARow, int AColumn, int BRow, int BColumn, class T>
+COSTATE_PORTABLE void small_product(const T* a, const T* b, T* __restrict c) {
+#if !defined(__CUDA_ARCH__)
+  if constexpr (K >= 8 && AColumn == 1 && BRow == 1) {  // A CPU then vectorises along the sums.
+    COSTATE_ENTRIES(e, M * N) {
+      T sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int p = 0; p < K; ++p) sum += a[e / N * ARow + p] * b[p + e % N * BColumn];
+      c[e] = sum;
+    }
+    return;
+  }
+#endif
+  COSTATE_ENTRIES(p, K) {
+    COSTATE_ENTRIES(i, M) {
+      COSTATE_ENTRIES(j, N) {
+        const T term = a[i * ARow + p * AColumn] * b[p * BRow + j * BColumn];
+        c[i * N + j] = p == 0 ? term : c[i * N + j] + term;
+      }
+    }
+  }
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,134 @@
+#include "src/runtime/function_text.hpp"
+
+#include <fmt/format.h>
+
+#include "src/runtime/schedule.hpp"
+#include "src/runtime/source_text.hpp"
+
+namespace costate::detail {
+namespace {
+
+std::string literal(double number) { return fmt::format("T({})", number_text(number)); }
+
+bool is_view(const Node& node) {
+  return node.op == Op::reshape || node.op == Op::cast || node.op == Op::transfer ||
+         (node.op == Op::map && node.table->is_range());
+}
+
+}  // namespace
+
+void FunctionText::bind(std::span<const Expr> inputs, const std::string& pointer) {
+  std::size_t offset = 0;
+  for (const Expr& input : inputs) {
+    places_[id_of(input)] = {pointer, offset};
+    offset += input.size();
+  }
+}
+
+std::string FunctionText::pointer_to(const Expr& value) {
+  for (const Id id : graph_.reachable(std::vector{id_of(value)})) {
+    if (!places_.contains(id) && graph_[id].op != Op::constant) define(id);
+  }
+  return pointer(id_of(value));
+}
+
+void FunctionText::store(std::span<const Expr> values, const std::string& pointer) {
+  int offset = 0;
+  for (const Expr& value : values) {
+    pointer_to(value);
+    for_each_entry(value.size(), [&](const std::string& i) {
+      return fmt::format("{}[{} + {}] = {};", pointer, offset, i, entry(id_of(value), i));
+    });
+    offset += value.size();
+  }
+}
+
+/// A constant gets an array only if something needs its address.
+const FunctionText::Place& FunctionText::place_of(Id id) {
+  if (!places_.contains(id)) {
+    const std::string name = declare(id);
+    for_each_entry(graph_[id].size(),
+                   [&](const std::string& i) { return fmt::format("{}[{}] = {};", name, i, entry(id, i)); });
+  }
+  return places_.at(id);
+}
+
+std::string FunctionText::pointer(Id id) {
+  const auto& [base, offset] = place_of(id);
+  return offset == 0 ? base : fmt::format("{} + {}", base, offset);
+}
+
+std::string FunctionText::entry(Id id, const std::string& index) {
+  if (graph_[id].op == Op::constant) return literal(graph_[id].value);
+  const auto& [base, offset] = places_.at(id);
+  return offset == 0 ? fmt::format("{}[{}]", base, index) : fmt::format("{}[{} + {}]", base, offset, index);
+}
+
+std::string FunctionText::declare(Id id) {
+  std::string name = fmt::format("v{}", names_++);
+  line(fmt::format("T {}[{}];", name, graph_[id].size()));
+  places_[id] = {name};
+  return name;
+}
+
+void FunctionText::for_each_entry(int size, const std::function<std::string(const std::string&)>& statement) {
+  line(size == 1 ? statement("0") : fmt::format("COSTATE_ENTRIES(i, {}) {}", size, statement("i")));
+}
+
+void FunctionText::define(Id id) {
+  const Node& node = graph_[id];
+  const std::vector<Id>& in = node.operands;
+  if (node.op == Op::parameter) return void(places_[id] = {"p", node.offset});
+  if (is_view(node)) {
+    Place view = place_of(in[0]);
+    view.offset += node.op == Op::map ? node.table->indices[0] : 0;
+    return void(places_[id] = view);
+  }
+  const std::string name = declare(id);
+  if (node.op == Op::table) {
+    for (int i = 0; i < node.size(); ++i)
+      line(fmt::format("{}[{}] = {};", name, i, literal(node.table->values[i])));
+  } else if (node.op == Op::map) {
+    std::vector<std::vector<std::string>> rows(node.size());
+    for (const auto [row, column, weight] : node.table->entries()) {
+      rows[row].push_back((weight == 1 ? "" : literal(weight) + " * ") +
+                          entry(in[0], std::to_string(column)));
+    }
+    for (int row = 0; row < node.size(); ++row)
+      line(fmt::format("{}[{}] = {}{};", name, row, fmt::join(rows[row], " + "),
+                       rows[row].empty() ? "0" : ""));
+  } else if (node.op == Op::concat) {
+    for (int part = 0, offset = 0; part < std::ssize(in); offset += graph_[in[part++]].size()) {
+      for_each_entry(graph_[in[part]].size(), [&](const std::string& i) {
+        return fmt::format("{}[{} + {}] = {};", name, offset, i, entry(in[part], i));
+      });
+    }
+  } else if (node.op == Op::matmul) {
+    const Gemm g = product_of(graph_, id);
+    const std::string a = pointer(in[0]), b = pointer(in[1]);
+    line(fmt::format("small_product<{}, {}, {}, {}, {}, {}, {}>({}, {}, {});", g.m, g.n, g.k, g.a.row,
+                     g.a.column, g.b.row, g.b.column, a, b, name));
+  } else {
+    for_each_entry(node.size(), [&](const std::string& i) {
+      std::vector<std::string> operands(in.size());
+      std::ranges::transform(in, operands.begin(), [&](Id from) { return entry(from, i); });
+      return fmt::format("{}[{}] = op::{}({});", name, i, info(node.op).name, fmt::join(operands, ", "));
+    });
+  }
+}
+
+Effort effort_of(const Graph& graph, std::span<const Expr> values) {
+  Effort effort;
+  for (const Id id : graph.reachable(ids_of(values))) {
+    const Node& node = graph[id];
+    if (node.op == Op::input || node.op == Op::parameter || node.op == Op::constant || is_view(node))
+      continue;
+    effort.operations += node.op == Op::map
+                             ? node.table->indices.size()
+                             : node.size() * (node.op == Op::matmul ? product_of(graph, id).k : 1);
+    if (node.op != Op::table) effort.largest_array = std::max(effort.largest_array, node.size());
+  }
+  return effort;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "src/graph/graph.hpp"
+
+namespace costate::detail {
+
+/// Writes one lane's computation as C++ statements over a type T, with the parameters in `p`. Casts and
+/// transfers vanish. Names are numbered, so nothing that a user wrote appears.
+class FunctionText {
+ public:
+  explicit FunctionText(const Graph& graph) : graph_(graph) {}
+
+  /// Says that these inputs lie one after the other at `pointer`.
+  void bind(std::span<const Expr> inputs, const std::string& pointer);
+  /// Computes a value unless that has been done, and returns the text of a pointer to its entries.
+  std::string pointer_to(const Expr& value);
+  /// Computes values, and stores them one after the other at `pointer`.
+  void store(std::span<const Expr> values, const std::string& pointer);
+  void line(const std::string& statement) { text_ += "    " + statement + '\n'; }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  struct Place {
+    std::string base;
+    std::size_t offset = 0;
+  };
+
+  void define(Id id);
+  const Place& place_of(Id id);
+  std::string pointer(Id id);
+  std::string entry(Id id, const std::string& index);
+  std::string declare(Id id);
+  void for_each_entry(int size, const std::function<std::string(const std::string&)>& statement);
+
+  const Graph& graph_;
+  std::map<Id, Place> places_;
+  int names_ = 0;
+  std::string text_;
+};
+
+/// What computing some values takes in one lane.
+struct Effort {
+  std::size_t operations = 0;
+  int largest_array = 0;
+};
+
+Effort effort_of(const Graph& graph, std::span<const Expr> values);
+
+}  // namespace costate::detail

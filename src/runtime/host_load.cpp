@@ -1,0 +1,148 @@
+#include "src/runtime/host_load.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <sstream>
+#include <vector>
+
+#include "src/device/fail.hpp"
+#include "src/device/files.hpp"
+#include "src/device/isa.hpp"
+#include "src/runtime/kernel_cache.hpp"
+#include "src/runtime/source_text.hpp"
+
+namespace costate::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path find_compiler() {
+  const char *chosen = std::getenv("COSTATE_CXX"), *search = std::getenv("PATH");
+  const std::string name = chosen != nullptr && *chosen != '\0' ? chosen : "c++";
+  const auto runs = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
+  };
+  if (name.find('/') != std::string::npos && runs(name)) return name;
+  std::istringstream folders(search != nullptr ? search : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.starts_with('/') && runs(fs::path(folder) / name)) return fs::path(folder) / name;
+  }
+  fail("no C++ compiler was found as '{}'; install one, or name it in COSTATE_CXX", name);
+}
+
+std::vector<std::string> flags() {
+  std::vector<std::string> all{"-std=c++20",
+                               "-O2",
+                               "-ftree-vectorize",
+                               "-fopenmp-simd",
+                               "-ffp-contract=fast",
+                               "-fno-math-errno",
+                               "-fno-trapping-math",
+                               "-fno-exceptions",
+                               "-fvisibility=hidden",
+                               "-fPIC",
+                               "-shared",
+                               "-w"};
+  if (has_avx2()) all.insert(all.end(), {"-mavx2", "-mfma"});
+  return all;
+}
+
+/// A folder of this user's alone, removed with its contents.
+struct TemporaryFolder {
+  TemporaryFolder() {
+    std::error_code error;
+    std::string pattern = fs::temp_directory_path(error) / "costate-XXXXXX";
+    if (error || mkdtemp(pattern.data()) == nullptr)
+      fail("no temporary folder could be made for the compiler");
+    path = pattern;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+
+  fs::path path;
+};
+
+/// Runs the compiler directly, with no shell.
+std::string compile(const fs::path& compiler, const std::string& text) {
+  const TemporaryFolder folder;
+  const fs::path source = folder.path / "kernel.cpp", library = folder.path / "kernel.so",
+                 log = folder.path / "log";
+  write_atomically(source, text);
+  std::vector<std::string> words = flags();
+  words.insert(words.begin(), compiler);
+  words.insert(words.end(), {source, "-o", library});
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT,
+                                   S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  pid_t child = 0;
+  int status = posix_spawn(&child, compiler.c_str(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  while (status == 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  std::string code = read_file(library).value_or("");
+  if (status != 0 || !code.starts_with("\177ELF"))
+    fail("the compiler {} failed: {:.2000}", compiler.string(), read_file(log).value_or(""));
+  return code;
+}
+
+/// Loads from memory, so the cache may be unwritable, or on a file system that forbids running programs.
+void* open_library(const std::string& code) {
+  const int file = memfd_create("costate-kernel", MFD_CLOEXEC);
+  const bool written = file >= 0 && write(file, code.data(), code.size()) == std::ssize(code);
+  // The loader knows a library by its path, and the file's number will be used again, so each path is spelt
+  // differently.
+
+  static unsigned long serial = 0;
+  std::string unique = "/proc/self/fd/";
+  for (unsigned long bits = ++serial; bits != 0; bits /= 2) unique += bits % 2 == 0 ? "./" : ".//";
+  void* library = written ? dlopen((unique + std::to_string(file)).c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
+  if (file >= 0) close(file);
+  if (library == nullptr)
+    fail("the compiled model could not be loaded: {}", written ? dlerror() : "no memory file");
+  return library;
+}
+
+}  // namespace
+
+void* load_host_function(const std::string& source, const char* name) {
+  static std::mutex mutex;
+  static std::map<std::string, void*> libraries;
+  const fs::path compiler = find_compiler();
+  const std::lock_guard lock(mutex);
+  void*& library = libraries[compiler.string() + '\n' + source];
+  if (library == nullptr) {
+    // Asking the compiler for its version would cost as much as all the rest.
+    std::error_code ignored;
+    const std::string text = expand_includes(source);
+    const std::string key = fmt::format(
+        "{} {} {} {}\n{}", fs::canonical(compiler, ignored).string(), fs::file_size(compiler, ignored),
+        fs::last_write_time(compiler, ignored).time_since_epoch().count(), fmt::join(flags(), " "), text);
+    library = open_library(cached_on_disk(key, [&] { return compile(compiler, text); }));
+  }
+  void* function = dlsym(library, name);
+  if (function == nullptr) fail("the compiled model has no function {}", name);
+  return function;
+}
+
+}  // namespace costate::detail

@@ -9,6 +9,7 @@ import argparse
 import json
 import math
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -105,7 +106,7 @@ def run(command: list[str], workload: str) -> tuple[list[Line], bool]:
         [*command, workload], stdout=subprocess.PIPE, text=True, preexec_fn=pin, check=False
     )
     if result.returncode != 0:
-        print(f"{command[-1]} {workload} failed with status {result.returncode}", file=sys.stderr)
+        print(f"{shlex.join([*command, workload])} failed with status {result.returncode}", file=sys.stderr)
     return parse(result.stdout, workload), result.returncode == 0
 
 
@@ -128,7 +129,7 @@ def table(workload: str, lines: list[Line]) -> str:
     return "\n".join(rows)
 
 
-def compare(workload: str, bench: Path, peers: Path, also: list[Line]) -> bool:
+def compare(workload: str, bench: Path, peers: list[str], also: list[Line]) -> bool:
     """Prints one workload's table, and says whether all of costate's lines are valid."""
     lines, ended_well = run([str(bench)], workload)
     if not lines:
@@ -136,7 +137,7 @@ def compare(workload: str, bench: Path, peers: Path, also: list[Line]) -> bool:
         ended_well = False
     if baselines := shutil.which(bench.with_name("costate-baselines")):
         lines += run([baselines], workload)[0]
-    lines += run([sys.executable, str(peers)], workload)[0]
+    lines += run(peers, workload)[0]
     lines += also
     print(table(workload, lines), end="\n\n", flush=True)
     return ended_well and not any(line.failed_checks for line in lines if line.family == OURS)
@@ -149,6 +150,13 @@ def main() -> int:
     add("--bench", metavar="PROGRAM", help="costate-bench; by default from build/bin, or else PATH")
     add("--peers", type=Path, default=HERE / "peers.py", metavar="SCRIPT", help="by default peers.py")
     add("--also", type=Path, action="append", default=[], metavar="FILE", help="more JSON lines of this run")
+    add(
+        "--without",
+        action="append",
+        default=[],
+        choices=["diffrax", "torchdiffeq"],
+        help="a peer to leave out",
+    )
     arguments = parser.parse_args()
 
     built = shutil.which(HERE.parent / "build/bin/costate-bench")
@@ -156,10 +164,11 @@ def main() -> int:
     bench = shutil.which(wanted)
     if bench is None:
         parser.error(f"cannot run {wanted}: build it, or give its path with --bench")
+    peers = [sys.executable, str(arguments.peers), *(f"--without={peer}" for peer in arguments.without)]
     try:
         text = "\n".join(path.read_text() for path in arguments.also)
         also = {name: parse(text, name) for name in arguments.names}
-        valid = [compare(name, Path(bench).absolute(), arguments.peers, also[name]) for name in also]
+        valid = [compare(name, Path(bench).absolute(), peers, also[name]) for name in also]
     except (OSError, ValueError) as error:
         parser.error(str(error))
     return 0 if all(valid) else 1

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = Any  # Of JAX or PyTorch.
 Doubles: TypeAlias = NDArray[np.float64]
 Checks: TypeAlias = dict[str, float | list[float]]
+Peers: TypeAlias = dict[str, Callable[[str], None]]  # By name; each takes the workload's name.
 
 UDE_TIMES = np.arange(26.0)
 
@@ -205,36 +206,50 @@ def ude_torch(workload: str, width: int, members: int, tolerance: float, solver_
     report(workload, f"torchdiffeq, solver on {solver_device}, network on cuda", call, checks, repeats=3)
 
 
-def ude_gpu(workload: str, width: int, members: int, solver_devices: Sequence[str]) -> None:
-    ude_diffrax(workload, width, members, jnp.float32, 1e-5)
-    for device in solver_devices:
-        ude_torch(workload, width, members, 1e-5, device)
+def ude_gpu(width: int, members: int, solver_devices: Sequence[str]) -> Peers:
+    def torch_runs(workload: str) -> None:
+        for device in solver_devices:
+            ude_torch(workload, width, members, 1e-5, device)
+
+    return {
+        "diffrax": partial(ude_diffrax, width=width, members=members, dtype=jnp.float32, tolerance=1e-5),
+        "torchdiffeq": torch_runs,
+    }
 
 
-WORKLOADS: dict[str, Callable[[str], None]] = {
-    "hybrid-wide": partial(ude_gpu, width=2048, members=1, solver_devices=["cpu", "cuda"]),
-    "hybrid-batch": partial(ude_gpu, width=512, members=1024, solver_devices=["cpu", "cuda"]),
-    "ude-ensemble": partial(ude_gpu, width=16, members=2**16, solver_devices=["cuda"]),
-    "lv-ensemble": partial(lotka_volterra, members=2**18),
-    "lorenz-adaptive": partial(lorenz, adaptive=True),
-    "lorenz-fixed": partial(lorenz, adaptive=False),
-    "ude-cpu": partial(ude_diffrax, width=16, members=1, dtype=jnp.float64, tolerance=1e-8),
-    "lv-cpu": partial(lotka_volterra, members=1),
+WORKLOADS: dict[str, Peers] = {
+    "hybrid-wide": ude_gpu(width=2048, members=1, solver_devices=["cpu", "cuda"]),
+    "hybrid-batch": ude_gpu(width=512, members=1024, solver_devices=["cpu", "cuda"]),
+    "ude-ensemble": ude_gpu(width=16, members=2**16, solver_devices=["cuda"]),
+    "lv-ensemble": {"diffrax": partial(lotka_volterra, members=2**18)},
+    "lorenz-adaptive": {"diffrax": partial(lorenz, adaptive=True)},
+    "lorenz-fixed": {"diffrax": partial(lorenz, adaptive=False)},
+    "ude-cpu": {"diffrax": partial(ude_diffrax, width=16, members=1, dtype=jnp.float64, tolerance=1e-8)},
+    "lv-cpu": {"diffrax": partial(lotka_volterra, members=1)},
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
-    names = parser.parse_args().names
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        choices=["diffrax", "torchdiffeq"],
+        help="a peer to leave out",
+    )
+    arguments = parser.parse_args()
 
     # JAX reads this when it first uses a GPU. By default it would leave too little memory for PyTorch.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", "highest")  # No TF32, as in costate.
-    for name in names:
+    for name in arguments.names:
         with jax.default_device(jax.devices("cpu" if name.endswith("-cpu") else "gpu")[0]):
-            WORKLOADS[name](name)
+            for peer, run in WORKLOADS[name].items():
+                if peer not in arguments.without:
+                    run(name)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,32 @@
 find_package(nlohmann_json REQUIRED)
 
-add_executable(costate-bench main.cpp measure.cpp workloads.cpp)
+add_library(costate-measure OBJECT measure.cpp)
+costate_configure(costate-measure)
+target_compile_features(costate-measure PUBLIC cxx_std_20)
+target_link_libraries(costate-measure PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(costate-bench main.cpp problems.cpp runs.cpp workloads.cpp)
 costate_configure(costate-bench)
-target_link_libraries(costate-bench PRIVATE costate::costate nlohmann_json::nlohmann_json)
+target_link_libraries(costate-bench PRIVATE costate::costate costate-measure)
+
+find_package(Boost CONFIG QUIET)
+if(NOT Boost_FOUND)
+  message(STATUS "costate: not building costate-baselines, which needs Boost")
+  return()
+endif()
+
+add_executable(costate-baselines baselines/main.cpp baselines/lotka_volterra.cpp)
+costate_configure(costate-baselines)
+target_include_directories(costate-baselines PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(costate-baselines PRIVATE COSTATE_HAS_CUDA=$<BOOL:${COSTATE_HAS_CUDA}>)
+target_compile_options(costate-baselines PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=fast -fno-math-errno -fno-trapping-math>)
+# Odeint copies its steppers before their scratch arrays are set.
+set_source_files_properties(baselines/lotka_volterra.cpp PROPERTIES COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
+target_link_libraries(costate-baselines PRIVATE costate-measure Boost::headers)
+if(COSTATE_HAS_CUDA)
+  target_sources(costate-baselines PRIVATE baselines/lorenz.cu)
+  # Boost.Fusion marks defaulted functions as __device__.
+  set_source_files_properties(baselines/lorenz.cu PROPERTIES COMPILE_OPTIONS -diag-suppress=20012)
+endif()

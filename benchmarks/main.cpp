@@ -1,9 +1,8 @@
 // costate-bench NAME... runs workloads and prints a JSON line for each configuration.
 #include <algorithm>
 #include <iostream>
-#include <span>
 
-#include "measure.hpp"
+#include "workloads.hpp"
 
 int main(int argc, char** argv) try {
   const std::vector<bench::Workload> known = bench::workloads();

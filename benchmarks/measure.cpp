@@ -14,25 +14,29 @@ double uniform(std::uint64_t i, std::uint64_t stream) {
   return static_cast<double>((z ^ (z >> 31)) >> 11) * 0x1p-53;
 }
 
-void measure(const std::string& workload, const std::string& configuration, const std::function<void()>& call,
-             const std::function<std::vector<Check>()>& checks) {
-  const auto timed = [&] {
-    const auto start = std::chrono::steady_clock::now();
-    call();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  const double first = timed();
+double seconds_of(const std::function<void()>& call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+Timing measure(const std::function<void()>& call) {
+  const double first = seconds_of(call);
   std::vector<double> warm;
   for (double spent = 0; warm.size() < 5 || (spent < 0.2 && warm.size() < 2001); spent += warm.back())
-    warm.push_back(timed());
+    warm.push_back(seconds_of(call));
   std::ranges::sort(warm);
+  return {warm[warm.size() / 2], first};
+}
 
+void report(const std::string& workload, const std::string& configuration, Timing timing,
+            const std::vector<Figure>& figures) {
   nlohmann::ordered_json line{{"workload", workload},
                               {"peer", configuration},
-                              {"seconds", warm[warm.size() / 2]},
-                              {"first_call", first}};
-  for (const auto& [name, values] : checks())
-    line[name] = values.size() == 1 ? nlohmann::ordered_json(values[0]) : nlohmann::ordered_json(values);
+                              {"seconds", timing.seconds},
+                              {"first_call", timing.first_call}};
+  for (const Figure& figure : figures)
+    std::visit([&](const auto& value) { line[figure.name] = value; }, figure.value);
   std::cout << line << std::endl;
 }
 

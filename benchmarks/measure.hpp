@@ -1,8 +1,10 @@
+// Timing and reporting, for costate-bench and costate-baselines alike.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace bench {
@@ -10,22 +12,25 @@ namespace bench {
 /// Number i of a SplitMix64 stream, in [0, 1). The peers draw their inputs the same way.
 double uniform(std::uint64_t i, std::uint64_t stream);
 
-/// A figure that shows that the work was done right.
-struct Check {
-  std::string name;
-  std::vector<double> values;
+struct Timing {
+  double seconds;  ///< The median of the warm calls.
+  double first_call;
 };
 
-/// Times `call`, then prints one JSON line with the median of the warm calls and what `checks` gives.
-/// `call` prepares whatever it needs when it is first called.
-void measure(const std::string& workload, const std::string& configuration, const std::function<void()>& call,
-             const std::function<std::vector<Check>()>& checks);
+/// The duration of one call, which must wait for its device.
+double seconds_of(const std::function<void()>& call);
 
-struct Workload {
+/// Times many calls. `call` prepares whatever it needs when it is first called.
+Timing measure(const std::function<void()>& call);
+
+/// Something to print beside a time, such as a check that the work was done right.
+struct Figure {
   std::string name;
-  std::function<void(const std::string& name)> run;
+  std::variant<bool, std::size_t, double, std::vector<double>> value;
 };
 
-std::vector<Workload> workloads();
+/// Prints one JSON line.
+void report(const std::string& workload, const std::string& configuration, Timing timing,
+            const std::vector<Figure>& figures);
 
 }  // namespace bench

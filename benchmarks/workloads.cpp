@@ -1,145 +1,131 @@
-// The workloads of docs/performance.md, through the public interface.
-#include <cmath>
-#include <costate/costate.hpp>
-#include <optional>
+// What each workload of docs/performance.md runs and prints.
+#include "workloads.hpp"
 
-#include "measure.hpp"
+#include <cstring>
+
+#include "runs.hpp"
 
 namespace bench {
 namespace {
 
-namespace cs = costate;
+using Name = const std::string&;
+using Configurations = std::vector<cs::Options>;
+using enum cs::Method;
+using enum cs::Precision;
+using enum cs::Sensitivity;
 
-struct Problem {
-  cs::Model model;
-  cs::Batch batch;
-  cs::Expr loss;
-  cs::Parameters parameters;
-  double tolerance;
-  std::vector<Check> (*checks)(const cs::Evaluation&);
-};
-
-std::string describe(const cs::Options& options) {
-  std::string start =
-      "costate, " + std::string(name(options.method)) + ", " + std::string(name(options.sensitivity));
-  if (options.sensitivity == cs::Sensitivity::forward) return start;
-  return start + (options.probe ? " adjoint" : " adjoint, no probe");
-}
-
-void measure_gradient(const std::string& workload, const Problem& problem,
-                      const std::vector<cs::Options>& configurations) {
-  for (cs::Options options : configurations) {
-    options.rtol = problem.tolerance;
-    options.atol = problem.tolerance;
-    std::optional<cs::Objective> objective;
-    cs::Evaluation result;
-    const auto call = [&] {
-      if (!objective) objective.emplace(problem.model, problem.batch, problem.loss, options);
-      result = objective->evaluate(problem.parameters);
-    };
-    measure(workload, describe(options), call, [&] {
-      std::vector<Check> checks = problem.checks(result);
-      const cs::Stats stats = result.stats();
-      checks.push_back({"steps",
-                        {static_cast<double>(stats.steps + stats.rejected_steps) /
-                         static_cast<double>(result.members())}});
-      return checks;
-    });
-  }
-}
-
-std::vector<Check> ude_checks(const cs::Evaluation& result) {
-  double squares = 0, probe = 0;
-  std::uint64_t i = 0;
-  for (const double entry : result.parameters().values()) {
-    squares += entry * entry;
-    probe += entry * (2 * uniform(i++, 9) - 1);
-  }
-  return {{"loss", {result.loss()}}, {"gradient_norm", {std::sqrt(squares)}}, {"gradient_probe", {probe}}};
-}
-
-Problem control_ude(int width, std::size_t members, cs::Device device) {
-  const std::vector<int> widths{2, width, width, 1};
-  const cs::Precision precision = device.is_cpu() ? cs::Precision::f64 : cs::Precision::f32;
-  cs::Model model;
-  const auto x = model.state("x", 1.1), y = model.state("y", 1.1);
-  const auto net =
-      model.network("net", cs::mlp(widths, cs::Activation::tanh, {.precision = precision}), device);
-  const auto a = model.parameter("a", -0.5), b = model.parameter("b", 0.5);
-  model.derivative(x, net({x, y}));
-  model.derivative(y, a * y + b * x);
-
-  std::vector<double> weights;
-  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
-    const int in = widths[layer - 1], out = widths[layer];
-    for (int i = 0; i < in * out; ++i)
-      weights.push_back(std::sqrt(6.0 / (in + out)) * (2 * uniform(i, layer) - 1));
-    weights.resize(weights.size() + out);
-  }
-  cs::Batch batch(members, cs::linspace(0, 25, 26));
-  for (std::uint64_t state = 0; members > 1 && state < 2; ++state) {
-    std::vector<double> starts(members);
-    for (std::size_t m = 0; m < members; ++m) starts[m] = 0.6 + uniform(2 * m + state, 7);
-    batch.set(state == 0 ? x : y, starts);
-  }
-  return {model,
-          batch,
-          square(y - 1) / static_cast<double>(members),
-          model.parameters().set("net", weights),
-          device.is_cpu() ? 1e-8 : 1e-5,
-          ude_checks};
-}
-
-Problem lotka_volterra() {
-  cs::Model model;
-  const auto x = model.state("x", 1), y = model.state("y", 1);
-  const auto p0 = model.parameter("p0", 1.5), p1 = model.parameter("p1", 1);
-  const auto p2 = model.parameter("p2", 3), p3 = model.parameter("p3", 1);
-  model.derivative(x, (p0 - p1 * y) * x);
-  model.derivative(y, (p3 * x - p2) * y);
-  return {model,
-          cs::linspace(1, 10, 10),
-          0.5 * (square(x) + square(y)),
-          model.parameters(),
-          1e-8,
-          [](const cs::Evaluation& result) {
-            return std::vector<Check>{{"mean_gradient", result.parameters().values()}};
-          }};
-}
-
-std::vector<cs::Options> adjoints(std::initializer_list<cs::Method> methods, bool with_forward = false) {
-  std::vector<cs::Options> all;
+/// For each method, the discrete adjoint with and without the probe, and then the other modes.
+Configurations modes(std::initializer_list<cs::Method> methods,
+                     std::initializer_list<cs::Sensitivity> others) {
+  Configurations all;
   for (const cs::Method method : methods) {
     all.push_back({.method = method});
     all.push_back({.method = method, .probe = false});
-    all.push_back({.method = method, .sensitivity = cs::Sensitivity::interpolating});
-    if (with_forward) all.push_back({.method = method, .sensitivity = cs::Sensitivity::forward});
+    for (const cs::Sensitivity other : others) all.push_back({.method = method, .sensitivity = other});
   }
   return all;
+}
+
+Configurations and_interpreter(Configurations all) {
+  all.push_back({.method = tsit5, .compile = false});
+  return all;
+}
+
+void gradients(Name workload, const GradientProblem& problem, const Configurations& configurations) {
+  for (const cs::Options& options : configurations) {
+    const auto [timing, result] = time_gradient(problem, options);
+    std::vector<Figure> figures = problem.checks(result);
+    figures.push_back(steps(result));
+    report(workload, describe(problem, options, result), timing, figures);
+  }
+}
+
+void lorenz_solves(Name workload, cs::Precision precision, const Configurations& configurations) {
+  const Problem problem = lorenz(1 << 20, Target::gpu(precision));
+  for (const cs::Options& options : configurations) {
+    const auto [timing, result] = time_solve(problem, options);
+    std::vector<Figure> figures = lorenz_checks(result);
+    figures.push_back(steps(result));
+    report(workload, describe(problem, options, result), timing, figures);
+  }
+}
+
+std::vector<Figure> scaling_figures(const Run<cs::Solution>& run) {
+  const std::size_t members = run.result.members();
+  std::vector<Figure> figures = lorenz_checks(run.result);
+  figures.push_back({"members", members});
+  figures.push_back({"nanoseconds_per_member", 1e9 * run.timing.seconds / static_cast<double>(members)});
+  figures.push_back({"chunks", run.result.choices().chunks});
+  return figures;
+}
+
+bool same_bits(const std::vector<double>& a, const std::vector<double>& b) {
+  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size() * sizeof(double)) == 0;
+}
+
+void lorenz_scaling(Name workload) {
+  constexpr std::size_t most = 1 << 24;
+  Target target = Target::gpu(f64);
+  std::vector<double> unbudgeted;
+  for (std::size_t members = 1 << 18; members <= most; members *= 4) {
+    const Problem problem = lorenz(members, target);
+    const Run<cs::Solution> run = time_solve(problem, {});
+    report(workload, describe(problem, {}, run.result), run.timing, scaling_figures(run));
+    if (members == most) unbudgeted = run.result.buffer().values();
+  }
+
+  target.ensemble.memory = 256 << 20;
+  const Problem problem = lorenz(most, target);
+  const Run<cs::Solution> run = time_solve(problem, {});
+  std::vector<Figure> figures = scaling_figures(run);
+  figures.push_back({"same_states", same_bits(run.result.buffer().values(), unbudgeted)});
+  report(workload, describe(problem, {}, run.result) + ", 256 MB", run.timing, figures);
+}
+
+void prepare(Name workload) {
+  const auto line = [&](const char* what, const GradientProblem& problem) {
+    const auto [timing, result] = time_preparation(problem, {});
+    report(workload, describe(problem, {}, result) + ", " + what, timing, problem.checks(result));
+  };
+  line("control on the CPU", control_ude(16));
+  line("Lotka-Volterra on the CPU", lotka_volterra());
+  if (cs::devices().size() == 1) return;
+  const cs::Buffer starts_cuda(1, f64, cs::Device::cuda());
+  line("control on a GPU", control_ude(16, 1024, Target::gpu(f32)));
+  line("Lotka-Volterra on a GPU", lotka_volterra(1024, Target::gpu(f64)));
 }
 
 }  // namespace
 
 std::vector<Workload> workloads() {
-  using enum cs::Method;
-  using Name = const std::string&;
   return {
       {"hybrid-wide",
-       [](Name name) {
-         measure_gradient(name, control_ude(2048, 1, cs::Device::cuda()), adjoints({tsit5}));
-       }},
+       [](Name name) { gradients(name, hybrid_ude(2048, 1), modes({tsit5}, {interpolating})); }},
       {"hybrid-batch",
+       [](Name name) { gradients(name, hybrid_ude(512, 1024), modes({tsit5}, {interpolating})); }},
+      {"ude-ensemble",
        [](Name name) {
-         measure_gradient(name, control_ude(512, 1024, cs::Device::cuda()), adjoints({tsit5}));
+         gradients(name, control_ude(16, 1 << 16, Target::gpu(f32)), modes({tsit5, dop853}, {}));
        }},
+      {"lv-ensemble",
+       [](Name name) {
+         gradients(name, lotka_volterra(1 << 18, Target::gpu(f64)), modes({tsit5, dop853}, {forward}));
+       }},
+      {"lorenz-adaptive",
+       [](Name name) {
+         lorenz_solves(name, f64, {{.method = tsit5}, {.method = dop853}});
+       }},
+      {"lorenz-fixed", [](Name name) { lorenz_solves(name, f32, {{.method = tsit5, .step = 1e-3}}); }},
       {"ude-cpu",
        [](Name name) {
-         measure_gradient(name, control_ude(16, 1, cs::Device::cpu()), adjoints({tsit5, dop853}));
+         gradients(name, control_ude(16), and_interpreter(modes({tsit5, dop853}, {interpolating})));
        }},
       {"lv-cpu",
        [](Name name) {
-         measure_gradient(name, lotka_volterra(), adjoints({tsit5, dop853}, true));
+         gradients(name, lotka_volterra(), and_interpreter(modes({tsit5, dop853}, {interpolating, forward})));
        }},
+      {"lorenz-scaling", lorenz_scaling},
+      {"prepare", prepare},
   };
 }
 

@@ -7,6 +7,7 @@
 #include "solvers/controller.hpp"
 #include "solvers/ensemble_task.hpp"
 #include "solvers/runge_kutta.hpp"
+#include "src/graph/operations.hpp"
 
 namespace costate::detail::ensemble {
 

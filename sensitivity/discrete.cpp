@@ -54,7 +54,7 @@ class DiscreteAdjoint final : public Mode {
     const Options& options = simulator.options;
     Signature rhs{.inputs = {{system_.time}, system_.state, system_.context}, .outputs = {system_.rhs}};
     Stepping stepping = simulator.stepping(system_.stepping.atol);
-    if (options.probe && options.step == 0 && !simulator.switches.has_many_kinks()) {
+    if (options.probe && options.step == 0) {
       Variational probed(simulator, probe_seeds(system_, options.seed));
       probe_initial_.emplace(*system_.graph, std::move(probed.initial), simulator.workspace);
       rhs = std::move(probed.rhs);

@@ -46,7 +46,8 @@ bool Kernels::serves(KernelJob job) {
     try {
       KernelPlan plan = plan_kernel(simulator_, job);
       own.probes = plan.probes;
-      own.runner.emplace(std::move(plan), ensemble_, simulator_.system.stepping, simulator_.workspace);
+      own.runner.emplace(std::move(plan), ensemble_, simulator_.stepping(simulator_.system.stepping.atol),
+                         simulator_.workspace);
     } catch (const TooLarge& error) {
       own.refusal = error.what();
     } catch (const Error& error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sensitivity/ensemble_reverse.hpp"
+#include "src/graph/operations.hpp"
 
 namespace costate::detail::ensemble {
 
@@ -9,8 +10,9 @@ namespace costate::detail::ensemble {
 template <class M>
 COSTATE_PORTABLE void slope_at_end(const Member<M>& member, double t, const typename M::T* y,
                                    typename M::T* slope) {
-  M::primal(stage_time<M>(t, member.next_stop(t, t == member.end ? member.start : member.end), 0), y,
-            member.own, member.p, nullptr, slope);
+  rare_rate<M::rows>(member,
+                     stage_time<M>(t, member.next_stop(t, t == member.end ? member.start : member.end), 0), y,
+                     slope);
 }
 
 /// Sees a member's accepted steps: writes or scores their outputs, and tapes them.
@@ -124,13 +126,12 @@ class Job {
   using T = typename M::T;
 
   /// A thread beyond the last member does nothing but its share of the warp's sums.
-  COSTATE_PORTABLE Job(const Arguments<M>& arguments, const T* p, const Warp& warp, long long index,
-                       long long tape_lane)
-      : present_(index < arguments.task.members),
+  COSTATE_PORTABLE Job(const Member<M>& member, bool present, const Warp& warp, long long tape_lane)
+      : present_(present),
         warp_(warp),
-        member_(arguments, p, present_ ? index : 0),
-        walker_(member_),
-        observer_{member_, Tape<M>(arguments.task, tape_lane)} {}
+        member_(member),
+        walker_(member),
+        observer_{member, Tape<M>(member.task, tape_lane)} {}
 
   /// Adds to the warp's row of sums.
   COSTATE_PORTABLE void run(double* row) {
@@ -251,7 +252,7 @@ class Job {
 
   bool present_, spoilt_ = false;
   const Warp& warp_;
-  const Member<M> member_;
+  const Member<M>& member_;
   Walker<M> walker_;
   Observer<M> observer_;
   MemberOutcome outcome_, work_;
@@ -281,7 +282,8 @@ __device__ __forceinline__ void run_thread(const Arguments<M>& arguments) {
   double* row = task.sums + index / row_members * M::sum_columns;
   for (int i = warp.lane; i < M::sum_columns; i += Warp::size) row[i] = 0;
   warp.sync();
-  Job<M>(arguments, p, warp, index, index).run(row);
+  const Member<M> member(arguments, p, index < task.members ? index : 0);
+  Job<M>(member, index < task.members, warp, index).run(row);
 }
 
 #else
@@ -298,7 +300,8 @@ void run_members(const Arguments<M>& arguments, long long row) {
   const Warp warp{};
   for (long long index = row * row_members; index < task.members && index < (row + 1) * row_members;
        ++index) {
-    Job<M>(arguments, p, warp, index, 0).run(sums);
+    const Member<M> member(arguments, p, index);
+    Job<M>(member, true, warp, 0).run(sums);
   }
 }
 

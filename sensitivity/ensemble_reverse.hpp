@@ -156,7 +156,7 @@ class Adjoint {
       }
       stage_state<T>(M::method(), M::last, rows, step.h, step.y0, step.k, step.y1);
     } else {
-      step.rate(member_, 0, step.y0, step.k[0]);
+      rare_rate<rows>(member_, stage_time<M>(step.t, step.t_next, 0), step.y0, step.k[0]);
       step.take(member_);
       if (interpolates) step.extend(member_);
     }
@@ -183,7 +183,7 @@ class Adjoint {
       COSTATE_EACH(i, rows) y[i] = inside ? basis.value(step.y0[i], terms, i) : step.y1[i];
       pull_output(mine, y, bar);
       COSTATE_EACH(i, rows)
-          inside ? basis.reverse(bar[i], y0_bar[i], terms_bar, i) : void(y1_bar[i] += bar[i]);
+      inside ? basis.reverse(bar[i], y0_bar[i], terms_bar, i) : void(y1_bar[i] += bar[i]);
     }
     if (interpolates)
       reverse_interpolant_terms<T>(M::method(), rows, step.h, terms_bar, y0_bar, y1_bar, k_bar);

@@ -61,8 +61,7 @@ class ModelText {
   }
 
   KernelPlan write() {
-    if (reverses() && options_.probe && options_.step == 0 && !simulator_.switches.has_many_kinks())
-      add_probe();
+    if (reverses() && options_.probe && options_.step == 0) add_probe();
     if (differentiates() && !reverses()) add_directions();
     write_loads();
     write_solve();
@@ -228,7 +227,7 @@ class ModelText {
     const std::size_t operations = effort_of(graph_, rates).operations;
     limit("operations with its tangents", operations, 3 * most_operations);
     rolled_ = operations > most_unrolled_operations;
-    function("primal", rhs_);
+
     function("rhs", rates);
     function("initial", with_tangents(initial_, &Direction::given));
     Exprs factors{typed_like(1, system_.time)};

@@ -92,9 +92,8 @@ COSTATE_PORTABLE void add_outer(const Warp& warp, const T* left, const T* right,
     COSTATE_ENTRIES(q, Warp::size / together) {
       Pack a[tiling.rows], b[tiling.columns];
       COSTATE_ENTRIES(i, tiling.rows) a[i] = packs((warp.lane / tiling.across + i * tiling.down) % Rows)[q];
-      if (Product)
-        COSTATE_ENTRIES(j, tiling.columns)
-        b[j] = packs(Rows + (warp.lane % tiling.across + j * tiling.across) % Columns)[q];
+      if (Product) COSTATE_ENTRIES(j, tiling.columns)
+      b[j] = packs(Rows + (warp.lane % tiling.across + j * tiling.across) % Columns)[q];
       COSTATE_ENTRIES(u, together) {
         COSTATE_ENTRIES(e, tiling.size())
         tile[e] += a[e / tiling.columns].at[u] * (Product ? b[e % tiling.columns].at[u] : T(1));

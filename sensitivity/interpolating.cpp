@@ -157,10 +157,12 @@ class InterpolatingAdjoint final : public Mode, Problem {
       --next;
   }
 
+  /// No step crosses an end of the solve's steps, or it could pass over what the solve had to resolve.
   double next_stop(int job, double t) override {
+    const Timeline& line = run_.timelines[job];
     const int next = members_[job].next;
-    return integrator_.stepping().next_breakpoint(
-        t, next >= 0 ? run_.timelines[job].time(next) : spans_[job].end);
+    const double stop = run_.trajectory->step_before(job, t);
+    return next >= 0 && line.before(stop, line.time(next)) ? line.time(next) : stop;
   }
 
   void at_stop(int job, double t, double* lambda, int stride) override {

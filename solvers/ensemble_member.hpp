@@ -95,6 +95,28 @@ COSTATE_PORTABLE typename M::T stage_time(double t, double t_next, double c) {
   return static_cast<T>(::fmin(::fmax(at, low + margin), high - margin));
 }
 
+template <class M>
+struct RareCall {
+  typename M::T y[M::width], own[M::own + 1], rate[M::width];
+};
+
+template <class M>
+COSTATE_APART void call_rhs(typename M::T t, const typename M::T* p, RareCall<M>& call) {
+  M::rhs(t, call.y, call.own, p, nullptr, call.rate);
+}
+
+/// The right-hand side outside the main stages. A large one is called, not repeated, to save compiling it
+/// again.
+template <int Width, class M>
+COSTATE_PORTABLE void rare_rate(const Member<M>& member, typename M::T t, const typename M::T* y,
+                                typename M::T* out) {
+  RareCall<M> call;
+  COSTATE_EACH(i, M::width) call.y[i] = i < Width ? y[i] : 0;
+  COSTATE_EACH(i, M::own) call.own[i] = member.own[i];
+  call_rhs(t, member.p, call);
+  COSTATE_EACH(i, Width) out[i] = call.rate[i];
+}
+
 /// A trial step of `Width` entries.
 template <class M, int Width>
 struct Step {
@@ -104,12 +126,6 @@ struct Step {
   Uniform<T> h;
   T y0[Width], y1[Width], k[M::stages][Width];
 
-  COSTATE_PORTABLE void rate(const Member<M>& member, int stage, const T* y, T* out) const {
-    const T time = stage_time<M>(t, t_next, M::method().c[stage]);
-    Width == M::rows ? M::primal(time, y, member.own, member.p, nullptr, out)
-                     : M::rhs(time, y, member.own, member.p, nullptr, out);
-  }
-
   /// Evaluates the stages from `First` to `Last`. Leaves the last one's state in `y`.
   template <int First, int Last>
   COSTATE_PORTABLE void evaluate(const Member<M>& member, T* y) {
@@ -117,7 +133,12 @@ struct Step {
     for (int s = First; s <= Last; ++s) {
       T slope[Width];
       stage_state<T>(M::method(), s, Width, h, y0, k, y);
-      rate(member, s, y, slope);
+      const T time = stage_time<M>(t, t_next, M::method().c[s]);
+      if constexpr (Width == M::width && First == 1) {
+        M::rhs(time, y, member.own, member.p, nullptr, slope);
+      } else {
+        rare_rate<Width>(member, time, y, slope);
+      }
       COSTATE_EACH(i, Width) k[s][i] = slope[i];
     }
   }
@@ -219,7 +240,7 @@ class Walker {
     at.origin = at.t;
     at.stop = member_.next_stop(at.t, member_.end);
     at.grid = 0;
-    M::rhs(stage_time<M>(at.t, at.stop, 0), at.y, member_.own, member_.p, nullptr, at.slope);
+    rare_rate<M::width>(member_, stage_time<M>(at.t, at.stop, 0), at.y, at.slope);
     ++at.evaluations;
     if (!M::fixed && at.size == 0) choose_first_step();
   }
@@ -241,8 +262,8 @@ class Walker {
                                 static_cast<float>(room));
     T y[M::rows], change[M::rows];
     COSTATE_EACH(i, M::rows) y[i] = at.y[i] + static_cast<T>(member_.stride * trial) * at.slope[i];
-    M::primal(stage_time<M>(at.t, at.stop, ::fmin(rough_quotient<double>(trial, room), 0.999)), y,
-              member_.own, member_.p, nullptr, change);
+    rare_rate<M::rows>(
+        member_, stage_time<M>(at.t, at.stop, ::fmin(rough_quotient<double>(trial, room), 0.999)), y, change);
     ++at.evaluations;
     COSTATE_EACH(i, M::rows) change[i] -= at.slope[i];
     at.size = ::fmax(static_cast<double>(first_step(trial, slope, norm(change), M::order)),
@@ -289,6 +310,7 @@ class Walker {
     const double taken = ::fabs(step.t_next - step.t),
                  least = smallest_step(at.t, ::fabs(member_.end - member_.start), time_epsilon);
     if (M::probes && is_finite(state)) {
+      tangent *= static_cast<float>(member_.task.probe_weight);
       const bool lost = !all_finite(step.y1 + M::rows, M::width - M::rows) || tangent != tangent;
       at.probe_dropped = at.probe_dropped || lost || (state <= 1 && tangent > 1 && taken < 8 * least);
     }

@@ -75,6 +75,7 @@ EnsembleRunner::Station::Station(const KernelPlan& plan, const Ensemble& options
             .step = stepping.step,
             .first_step = stepping.first_step,
             .rtol = stepping.rtol,
+            .probe_weight = stepping.probe_weight,
             .max_steps = static_cast<unsigned>(std::min<std::size_t>(stepping.max_steps, 1U << 23)),
             .tape_steps = options.tape_steps};
 }

@@ -192,6 +192,7 @@ void Integrator::measure_errors() {
     double& error = error_[lane];
     if (stepping_.step > 0) error *= 0;  // Only NaN and infinity count.
     if (stepping_.probe_rows == 0 || !std::isfinite(error)) continue;
+    probe_error_[lane] *= stepping_.probe_weight;
     const bool cornered = error <= 1 && probe_error_[lane] > 1 &&
                           std::abs(h_[lane]) < 8 * smallest_step(t_[lane], lane_[lane].span, epsilon);
     bool& dropped = outcome(lane).probe_dropped;

@@ -18,6 +18,8 @@ Stepping Simulator::stepping(std::vector<double> atol) const {
   Stepping result = system.stepping;
   result.atol = std::move(atol);
   result.one_sided = switches.any_in_time();
+  if (switches.has_many_kinks())
+    result.probe_weight = std::min(1.0, 1e3 * std::max(result.rtol, std::ranges::min(system.stepping.atol)));
   return result;
 }
 

@@ -29,6 +29,10 @@ struct Stepping {
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
   int probe_rows = 0;               ///< The last rows. They are dropped if they are not finite.
+  /// Multiplies the probe's error. The probe's slope jumps at each kink, so where there are many, as with
+  /// relu,
+  /// following it closely would take many times the steps. It is then held to about three digits.
+  double probe_weight = 1;
   /// The right-hand side jumps at stops, so stages keep a few roundings away, on their step's own side.
   bool one_sided = false;
 };

@@ -27,6 +27,13 @@ void Trajectory::append(const Round& round) {
   }
 }
 
+double Trajectory::step_before(int job, double t) const {
+  const std::vector<Piece>& pieces = pieces_[job];
+  const double direction = pieces[0].end > pieces[0].start ? 1 : -1;
+  const auto ends_before = [&](const Piece& piece) { return direction * piece.end < direction * t; };
+  return std::partition_point(pieces.begin(), pieces.end() - 1, ends_before)->start;
+}
+
 void Trajectory::state_at(int job, double t, double* y, std::size_t stride, std::size_t& hint) const {
   const std::vector<Piece>& pieces = pieces_[job];
   if (pieces.empty()) {

@@ -17,6 +17,8 @@ class Trajectory {
 
   /// Writes the state at time t, its entries `stride` apart. `hint` is where the search starts and ends.
   void state_at(int job, double t, double* y, std::size_t stride, std::size_t& hint) const;
+  /// The start of the step that led up to time t, which must lie after the job's start.
+  double step_before(int job, double t) const;
 
  private:
   struct Piece {

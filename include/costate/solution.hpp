@@ -57,7 +57,7 @@ enum class Backend : unsigned char {
 struct Choices {
   Method method = Method::tsit5;
   std::optional<Sensitivity> sensitivity{};  ///< None for a plain solve.
-  bool probe = false;  ///< Off, whatever was asked, for fixed steps and for kinks over arrays.
+  bool probe = false;                        ///< Off, whatever was asked, for fixed steps.
   std::uint64_t seed = 0;
   std::vector<Device> devices{};
   Backend backend = Backend::interpreter;

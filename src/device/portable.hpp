@@ -27,6 +27,14 @@
 #define COSTATE_CONSTANT
 #endif
 
+#if !defined(COSTATE_ROLLED)
+#define COSTATE_APART COSTATE_PORTABLE
+#elif defined(__CUDA_ARCH__)
+#define COSTATE_APART __device__ __noinline__
+#else
+#define COSTATE_APART __attribute__((noinline))
+#endif
+
 #if defined(COSTATE_ROLLED) && defined(__CUDA_ARCH__)
 #define COSTATE_STAGES _Pragma("unroll 1")
 #else

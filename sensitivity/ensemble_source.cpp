@@ -302,8 +302,7 @@ class ModelText {
     const std::size_t bytes = bytes_of(plan_.precision), directions = probes_ ? 0 : directions_.size();
     const int kept_stages = rolled_ ? method.stages : 0;
     const bool has_gradient = scores() && differentiates();
-    plan_.parameters_in_argument =
-        plan_.parameters * bytes <= (std::getenv("T_SMEM") ? 0 : most_argument_bytes) ? plan_.parameters : 0;
+    plan_.parameters_in_argument = plan_.parameters * bytes <= most_argument_bytes ? plan_.parameters : 0;
     plan_.states = scores() ? 0 : rows_;
     plan_.tangents = plan_.states * (directions + (by_initial() ? 2 : 0));
     plan_.given_rows = has_gradient && simulator_.first_differentiated_row() < system_.rows
@@ -361,7 +360,7 @@ struct Model {{
   static COSTATE_PORTABLE const Tableau& method() {{ return tableau; }}
 {}{}}};
 #if defined(__CUDA_ARCH__)
-extern "C" __global__ void __launch_bounds__(block_threads) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
+extern "C" __global__ void __launch_bounds__(block_threads, 1) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
 #else
 extern "C" [[gnu::visibility("default")]] void run_row(const Arguments<Model>* arguments, long long row) {{ run_members(*arguments, row); }}
 #endif

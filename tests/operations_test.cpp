@@ -80,6 +80,7 @@ class OperationTable : public EachTarget {
 
   Expr all(Precision precision = Precision::f64) const {
     std::vector<Expr> results;
+    results.reserve(std::size(operations));
     for (const Operation& operation : operations)
       results.push_back(
           operation.record(transfer(cast(a, precision), device()), transfer(cast(b, precision), device())));

@@ -12,7 +12,7 @@ struct Hybrid {
   int members = 5;
   Precision precision = Precision::f64;
   /// With fixed steps, two devices differ by rounding alone.
-  Options options{.method = Method::rk4, .step = 0.25};
+  Options options{.method = Method::rk4, .step = 0.25, .compile = false};
 
   Objective on(Device device) const {
     Model model;
@@ -79,7 +79,8 @@ class HybridRuns : public EachTarget {};
 
 TEST_P(HybridRuns, MembersWithTheirOwnStepsHaveTheCpusGradient) {
   for (const Sensitivity mode : {Sensitivity::interpolating, Sensitivity::discrete})
-    expect_as_on_cpu({.options = {.sensitivity = mode, .rtol = 1e-9, .atol = 1e-11}}, device(), 1e-9);
+    expect_as_on_cpu({.options = {.sensitivity = mode, .rtol = 1e-9, .atol = 1e-11, .compile = false}},
+                     device(), 1e-9);
 }
 
 TEST_P(HybridRuns, ActivationsThatDoNotFitAreRecomputed) {

@@ -104,7 +104,7 @@ TEST_P(DenseNetworks, ANanOnTheSideNotTakenStaysOutOfTheWeightGradient) {
   for (const Sensitivity mode : {Sensitivity::forward, Sensitivity::interpolating, Sensitivity::discrete}) {
     const auto gradient = [&](const Vector& starts) {
       Objective objective(model, Batch(starts.size(), {1.0}).set(x, starts), square(x),
-                          {.sensitivity = mode, .step = 0.5});
+                          {.sensitivity = mode, .step = 0.5, .compile = false});
       return objective.evaluate(model.parameters()).parameters().values();
     };
     EXPECT_LT(scaled_distance(gradient({-1, 1}), gradient({1})), 1e-13) << name(mode);
@@ -156,7 +156,7 @@ TEST(NetworkParameters, ThePenaltyLeavesBiasesOut) {
   Model model;
   model.derivative(model.state("x", 0), 0);
   const Network network = model.network("net", mlp({1, 2, 1}));
-  Objective objective(model, {1.0}, Loss{.penalty = network.squared_weights()});
+  Objective objective(model, {1.0}, Loss{.penalty = network.squared_weights()}, {.compile = false});
   const Evaluation result = objective.evaluate(model.parameters().set(Vector{1, 2, 3, 4, 5, 6, 7}));
   EXPECT_EQ(result.loss(), 1 + 4 + 25 + 36);
   EXPECT_EQ(result.parameters().values(), (Vector{2, 4, 0, 0, 10, 12, 0}));

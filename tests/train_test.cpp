@@ -59,7 +59,7 @@ TEST_P(Optimisers, LbfgsFindsTheMinimumOfRosenbrocksFunction) {
   const Expr x = model.state("x", 0), y = model.state("y", 0);
   model.derivative(x, 1 - a);
   model.derivative(y, 10 * (transfer(b, Device::cpu()) - a * a));
-  Objective objective(model, {1.0}, square(x) + square(y), {.step = 1});
+  Objective objective(model, {1.0}, square(x) + square(y), {.step = 1, .compile = false});
   const Fit fit = train(objective, Lbfgs{}, {.iterations = 60});
   EXPECT_EQ(fit.stop, Stop::converged);
   EXPECT_THAT(fit.parameters.values(), Pointwise(DoubleNear(1e-9), {1.0, 1.0}));
@@ -79,7 +79,7 @@ class TrainingLoop : public testing::Test {
     const Expr x = model.state("x", 0), p = model.parameter("p", 0.04);
     model.derivative(x, sqrt(p) + model.parameter("q", 0));
     model.freeze("q");
-    return {model, {1.0}, square(x - 0.1)};
+    return {model, {1.0}, square(x - 0.1), {.compile = false}};
   }
 
   Fit run(TrainOptions options) {
@@ -145,7 +145,7 @@ TEST(TrainingResult, HoldsTheBestParametersNotTheLast) {
   Model model;
   const Expr x = model.state("x", 0);
   model.derivative(x, model.parameter("p", 0));
-  Objective objective(model, {1.0}, square(x - 1));
+  Objective objective(model, {1.0}, square(x - 1), {.compile = false});
   // The first step has the size of the rate, and momentum carries the second past the minimum.
   const Fit fit = train(objective, Adam{.rate = 0.9}, {.iterations = 2});
   EXPECT_THAT(fit.history, ElementsAre(DoubleNear(1, 1e-12), DoubleNear(0.01, 1e-8), testing::Gt(0.1)));

@@ -8,7 +8,10 @@ namespace costate::test {
 namespace {
 
 using Spans = EachSetting;
+using DenseSpans = EachSetting;
 INSTANTIATE_TEST_SUITE_P(Each, Spans, Settings().all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Spans, kernels().all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Each, DenseSpans, Settings().all(), EachSetting::label);
 
 TEST_P(Spans, RepeatedTimesEachCount) {
   const Expr u = decay();
@@ -51,7 +54,7 @@ TEST_P(Spans, BothEndsAreOutputsWhenDifferentiating) {
   EXPECT_TRUE(agree(evaluate(times, u).parameters()["p"], 2.8, 1e-13));
 }
 
-TEST_P(Spans, DenseBackwardSolvesAlwaysReachTheEnd) {
+TEST_P(DenseSpans, BackwardSolvesAlwaysReachTheEnd) {
   const Expr u = model.state("u", 0.0);
   rate(u, model.parameter("p", 0.25));
   options.dense = true;

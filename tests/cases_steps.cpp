@@ -34,10 +34,14 @@ class Steps : public EachSetting {
   Parameters weights;
 };
 using AdaptiveSteps = Steps;
+using ManyStates = Steps;
 using BackwardBudget = Steps;
 
 INSTANTIATE_TEST_SUITE_P(Each, Steps, Settings().all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Steps, kernels().all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, AdaptiveSteps, Settings().adaptive().all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, AdaptiveSteps, kernels().all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Each, ManyStates, Settings().adaptive().all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, BackwardBudget, Settings().only(Sensitivity::interpolating).all(),
                          EachSetting::label);
 
@@ -126,7 +130,7 @@ TEST_P(Steps, FailingMemberLeavesTheOthersAlone) {
   EXPECT_TRUE(refuses([&] { result.of(p, 1); }, {"member 1", "failed at t = 0."}));
 }
 
-TEST_P(AdaptiveSteps, ConstantStatesDoNotDiluteTheError) {
+TEST_P(ManyStates, ConstantOnesDoNotDiluteTheError) {
   const Expr u = decay();
   options.rtol = 1e-6;
   options.by_initial = false;
@@ -170,7 +174,8 @@ TEST_P(Steps, FloatNetworkWorksFarFromZero) {
   options.rtol = 1e-6;
   options.atol = 1e-8;
   options.max_steps = options.max_backward_steps = 101;
-  const Evaluation result = Objective(model, Batch{1e6 + 1}.start(1e6), u, options).evaluate(weights);
+  const Evaluation result =
+      checked(Objective(model, Batch{1e6 + 1}.start(1e6), u, options).evaluate(weights));
   EXPECT_TRUE(agree(result.loss(), 2 * a, 1e-5));
   EXPECT_TRUE(agree(result.parameters().values(), {2 * a, 2 * (1 - a)}, 1e-5));
 }

@@ -10,7 +10,9 @@ using DiscreteAdjoint = EachSetting;
 INSTANTIATE_TEST_SUITE_P(Each, DiscreteAdjoint, Settings().only(Sensitivity::discrete).all(),
                          EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, Jacobians, Settings().only(Sensitivity::forward).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Jacobians, kernels().only(Sensitivity::forward).all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, Pullbacks, Settings().all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Pullbacks, kernels().without(Target::cuda).all(), EachSetting::label);
 
 TEST_P(Jacobians, HaveColumnsForParametersStatesAndEnds) {
   decay();
@@ -20,14 +22,16 @@ TEST_P(Jacobians, HaveColumnsForParametersStatesAndEnds) {
   options.by_initial = false;
   const Jacobian jacobian = Solver(model, options).jacobian(model.parameters(), batch);
   EXPECT_TRUE(agree(jacobian.values, {-4 * b, 0, -2 * a}));
-  EXPECT_TRUE(agree(jacobian.solution.states(), {2 * b, 2, 2 * a}));
+  EXPECT_TRUE(agree(checked(jacobian.solution).states(), {2 * b, 2, 2 * a}));
 }
 
 TEST_P(Jacobians, JvpFollowsEachPartOfADirectionAtAnyScale) {
   decay();
   Solver solver(model, options);
   const auto along = [&](const Direction& direction) {
-    return solver.jvp(model.parameters(), Batch(2, {1, 2}), direction).values;
+    const Jacobian column = solver.jvp(model.parameters(), Batch(2, {1, 2}), direction);
+    expect_setting(column.solution);
+    return column.values;
   };
   for (const double size : {1e-20, 1.0, 1e20}) {
     EXPECT_TRUE(agree(along({.parameters = model.parameters().set("k", size)}),
@@ -46,7 +50,7 @@ TEST_P(Jacobians, FailedMembersRowsAreNan) {
   const Jacobian jacobian = Solver(model, options).jacobian(model.parameters(), Batch::ragged({{2}, {0.5}}));
   EXPECT_TRUE(std::isnan(jacobian(0, 0)));
   EXPECT_TRUE(agree(jacobian(1, 0), 2));
-  EXPECT_EQ(jacobian.solution.failed_members(), 1);
+  EXPECT_EQ(checked(jacobian.solution).failed_members(), 1);
 }
 
 TEST_P(Pullbacks, AgreeWithTheJacobianAndTheJvp) {
@@ -74,7 +78,7 @@ TEST_P(Pullbacks, AgreeWithTheJacobianAndTheJvp) {
       Parameters(at).set(std::span(change).first(at.size())), {rest[0], rest[1]}, rest[2], rest[3]};
   EXPECT_TRUE(agree(solver.jvp(at, batch, direction).values, pushed));
 
-  const Gradient gradient = solver.pullback(solver.record(at, batch), weights);
+  const Gradient gradient = checked(solver.pullback(solver.record(at, batch), weights));
   std::vector<double> all = gradient.parameters().values();
   all.resize(change.size());
   for (const int member : {0, 1}) {
@@ -90,7 +94,7 @@ TEST_P(Pullbacks, OneRunServesManyUntilItIsOverwritten) {
   decay();
   Solver solver(model, options);
   const auto by_k = [&](const Solution& run, const Values& weights) {
-    return solver.pullback(run, weights).parameters()["k"];
+    return checked(solver.pullback(run, weights)).parameters()["k"];
   };
   const Solution first = solver.record(model.parameters(), {1, 2});
   EXPECT_TRUE(agree(by_k(first, {1, 0}), -2 * a));
@@ -124,7 +128,7 @@ TEST_P(Pullbacks, ObservedTimeMovesWithTheEndsOfTheSpan) {
 TEST_P(Pullbacks, PenaltyCountsOnceAndOtherTermsForEachMember) {
   const Expr u = decay();
   Objective objective(model, Batch(3, {1}), Loss{u, k * u, square(k)}, options);
-  const Evaluation result = objective.evaluate(model.parameters());
+  const Evaluation result = checked(objective.evaluate(model.parameters()));
   EXPECT_TRUE(agree({result.loss(), objective.value(model.parameters()).loss()}, {6.25, 6.25}));
   EXPECT_TRUE(agree(result.parameters()["k"], 1));
 }
@@ -133,9 +137,9 @@ TEST_P(Pullbacks, DataFollowTheirObservationsAndCanBeReplaced) {
   const Expr u = decay(), measured = model.data("measured", {2, 1});
   const Batch batch = Batch::ragged({{2, 1}, {1}}).set(measured, {1, 2, 3, 4, 5, 6});
   Objective objective(model, batch, measured[0] * u + measured[1] * k, options);
-  EXPECT_TRUE(agree(objective.evaluate(model.parameters()).parameters()["k"], -4 * b - 16 * a + 12));
+  EXPECT_TRUE(agree(checked(objective.evaluate(model.parameters())).parameters()["k"], -4 * b - 16 * a + 12));
   objective.set_batch(Batch{1}.set(u, {1}).set(measured, {7, 8}));
-  EXPECT_TRUE(agree(objective.evaluate(model.parameters()).parameters()["k"], -7 * a + 8));
+  EXPECT_TRUE(agree(checked(objective.evaluate(model.parameters())).parameters()["k"], -7 * a + 8));
 }
 
 TEST_P(Pullbacks, FrozenBlocksHaveZeroGradient) {
@@ -167,7 +171,7 @@ TEST_P(Pullbacks, FailedMembersAreLeftOutOnlyOnRequest) {
 
   options.skip_failed = true;
   Objective objective(model, batch, log(u), options);
-  const Evaluation result = objective.evaluate(model.parameters());
+  const Evaluation result = checked(objective.evaluate(model.parameters()));
   EXPECT_TRUE(agree(result.loss(), std::log(16.0 / 7)));
   EXPECT_TRUE(agree(objective.value(model.parameters()).loss(), std::log(16.0 / 7)));
   EXPECT_TRUE(agree(result.parameters()["p"], 8.0 / 7));

@@ -34,6 +34,8 @@ class Misuse : public EachSetting {
   std::optional<Objective> objective;
 };
 INSTANTIATE_TEST_SUITE_P(Each, Misuse, Settings().only(Method::tsit5).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Misuse, kernels().without(Target::cuda).only(Sensitivity::discrete).all(),
+                         EachSetting::label);
 
 TEST_P(Misuse, WrongSizes) {
   EXPECT_TRUE(refuses(

@@ -16,12 +16,13 @@ class Jumps : public EachSetting {
     EXPECT_TRUE(refuses([&] { solver.record(model.parameters(), {2}); }, words));
     EXPECT_TRUE(refuses([&] { solver.jacobian(model.parameters(), {2}); }, words));
     EXPECT_TRUE(refuses([&] { solver.jvp(model.parameters(), {2}, {.initial = {1}}); }, words));
-    EXPECT_TRUE(solver.solve(model.parameters(), {2}).ok());
+    EXPECT_TRUE(checked(solver.solve(model.parameters(), {2})).ok());
   }
 
   Expr u = model.state("u", 0.0), p = model.parameter("p", 2);
 };
 INSTANTIATE_TEST_SUITE_P(Each, Jumps, Settings().only(Method::tsit5).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Jumps, kernels().without(Target::cuda).all(), EachSetting::label);
 
 TEST_P(Jumps, AtAStateAreRefused) {
   rate(u, select(u < 1, p, 1));
@@ -94,6 +95,8 @@ TEST_P(Jumps, PromisedToBeContinuousAreAccepted) {
 using Probe = EachSetting;
 INSTANTIATE_TEST_SUITE_P(Each, Probe, Settings().adaptive().only(Sensitivity::discrete).all(),
                          EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Probe, kernels().without(Target::cuda).only(Sensitivity::discrete).all(),
+                         EachSetting::label);
 
 TEST_P(Probe, IsOnUnlessDeclinedOrStepsAreFixed) {
   const Expr u = decay();
@@ -128,6 +131,7 @@ TEST_P(Probe, ItsAbsenceIsCaughtByCheckGradient) {
   rate(u, -u + model.parameter("p", 0) * cos(10 * t));
   options.probe = false;
   Objective objective(model, {2}, u, options);
+  expect_setting(objective.evaluate(model.parameters()));
   const GradientCheck check = check_gradient(objective, model.parameters());
   EXPECT_FALSE(check.ok());
   ASSERT_EQ(check.entries.size(), 1);
@@ -137,6 +141,7 @@ TEST_P(Probe, ItsAbsenceIsCaughtByCheckGradient) {
 
 using CheckGradient = EachSetting;
 INSTANTIATE_TEST_SUITE_P(Each, CheckGradient, Settings().only(Method::tsit5).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, CheckGradient, kernels().without(Target::cuda).all(), EachSetting::label);
 
 TEST_P(CheckGradient, PassesARightGradientOfEveryKindOfBlock) {
   const Expr u = model.state("u", 1.0), own = model.parameter("own", 0),
@@ -145,6 +150,7 @@ TEST_P(CheckGradient, PassesARightGradientOfEveryKindOfBlock) {
   model.derivative(u, net(u) - own * u + shared * model.constant("frozen", 2));
   Objective objective(model, Batch(2, {0.5, 1}).set(own, {1, 2}),
                       Loss{square(u), u * own, net.squared_weights()}, options);
+  expect_setting(objective.evaluate(model.parameters()));
   const GradientCheck check = check_gradient(objective, model.parameters());
   EXPECT_TRUE(check.ok(1e-6)) << check.report();
   EXPECT_EQ(check.entries.size(), 6);

@@ -32,9 +32,9 @@ class Reference : public EachSetting {
     const Parameters values = model.parameters().set(numbers("p"));
     std::vector<double> states;
     for (const auto& row : file_.at("states")) states.insert(states.end(), row.begin(), row.end());
-    EXPECT_TRUE(agree(solve(model, values, numbers("times"), options).states(), states));
+    EXPECT_TRUE(agree(checked(solve(model, values, numbers("times"), options)).states(), states));
 
-    const Evaluation result = Objective(model, numbers("times"), loss, options).evaluate(values);
+    const Evaluation result = checked(Objective(model, numbers("times"), loss, options).evaluate(values));
     EXPECT_TRUE(agree(result.loss(), file_.at("loss_value").get<double>()));
     EXPECT_TRUE(agree(result.parameters().values(), numbers("dL_dp")));
     EXPECT_TRUE(agree(result.of(u), numbers("dL_du0")));
@@ -51,6 +51,11 @@ using NetworkReference = Reference;
 
 INSTANTIATE_TEST_SUITE_P(Each, Reference, Settings().adaptive().only(Target::cpu).all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, NetworkReference, Settings().adaptive().all(), EachSetting::label);
+// The network has too many weights for a kernel in forward mode.
+const Settings compiled = kernels(Settings().adaptive().methods).only(Target::cpu);
+INSTANTIATE_TEST_SUITE_P(Kernel, Reference, compiled.all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, NetworkReference, compiled.only(Sensitivity::discrete).all(),
+                         EachSetting::label);
 
 TEST_P(Reference, LotkaVolterra) {
   load("lotka_volterra");

@@ -7,15 +7,19 @@ namespace costate::test {
 namespace {
 
 using Solving = EachSetting;
+using InterpretedSolving = EachSetting;
 using AdaptiveSolving = EachSetting;
 const Settings plain = Settings().only(Sensitivity::discrete);
 INSTANTIATE_TEST_SUITE_P(Each, Solving, plain.all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Solving, kernels().without(Target::cuda).only(Sensitivity::discrete).all(),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Each, InterpretedSolving, plain.all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, AdaptiveSolving, plain.adaptive().only(Target::cpu).all(), EachSetting::label);
 
 TEST_P(Solving, MembersHaveTheirOwnStatesStartsAndTimes) {
   const Expr u = decay();
   const Batch batch = Batch::ragged({{2, 1}, {}, {1, 3, 2}, {5}}).starts({0, 0, 3, 5}).set(u, {2, 9, 1, 7});
-  const Solution solution = solve(model, batch, options);
+  const Solution solution = checked(solve(model, batch, options));
   EXPECT_TRUE(agree(solution.states(), {2 * b, 2 * a, 1 / b, 1, 1 / a, 7}));
   EXPECT_TRUE(solution.states(1).empty());
   EXPECT_TRUE(agree(solution.times(2), {1, 3, 2}, 0));
@@ -72,7 +76,7 @@ TEST_P(Solving, BatchesMayChangeWhatTheySet) {
   EXPECT_TRUE(agree(states({1}), 2 * a));
 }
 
-TEST_P(Solving, DenseOutputCoversEachSpanAndOutlivesTheNextSolve) {
+TEST_P(InterpretedSolving, DenseOutputCoversEachSpanAndOutlivesTheNextSolve) {
   decay();
   options.dense = true;
   options.breakpoints = {1};
@@ -87,7 +91,7 @@ TEST_P(Solving, DenseOutputCoversEachSpanAndOutlivesTheNextSolve) {
   EXPECT_TRUE(refuses([&] { solution.at(2.5); }, {"t = 2.5", "outside"}));
 }
 
-TEST_P(Solving, StepLimitKeepsWhatWasReached) {
+TEST_P(InterpretedSolving, StepLimitKeepsWhatWasReached) {
   const Expr u = model.state("u", 0.0);
   rate(u, cos(t));
   options.max_steps = 30;
@@ -102,7 +106,7 @@ TEST_P(Solving, StepLimitKeepsWhatWasReached) {
   EXPECT_TRUE(mentions(solution.report(), {"max_steps", "stiff"}));
 }
 
-TEST_P(Solving, CountersAndReportTellTheWork) {
+TEST_P(InterpretedSolving, CountersAndReportTellTheWork) {
   decay();
   options.step = 0.25;
   const Solution solution = solve(model, Batch::ragged({{1}, {2}}), options);

@@ -10,11 +10,23 @@ Settings Settings::adaptive() const {
   return result;
 }
 
+Settings Settings::without(Target target) const {
+  Settings result = *this;
+  std::erase(result.targets, target);
+  return result;
+}
+
+Settings kernels(std::vector<Method> methods) {
+  return {.methods = std::move(methods),
+          .sensitivities = {Sensitivity::forward, Sensitivity::discrete},
+          .backend = Backend::kernel};
+}
+
 testing::internal::ParamGenerator<Setting> Settings::all() const {
   std::vector<Setting> result;
   for (const Method method : methods) {
     for (const Sensitivity sensitivity : sensitivities) {
-      for (const Target target : targets) result.push_back({method, sensitivity, target});
+      for (const Target target : targets) result.push_back({method, sensitivity, target, backend});
     }
   }
   return testing::ValuesIn(result);
@@ -30,6 +42,8 @@ void EachSetting::SetUp() {
   options.sensitivity = GetParam().sensitivity;
   if (options.method == Method::rk4) options.step = 0.01;
   use(GetParam().target);
+  options.compile = GetParam().backend == Backend::kernel;
+  if (options.compile) options.ensemble.devices = {device()};
 }
 
 void EachSetting::rate(const Expr& state, const Expr& value) {
@@ -44,13 +58,16 @@ Expr EachSetting::decay() {
 }
 
 Evaluation EachSetting::evaluate(const Batch& batch, const Loss& loss) const {
-  Evaluation evaluation = Objective(model, batch, loss, options).evaluate(model.parameters());
-  EXPECT_EQ(evaluation.choices().devices.back(), device());
-  return evaluation;
+  return checked(Objective(model, batch, loss, options).evaluate(model.parameters()));
 }
 
 Solution EachSetting::record(const Batch& batch) const {
-  return Solver(model, options).record(model.parameters(), batch);
+  return checked(Solver(model, options).record(model.parameters(), batch));
+}
+
+void EachSetting::expect_setting(const Result& result) const {
+  EXPECT_EQ(result.choices().backend, GetParam().backend) << result.choices().note;
+  EXPECT_EQ(result.choices().devices.back(), device());
 }
 
 }  // namespace costate::test

@@ -9,11 +9,12 @@
 
 namespace costate::test {
 
-/// The three choices that must not change an answer.
+/// The choices that must not change an answer.
 struct Setting {
   Method method;
   Sensitivity sensitivity;
   Target target;
+  Backend backend;  ///< A kernel runs as an ensemble on the target.
 };
 
 /// Stands for all their combinations.
@@ -22,14 +23,19 @@ struct Settings {
   std::vector<Sensitivity> sensitivities{Sensitivity::forward, Sensitivity::interpolating,
                                          Sensitivity::discrete};
   std::vector<Target> targets{Target::cpu, Target::simulated, Target::cuda};
+  Backend backend = Backend::interpreter;
 
   /// Only the methods that choose their own steps.
   Settings adaptive() const;
-  Settings only(Method method) const { return {{method}, sensitivities, targets}; }
-  Settings only(Sensitivity sensitivity) const { return {methods, {sensitivity}, targets}; }
-  Settings only(Target target) const { return {methods, sensitivities, {target}}; }
+  Settings only(Method method) const { return {{method}, sensitivities, targets, backend}; }
+  Settings only(Sensitivity sensitivity) const { return {methods, {sensitivity}, targets, backend}; }
+  Settings only(Target target) const { return {methods, sensitivities, {target}, backend}; }
+  Settings without(Target target) const;
   testing::internal::ParamGenerator<Setting> all() const;
 };
+
+/// Ensembles in the modes that a kernel has. Each new model costs a compilation, hence one method by default.
+Settings kernels(std::vector<Method> methods = {Method::tsit5});
 
 /// Runs once for each Setting, with an empty model and options that give more than six digits.
 class EachSetting : public OnTarget, public testing::WithParamInterface<Setting> {
@@ -50,11 +56,18 @@ class EachSetting : public OnTarget, public testing::WithParamInterface<Setting>
   }
   /// The states from the solve that a pullback starts with, which is not the same in each mode.
   Solution record(const Batch& batch) const;
+  /// Passes a result on, expecting that it came from the setting's back end and device.
+  template <class Kind>
+  Kind checked(Kind result) const {
+    expect_setting(result);
+    return result;
+  }
+  void expect_setting(const Result& result) const;
 
   const double a = std::exp(-0.5), b = std::exp(-1.0);
   Model model;
   Expr t = model.time(), k;
-  Options options{.rtol = 1e-9, .atol = 1e-11, .by_initial = true};
+  Options options{.rtol = 1e-9, .atol = 1e-11, .by_initial = true, .compile = false};
 };
 
 }  // namespace costate::test

@@ -80,7 +80,7 @@ TEST_P(OneGpu, ChunksStayWithinTheBudgetAndDoNotChangeABit) {
 
 TEST_P(OneGpu, BudgetTooSmallForAChunkIsRefused) {
   options.ensemble.memory = 1000;
-  EXPECT_TRUE(refuses([&] { gradient(); }, {"memory", "1000"}));
+  EXPECT_TRUE(refuses([&] { gradient(); }, {"4096 members", "Ensemble::memory"}));
 }
 
 TEST_P(OneGpu, InputsAndResultsStayOnTheDevice) {

@@ -109,7 +109,7 @@ TEST_F(KernelCache, WarmOneSparesTheCompilerAndHoldsNoNames) {
 
   ASSERT_EQ(entries().size(), 1);
   const std::string entry = detail::read_file(entries()[0]).value_or("");
-  EXPECT_TRUE(mentions(entry, {"#include"})) << "the entry should hold the source";
+  EXPECT_TRUE(mentions(entry, {"run_row"})) << "the entry should hold the source";
   for (const char* name : {"system(\"", "system(\\\"", "quaint_rate"})
     EXPECT_EQ(entry.find(name), std::string::npos) << name;
 }

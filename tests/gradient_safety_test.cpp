@@ -109,12 +109,12 @@ TEST_P(Probe, IsOnUnlessDeclinedOrStepsAreFixed) {
   EXPECT_FALSE(evaluate({1}, u).choices().probe);
 }
 
-TEST_P(Probe, IsOffForRelu) {
+TEST_P(Probe, StaysOnForRelu) {
   const Expr u = model.state("u", 1.0);
   model.derivative(u, model.network("net", mlp({1, 4, 1}, Activation::relu), device())(u));
   const Evaluation result = evaluate({1}, u);
   EXPECT_TRUE(result.ok());
-  EXPECT_FALSE(result.choices().probe);
+  EXPECT_TRUE(result.choices().probe);
 }
 
 TEST_P(Probe, IsDroppedAndReportedWhenNotFinite) {

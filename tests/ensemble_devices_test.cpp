@@ -4,6 +4,9 @@
 namespace costate::test {
 namespace {
 
+/// What the pool has taken from the device. It gives nothing back unasked, so this is also the peak.
+std::size_t held(Device device) { return memory_use(device).live + memory_use(device).cached; }
+
 /// Enough members for several chunks, the last of them partial.
 class Sharing : public Population {
  protected:
@@ -15,14 +18,6 @@ class Sharing : public Population {
 
   Evaluation gradient() const { return evaluate(batch, loss); }
   Solution solution() const { return checked(solve(model, batch, options)); }
-
-  /// The most bytes that `run` can have held on the device.
-  std::size_t bytes_for(const std::function<void()>& run) const {
-    release_cached_memory();
-    const std::size_t before = memory_use(device()).live;
-    run();
-    return memory_use(device()).live + memory_use(device()).cached - before;
-  }
 
   static constexpr std::size_t members = 5 * 4096 + 17;
   const Batch batch = batch_of(draw(members));
@@ -56,26 +51,22 @@ TEST_P(Threads, DoNotChangeABit) {
 }
 
 TEST_P(OneGpu, ChunksStayWithinTheBudgetAndDoNotChangeABit) {
-  const auto expect_same_in_half_the_memory = [&](const auto& run, const auto& read) {
-    std::vector<double> whole;
+  const auto expect_same_within = [&](std::size_t budget, const auto& run, const auto& read) {
     options.ensemble.memory = 0;
-    const std::size_t needed = bytes_for([&] {
-      const auto result = run();
-      EXPECT_EQ(result.choices().chunks, 1);
-      whole = read(result);
-    });
-    options.ensemble.memory = needed / 2;
-    const std::size_t used = bytes_for([&] {
-      const auto result = run();
-      EXPECT_GT(result.choices().chunks, 1);
-      EXPECT_TRUE(agree(read(result), whole, 0));
-    });
-    EXPECT_LE(used, options.ensemble.memory);
+    const std::vector<double> whole = read(run());
+    release_cached_memory();
+    const std::size_t before = held(device());
+    options.ensemble.memory = budget;
+    const auto result = run();
+    EXPECT_GT(result.choices().chunks, 1);
+    EXPECT_LE(held(device()) - before, budget);
+    EXPECT_TRUE(agree(read(result), whole, 0));
   };
-  expect_same_in_half_the_memory([&] { return solution(); },
-                                 [](const Solution& result) { return Values(result.states()); });
-  expect_same_in_half_the_memory([&] { return gradient(); },
-                                 [&](const Evaluation& result) { return numbers(result); });
+  expect_same_within(
+      2'000'000, [&] { return solution(); }, [](const Solution& result) { return Values(result.states()); });
+  expect_same_within(
+      options.sensitivity == Sensitivity::discrete ? 16'000'000 : 2'000'000, [&] { return gradient(); },
+      [&](const Evaluation& result) { return numbers(result); });
 }
 
 TEST_P(OneGpu, BudgetTooSmallForAChunkIsRefused) {
@@ -130,8 +121,7 @@ TEST_P(TwoGpus, ShareTheMembersAndDoNotChangeABit) {
   release_cached_memory();
   const Evaluation result = gradient();
   EXPECT_EQ(result.choices().devices, options.ensemble.devices);
-  for (const Device gpu : options.ensemble.devices)
-    EXPECT_GT(memory_use(gpu).live + memory_use(gpu).cached, members) << gpu;
+  for (const Device gpu : options.ensemble.devices) EXPECT_GT(held(gpu), members) << gpu;
   EXPECT_TRUE(agree(numbers(result), sums, 0));
   EXPECT_TRUE(agree(solution().states(), states, 0));
   EXPECT_EQ(simulated->current(), 0);

@@ -47,20 +47,29 @@ class Tape {
   /// Keeps the cursor if a checkpoint is due. The start needs none.
   COSTATE_PORTABLE void offer(const Cursor<M>& cursor) {
     if (cursor.steps % spacing_ != 0) return;
-    if (cursor.steps / spacing_ <= checkpoint_slots)
-      return void(checkpoint(cursor.steps / spacing_) = cursor);
+    if (cursor.steps / spacing_ <= checkpoint_slots) return copy(cursor, checkpoint(cursor.steps / spacing_));
+    COSTATE_STAGES
     for (int number = 1; 2 * number <= checkpoint_slots; ++number)
-      checkpoint(number) = checkpoint(2 * number);
+      copy(checkpoint(2 * number), checkpoint(number));
     spacing_ *= 2;
   }
 
   /// Moves to the last checkpoint at or before `steps`. False if that is the start.
   COSTATE_PORTABLE bool rewind(unsigned steps, Cursor<M>& cursor) const {
-    if (steps >= spacing_) cursor = checkpoint(steps / spacing_);
+    if (steps >= spacing_) copy(checkpoint(steps / spacing_), cursor);
     return steps >= spacing_;
   }
 
  private:
+  /// Field by field: NVRTC would copy the whole byte by byte.
+  static COSTATE_PORTABLE void copy(const Cursor<M>& from, Cursor<M>& to) {
+    to.t = from.t, to.size = from.size, to.origin = from.origin, to.stop = from.stop;
+    to.steps = from.steps, to.rejected = from.rejected, to.evaluations = from.evaluations,
+    to.grid = from.grid;
+    to.controller = from.controller, to.probe_dropped = from.probe_dropped;
+    COSTATE_EACH(i, M::width) to.y[i] = from.y[i], to.slope[i] = from.slope[i];
+  }
+
   COSTATE_PORTABLE Cursor<M>& checkpoint(unsigned number) const {
     return reinterpret_cast<Cursor<M>*>(
         task_.tape + 8LL * capacity() * task_.tape_lanes)[(number - 1) * task_.tape_lanes + lane_];

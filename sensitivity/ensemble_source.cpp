@@ -171,7 +171,8 @@ class ModelText {
 
   void close(std::string_view name, const FunctionText& text, std::string_view more_arguments = "") {
     body_ += fmt::format(
-        "  static COSTATE_PORTABLE void {}(T t, const T* y, const T* own, const T* p, const T* extra, T* "
+        "  template <bool Compact = false>\n  static COSTATE_PORTABLE void {}(T t, const T* y, const T* own, "
+        "const T* p, const T* extra, T* "
         "out{}) {{\n    const T time[] = {{t}};\n{}  }}\n",
         name, more_arguments, text.text());
   }

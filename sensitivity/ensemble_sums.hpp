@@ -89,7 +89,10 @@ COSTATE_PORTABLE void add_outer(const Warp& warp, const T* left, const T* right,
     if (Product) COSTATE_ENTRIES(j, Columns) scratch[(Rows + j) * scratch_stride + warp.lane] = right[j];
     warp.sync();
     constexpr int together = 16 / sizeof(T);
-    COSTATE_ENTRIES(q, Warp::size / together) {
+#if defined(__CUDA_ARCH__)
+#pragma unroll 2
+#endif
+    for (int q = 0; q < Warp::size / together; ++q) {
       Pack a[tiling.rows], b[tiling.columns];
       COSTATE_ENTRIES(i, tiling.rows) a[i] = packs((warp.lane / tiling.across + i * tiling.down) % Rows)[q];
       if (Product) COSTATE_ENTRIES(j, tiling.columns)

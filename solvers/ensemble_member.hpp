@@ -103,7 +103,7 @@ struct RareCall {
 
 template <class M>
 COSTATE_APART void call_rhs(typename M::T t, const typename M::T* p, RareCall<M>& call) {
-  M::rhs(t, call.y, call.own, p, nullptr, call.rate);
+  M::template rhs<(M::kept_stages > 0)>(t, call.y, call.own, p, nullptr, call.rate);
 }
 
 /// The right-hand side outside the main stages. A large one is called, not repeated, to save compiling it

@@ -85,17 +85,21 @@ const void* EnsembleRunner::Station::here(std::size_t slot, std::shared_ptr<cons
   Upload& upload = uploads_[slot];
   if (source.device == device_ && source.precision == precision) return source.data;
   if (upload.owner != owner || upload.source.data != source.data || upload.source.size != source.size) {
-    upload = {};
-    Buffer fresh = Buffer::uninitialized(source.size, precision, device_);
-    copy(source, numbers(fresh));
-    upload = {std::move(owner), source, std::move(fresh)};
+    upload.owner = nullptr;
+    room(upload.copy, source.size, precision);
+    copy(source, numbers(upload.copy).part(0, source.size));
+    upload.owner = std::move(owner);
+    upload.source = source;
   }
   return upload.copy.data();
 }
 
 void* EnsembleRunner::Station::room(Buffer& buffer, std::size_t size, Precision precision) {
   if (buffer.size() < size) {
+    // The pool would keep the outgrown block, beyond the budget.
+    const bool outgrown = buffer.size() > 0;
     buffer = {};
+    if (outgrown && options_.memory > 0) release_cached_memory();
     buffer = Buffer::uninitialized(size, precision, device_);
   }
   return buffer.data();

@@ -29,7 +29,7 @@ struct Uniform {
 template <class T, class Stages, class Out>
 COSTATE_PORTABLE void weigh(const double* weights, int count, int n, const Stages& k, Out&& out) {
   COSTATE_EACH(i, n) out[i] = static_cast<T>(weights[0]) * k[0][i];
-  COSTATE_UNROLL
+  COSTATE_STAGES
   for (int j = 1; j < count; ++j) {
     const auto weight = static_cast<T>(weights[j]);
     if (weight != 0) COSTATE_EACH(i, n) out[i] += weight * k[j][i];
@@ -40,7 +40,8 @@ COSTATE_PORTABLE void weigh(const double* weights, int count, int n, const Stage
 template <class T, class Step, class Vector, class Stages>
 COSTATE_PORTABLE void unweigh(const double* weights, int count, int n, const Step& h, const Vector& bar,
                               Stages&& k_bar) {
-  COSTATE_EACH(j, count) {
+  COSTATE_STAGES
+  for (int j = 0; j < count; ++j) {
     const auto weight = static_cast<T>(weights[j]);
     if (weight != 0) COSTATE_EACH(i, n) k_bar[j][i] += weight * (h[i] * bar[i]);
   }

@@ -5,8 +5,8 @@
 
 namespace costate::detail {
 
-/// c = a b, where entry (i, j) of a is a[i * ARow + j * AColumn].
-template <int M, int N, int K, int ARow, int AColumn, int BRow, int BColumn, class T>
+/// c = a b, where entry (i, j) of a is a[i * ARow + j * AColumn]. `Compact` trades speed for less code.
+template <bool Compact, int M, int N, int K, int ARow, int AColumn, int BRow, int BColumn, class T>
 COSTATE_PORTABLE void small_product(const T* a, const T* b, T* __restrict c) {
 #if !defined(__CUDA_ARCH__)
   if constexpr (K >= 8 && AColumn == 1 && BRow == 1) {  // A CPU then vectorises along the sums.
@@ -19,12 +19,13 @@ COSTATE_PORTABLE void small_product(const T* a, const T* b, T* __restrict c) {
     return;
   }
 #endif
-  COSTATE_ENTRIES(p, K) {
+  COSTATE_ENTRIES(e, M * N) c[e] = a[e / N * ARow] * b[e % N * BColumn];
+#if defined(__CUDA_ARCH__)
+#pragma unroll(Compact&& M* N >= 8 && K > 4 ? 1 : K)
+#endif
+  for (int p = 1; p < K; ++p) {
     COSTATE_ENTRIES(i, M) {
-      COSTATE_ENTRIES(j, N) {
-        const T term = a[i * ARow + p * AColumn] * b[p * BRow + j * BColumn];
-        c[i * N + j] = p == 0 ? term : c[i * N + j] + term;
-      }
+      COSTATE_ENTRIES(j, N) c[i * N + j] += a[i * ARow + p * AColumn] * b[p * BRow + j * BColumn];
     }
   }
 }

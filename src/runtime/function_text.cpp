@@ -106,8 +106,8 @@ void FunctionText::define(Id id) {
   } else if (node.op == Op::matmul) {
     const Gemm g = product_of(graph_, id);
     const std::string a = pointer(in[0]), b = pointer(in[1]);
-    line(fmt::format("small_product<{}, {}, {}, {}, {}, {}, {}>({}, {}, {});", g.m, g.n, g.k, g.a.row,
-                     g.a.column, g.b.row, g.b.column, a, b, name));
+    line(fmt::format("small_product<Compact, {}, {}, {}, {}, {}, {}, {}>({}, {}, {});", g.m, g.n, g.k,
+                     g.a.row, g.a.column, g.b.row, g.b.column, a, b, name));
   } else {
     for_each_entry(node.size(), [&](const std::string& i) {
       std::vector<std::string> operands(in.size());

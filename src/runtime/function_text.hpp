@@ -8,8 +8,8 @@
 
 namespace costate::detail {
 
-/// Writes one lane's computation as C++ statements over a type T, with the parameters in `p`. Casts and
-/// transfers vanish. Names are numbered, so nothing that a user wrote appears.
+/// Writes one lane's computation as C++ statements over a type T and a constant `Compact`, with the
+/// parameters in `p`. Casts and transfers vanish. Names are numbered, so nothing that a user wrote appears.
 class FunctionText {
  public:
   explicit FunctionText(const Graph& graph) : graph_(graph) {}

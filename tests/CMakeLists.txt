@@ -17,8 +17,13 @@ function(costate_tests name filter)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT COSTATE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernels)
 endfunction()
-costate_tests(cpu "-*cuda*:*simulated*")
-costate_tests(simulated_gpus "*simulated*")
+costate_tests(cpu "-*cuda*:*simulated*:Kernel/*")
+costate_tests(simulated_gpus "*simulated*-Kernel/*")
+# These spend their time in the compiler, so they are split to run side by side.
+foreach(shard 0 1 2 3)
+  costate_tests(kernels_${shard} "Kernel/*-*cuda*")
+  set_property(TEST kernels_${shard} APPEND PROPERTY ENVIRONMENT GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${shard})
+endforeach()
 costate_tests(real_gpu "*cuda*")
 set_tests_properties(real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped for want of a GPU")
 
@@ -28,11 +33,11 @@ if(COSTATE_BUILD_PROGRAMS)
   set(uncertainty_arguments --members 8192)
   foreach(name IN LISTS COSTATE_EXAMPLES)
     add_test(NAME example_${name} COMMAND ${name} ${${name}_arguments})
+    set_tests_properties(example_${name} PROPERTIES ENVIRONMENT COSTATE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernels)
   endforeach()
   add_test(NAME readme_shows_its_program
            COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/readme.cmake)
 endif()
-
 
 add_test(NAME CompileFail.BranchOnAnExprPointsToSelect
          COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include

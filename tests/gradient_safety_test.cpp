@@ -92,6 +92,33 @@ TEST_P(Jumps, PromisedToBeContinuousAreAccepted) {
   EXPECT_TRUE(agree(evaluate({1}, u).parameters()["p"], 1 / b));
 }
 
+/// The costate may be constant, or below any tolerance, where the gradient's integrand is not.
+class QuietCostate : public EachSetting {
+ protected:
+  void oscillate(const Expr& frequency) {
+    rate(x, frequency * v);
+    rate(v, -frequency * x);
+  }
+
+  Expr x = model.state("x", 1.0), v = model.state("v", 0.0);
+};
+INSTANTIATE_TEST_SUITE_P(Each, QuietCostate,
+                         Settings().adaptive().only(Sensitivity::interpolating).only(Target::cpu).all(),
+                         EachSetting::label);
+
+TEST_P(QuietCostate, DoesNotStepOverAPulseThatTheSolveResolved) {
+  const Expr y = model.state("y", 0.0);
+  oscillate(5);
+  rate(y, model.parameter("p", 1) * exp(-square((t - 4.3) / 0.1)));
+  EXPECT_TRUE(agree(evaluate({10}, y).parameters()["p"], 0.1 * std::sqrt(std::numbers::pi)));
+}
+
+TEST_P(QuietCostate, GivesTheGradientOfATinyIntegral) {
+  oscillate(model.parameter("w", 3));
+  const double exact = 1e-12 * (5 * std::cos(60) / 3 - std::sin(60) / 36);
+  EXPECT_TRUE(agree(evaluate({10}, Loss{.integral = 1e-12 * square(x)}).parameters()["w"], exact, 1e-5));
+}
+
 using Probe = EachSetting;
 INSTANTIATE_TEST_SUITE_P(Each, Probe, Settings().adaptive().only(Sensitivity::discrete).all(),
                          EachSetting::label);
@@ -115,6 +142,12 @@ TEST_P(Probe, StaysOnForRelu) {
   const Evaluation result = evaluate({1}, u);
   EXPECT_TRUE(result.ok());
   EXPECT_TRUE(result.choices().probe);
+}
+
+TEST_P(Probe, GuardsAStateAtRestBesideKinks) {
+  const Expr u = model.state("u", 0.0), p = model.parameter("p", 0);
+  rate(u, p * sin(3 * t) + sum(relu(u * model.array({1, 2}, {2, 1}) - 100)));
+  EXPECT_TRUE(agree(evaluate({10}, u).parameters()["p"], (1 - std::cos(30)) / 3, 1e-2));
 }
 
 TEST_P(Probe, IsDroppedAndReportedWhenNotFinite) {

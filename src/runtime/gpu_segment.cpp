@@ -93,7 +93,7 @@ void GpuSegment::await(const Output& output, int lanes) {
   });
 }
 
-void GpuSegment::run(const Call& call) {
+void GpuSegment::start(const Call& call) {
   const Place place = segment_.place;
   const OnDevice current(device_of(place));
   const int lanes = padded_lanes(call.lanes);
@@ -118,11 +118,16 @@ void GpuSegment::run(const Call& call) {
   }
   chosen.replay ? chosen.replay() : enqueue(chosen);
   chosen.has_run = true;
-  if (call.meanwhile != nullptr) (*call.meanwhile)();
+  started_ = &chosen;
+}
+
+void GpuSegment::finish(const Call& call) {
+  const OnDevice current(device_of(segment_.place));
+  const Variant& chosen = *started_;
 
   if (!chosen.watched) queue_.wait();
   for (const Output& output : chosen.outputs) {
-    if (chosen.watched) await(output, lanes);
+    if (chosen.watched) await(output, padded_lanes(call.lanes));
     output.channel->deliver(output.size * call.lanes);
   }
 }

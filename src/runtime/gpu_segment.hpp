@@ -14,7 +14,8 @@ class GpuSegment {
 
   /// Forgets what was compiled, because the memory it refers to is about to move.
   void invalidate() { variants_.clear(); }
-  void run(const Call& call);
+  void start(const Call& call);
+  void finish(const Call& call);
 
  private:
   struct KernelCall {
@@ -50,6 +51,7 @@ class GpuSegment {
   Deferred& deferred_;
   Buffer control_, relay_, arrivals_;
   std::map<int, Variant> variants_;  // By padded lanes.
+  const Variant* started_ = nullptr;
 };
 
 }  // namespace costate::detail

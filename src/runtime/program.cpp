@@ -1,6 +1,7 @@
 #include "src/runtime/program.hpp"
 
 #include <costate/error.hpp>
+#include <utility>
 
 #include "src/runtime/gpu_segment.hpp"
 #include "src/runtime/interpreter.hpp"
@@ -14,7 +15,7 @@ class Pass {
   Pass(const Schedule& schedule, const std::vector<Segment>& segments,
        const std::vector<std::vector<Expr>>& inputs, Workspace& workspace, Storage& storage,
        Deferred& deferred)
-      : interpreter_(schedule, segments, inputs, storage, deferred) {
+      : segments_(segments), interpreter_(schedule, segments, inputs, storage, deferred) {
     for (const Segment& segment : segments) {
       gpus_.push_back(segment.place == host
                           ? nullptr
@@ -33,16 +34,23 @@ class Pass {
     interpreter_.reserve(lanes);
   }
 
-  void run(Call call) {
+  /// In each phase the GPUs start first, and the host does its part while they work.
+  void run(const Call& call, const std::function<void()>* meanwhile) {
     interpreter_.begin(call);
-    for (std::size_t i = 0; i < gpus_.size(); ++i) {
-      gpus_[i] ? gpus_[i]->run(call) : interpreter_.run(i, call);
-      if (gpus_[i]) call.meanwhile = nullptr;
+    for (std::size_t first = 0, last = 0; first < segments_.size(); first = last) {
+      for (; last < segments_.size() && segments_[last].phase == segments_[first].phase; ++last) {
+        if (gpus_[last]) gpus_[last]->start(call);
+      }
+      for (std::size_t i = first; i < last; ++i) {
+        if (gpus_[i] && meanwhile != nullptr) (*std::exchange(meanwhile, nullptr))();
+        gpus_[i] ? gpus_[i]->finish(call) : interpreter_.run(i, call);
+      }
     }
-    if (call.meanwhile != nullptr) (*call.meanwhile)();
+    if (meanwhile != nullptr) (*meanwhile)();
   }
 
  private:
+  const std::vector<Segment>& segments_;
   Interpreter interpreter_;
   std::vector<std::unique_ptr<GpuSegment>> gpus_;  // Null for the host's segments.
   bool uses_gpu_ = false;
@@ -96,13 +104,13 @@ void Program::run(int lanes, std::initializer_list<const double*> inputs,
   const int padded = p.lanes.uses_gpu() ? padded_lanes(lanes) : lanes;
   if (padded > p.capacity) p.reserve(padded);
   if (p.version != p.workspace.version()) {
-    p.shared.run({});
+    p.shared.run({}, nullptr);
     p.lanes.shared_values_changed();
     p.version = p.workspace.version();
   }
   const bool defers = !p.deferred.stored().empty();
   if (defers) p.deferred.make_room(padded);
-  p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept, meanwhile ? &meanwhile : nullptr});
+  p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept}, meanwhile ? &meanwhile : nullptr);
   if (defers) p.deferred.advance(lanes);
 }
 

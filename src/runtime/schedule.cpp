@@ -32,7 +32,7 @@ class Phases {
 
   std::vector<Segment> segments() {
     std::vector<Segment> result;
-    for (auto& [key, steps] : steps_) result.push_back({key.second, std::move(steps)});
+    for (auto& [key, steps] : steps_) result.push_back({key.second, key.first, std::move(steps)});
     return result;
   }
 
@@ -40,8 +40,18 @@ class Phases {
   std::map<std::pair<int, Place>, std::vector<Step>> steps_;
 };
 
-/// A GPU starts after the host, even where it needs nothing from it.
-int first_phase(Place place) { return place == host ? 0 : 1; }
+/// For each node, whether a per-lane transfer waits for it.
+std::vector<bool> feeds_transfers(const Graph& graph, const std::vector<Id>& order,
+                                  const std::vector<Id>& restored) {
+  std::vector<Id> sent;
+  for (const Id id : order) {
+    if (graph[id].op == Op::transfer && graph[id].per_lane && !std::ranges::binary_search(restored, id))
+      sent.push_back(graph[id].operands[0]);
+  }
+  std::vector<bool> feeds(graph.size());
+  for (const Id id : graph.reachable(sent, restored)) feeds[id] = true;
+  return feeds;
+}
 
 }  // namespace
 
@@ -58,12 +68,15 @@ Schedule::Schedule(const Graph& graph, const Signature& signature, const std::ve
 
   Phases shared_phases, lane_phases;
   std::vector<int> phase(graph.size());
-  for (const Id id : graph.reachable(roots, restored)) {
+  const std::vector<Id> order = graph.reachable(roots, restored);
+  const std::vector<bool> urgent = feeds_transfers(graph, order, restored);
+  for (const Id id : order) {
     const Node& node = graph[id];
     const Place place = node.type.place;
     Phases& phases = node.per_lane ? lane_phases : shared_phases;
     views[id] = {id, 0};
-    phase[id] = first_phase(place);
+    // GPUs start in phase 1. What they do not wait for, the host does while they work.
+    phase[id] = place == host && (urgent[id] || !node.per_lane) ? 0 : 1;
     if (is_restored(id)) {
       phases.add(phase[id], place, {Step::restore, id});
     } else if (node.op == Op::transfer) {
@@ -82,7 +95,7 @@ Schedule::Schedule(const Graph& graph, const Signature& signature, const std::ve
       phases.add(phase[id], place, {Step::compute, id});
     }
     for (auto [at, end] = exports.equal_range(id); at != end; ++at) {
-      lane_phases.add(node.per_lane ? phase[id] : first_phase(place), place, at->second);
+      lane_phases.add(node.per_lane ? std::max(phase[id], 1) : 1, place, at->second);
     }
   }
   shared = shared_phases.segments();

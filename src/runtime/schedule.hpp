@@ -26,7 +26,6 @@ struct Call {
   const double* const* inputs = nullptr;
   double* const* outputs = nullptr;
   Kept kept = nullptr;
-  const std::function<void()>* meanwhile = nullptr;
 };
 
 struct Step {
@@ -50,6 +49,7 @@ struct Step {
 
 struct Segment {
   Place place = host;
+  int phase = 0;  ///< Segments of one phase do not depend on each other.
   std::vector<Step> steps;
 };
 

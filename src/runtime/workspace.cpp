@@ -5,6 +5,7 @@ namespace costate::detail {
 Workspace::Workspace(std::shared_ptr<const Layout> layout) : values_(Vectors::zeros(std::move(layout))) {}
 
 void Workspace::load(std::string_view where, const Parameters& parameters) {
+  wait();  // An exception may have left work behind.
   ++version_;
   Vectors::assign(where, parameters, values_);
   Vectors::require_finite(where, values_);

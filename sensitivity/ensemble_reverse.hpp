@@ -88,7 +88,7 @@ class Adjoint {
 
   COSTATE_PORTABLE Adjoint(const Member<M>& member, const Warp& warp)
       : member_(member), warp_(warp), output_(member.count - 1), next_time_(member.time_or_never(output_)) {
-    if constexpr (M::integral_row >= 0) costate[M::integral_row] = 1;
+    if constexpr (M::integral_row >= 0) costate[M::integral_row] = member.count > 0 ? 1 : 0;
   }
 
   static COSTATE_PORTABLE bool any(bool condition) {

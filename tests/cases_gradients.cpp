@@ -6,7 +6,7 @@ namespace {
 
 using GradientTerms = EachSetting;
 INSTANTIATE_TEST_SUITE_P(Each, GradientTerms, Settings().all(), EachSetting::label);
-INSTANTIATE_TEST_SUITE_P(Kernel, GradientTerms, kernels().without(Target::cuda).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, GradientTerms, kernels().all(), EachSetting::label);
 
 TEST_P(GradientTerms, LossDependsDirectlyOnAParameter) {
   const Expr u = decay();

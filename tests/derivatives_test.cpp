@@ -12,7 +12,7 @@ INSTANTIATE_TEST_SUITE_P(Each, DiscreteAdjoint, Settings().only(Sensitivity::dis
 INSTANTIATE_TEST_SUITE_P(Each, Jacobians, Settings().only(Sensitivity::forward).all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Kernel, Jacobians, kernels().only(Sensitivity::forward).all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Each, Pullbacks, Settings().all(), EachSetting::label);
-INSTANTIATE_TEST_SUITE_P(Kernel, Pullbacks, kernels().without(Target::cuda).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Pullbacks, kernels().all(), EachSetting::label);
 
 TEST_P(Jacobians, HaveColumnsForParametersStatesAndEnds) {
   decay();
@@ -187,6 +187,13 @@ TEST_P(Pullbacks, MemberWhoseDerivativeFailsLeavesNoTrace) {
   const Evaluation result = evaluate(Batch(2, {1}).set(u, {0, 1}), u + p);
   EXPECT_EQ(result.outcome(0).status, Status::not_finite);
   EXPECT_TRUE(agree({result.loss(), result.parameters()["p"], result.of(u, 1)[0]}, {6, 3, 2}));
+}
+
+TEST_P(Pullbacks, MemberWithNoTimesAddsNothing) {
+  const Expr u = decay();
+  const Evaluation result = evaluate(Batch::ragged({{}, {1}}), Loss{.integral = k * u});
+  EXPECT_TRUE(agree({result.start(0), result.end(0), result.of(u, 0)[0]}, {0, 0, 0}));
+  EXPECT_TRUE(agree({result.loss(), result.parameters()["k"], result.start(1)}, {2 - 2 * a, 2 * a, -a}));
 }
 
 TEST_P(DiscreteAdjoint, RecomputesActivationsThatDoNotFit) {

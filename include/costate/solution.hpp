@@ -102,9 +102,9 @@ class Solution : public Result {
   /// One member's part of that.
   std::span<const double> states(std::size_t member) const;
 
-  /// All states where they were computed, in the precision of the solve. An ensemble on one GPU, in one
-  /// chunk,
-  /// leaves them there until one of the other calls asks for them.
+  /// All states where they were computed, in the precision of the solve. An ensemble on one GPU leaves them
+  /// there,
+  /// if they take under a fifth of its memory, until one of the other calls asks for them.
   const Buffer& buffer() const;
 
   /// One state at each of a member's times.

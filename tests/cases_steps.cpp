@@ -101,9 +101,11 @@ TEST_P(Steps, DeclaredPulseIsCrossedInFewSteps) {
 TEST_P(Steps, StronglyDampedStateHasAStableGradient) {
   const Expr u = relaxation();
   options.fixed_step /= 10;
-  const Evaluation result = evaluate({2}, u);
-  EXPECT_TRUE(agree(result.loss(), 0.917253462));
-  EXPECT_TRUE(agree(result.by_parameters()["k"], (100 * std::sin(2) + 2499 * std::cos(2)) / (2501 * 2501)));
+  const double end = sized(2.0, 0.625), sine = std::sin(end),
+               cosine = std::cos(end);  // The start is forgotten.
+  const Evaluation result = evaluate({end}, u);
+  EXPECT_TRUE(agree(result.loss(), (2500 * sine - 50 * cosine) / 2501));
+  EXPECT_TRUE(agree(result.by_parameters()["k"], (100 * sine + 2499 * cosine) / (2501 * 2501)));
 }
 
 TEST_P(BackwardBudget, FailedBackwardPassGivesNoGradient) {

@@ -39,14 +39,16 @@ INSTANTIATE_TEST_SUITE_P(Kernel, KernelCheckpoints,
 TEST_P(Checkpoints, AnySpacingGivesTheSameGradient) {
   options.rtol = 1e-10;
   options.fixed_step /= 4;
-  for (const std::vector<double>& breakpoints : {std::vector<double>{}, {10}}) {
+  const double end = sized(20, 5);
+  for (const std::vector<double>& breakpoints : {std::vector<double>{}, {end / 2}}) {
     options.breakpoints = breakpoints;
     options.tape_bytes = Options().tape_bytes;
-    const Evaluation whole = evaluate({20}, x);
-    EXPECT_TRUE(agree({whole.loss(), whole.by_parameters()["w"]}, {std::cos(60), -20 * std::sin(60)}));
+    const Evaluation whole = evaluate({end}, x);
+    EXPECT_TRUE(
+        agree({whole.loss(), whole.by_parameters()["w"]}, {std::cos(3 * end), -end * std::sin(3 * end)}));
     for (const std::size_t memory : {10000, 200000, 1000000}) {
-      options.tape_bytes = memory;
-      expect_same(evaluate({20}, x), whole);
+      options.tape_bytes = memory / sized(1, 4);
+      expect_same(evaluate({end}, x), whole);
     }
   }
 }

@@ -26,7 +26,7 @@ INSTANTIATE_TEST_SUITE_P(Kernel, Automatic, kernels({Method::automatic}).all(), 
 
 TEST_P(Stiff, OutputsAndIntegralsAreAccurateAlsoAfterARestart) {
   options.breakpoints = {1, 2};
-  const std::vector<double> times = linspace(0, 3, 61);
+  const std::vector<double> times = linspace(0, 3, sized(61, 7));
   double sum = 1 - std::cos(3);
   for (const double time : times) sum += std::sin(time);
   const Evaluation result = evaluate(times, Loss{.observed = u, .integral = u});

@@ -24,7 +24,9 @@ void print_csv(const Study& study, const Rows& rows) {
     text += csv_number(rows.times[row]);
     for (std::size_t i = 0; i < rows.columns.size(); ++i) text += ',' + csv_number(rows.values[next++]);
     text += '\n';
-    if (text.size() > 1 << 16) print(std::exchange(text, {}));
+    if (text.size() <= 1 << 16) continue;
+    print(text);
+    text.clear();
   }
   print(text);
 }

@@ -11,7 +11,6 @@ struct Hybrid {
   int width = 256;
   int members = 5;
   Precision precision = Precision::f64;
-  int ending_early = 0;  ///< This many members have only the first output.
   /// With fixed steps, two devices differ by rounding alone.
   Options options{
       .method = Method::rk4, .sensitivity = Sensitivity::discrete, .fixed_step = 0.25, .compile = false};
@@ -24,9 +23,7 @@ struct Hybrid {
     model.derivative(y, a * y - x * x * x);
     std::vector<double> starts(members);
     for (int i = 0; i < members; ++i) starts[i] = 1.5 - 2.0 * i / members;
-    std::vector<std::vector<double>> times(members, {0.25, 0.5});
-    std::fill_n(times.begin(), ending_early, std::vector{0.25});
-    return {model, Batch::ragged(times).set(x, starts), square(x - 1) + square(y), options};
+    return {model, Batch(members, {0.25, 0.5}).set(x, starts), square(x - 1) + square(y), options};
   }
 };
 
@@ -106,25 +103,6 @@ TEST_P(HybridRuns, TilesCoverAwkwardSizes) {
     SCOPED_TRACE(testing::Message() << "width " << width << ", " << members << " members");
     expect_as_on_cpu({width, members, Precision::f32}, device(), 2e-5);
   }
-}
-
-// Calls with all 520 members have their own products of the weight gradient, and those with 8 share one.
-TEST_P(HybridRuns, LargeAndSmallCallsAddUpToOneGradient) {
-  Hybrid hybrid{480, 520, Precision::f32, 512};
-  hybrid.options.resident = true;
-  expect_as_on_cpu(hybrid, device(), 2e-5);
-}
-
-TEST_P(HybridRuns, OneMembersManyRowsGiveTheCpusGradient) {
-  const auto gradient = [](Device device) {
-    Model model;
-    const Expr u = model.state("u", linspace(-1, 1, 512));
-    const Network net = model.network("net", mlp({1, 512, 512, 1}), device);
-    model.derivative(u, reshape(net(reshape(u, {512, 1})), u.shape()));
-    Objective objective(model, {0.25}, sum(square(u)), Hybrid().options);
-    return objective.evaluate(model.parameters()).by_parameters().values();
-  };
-  EXPECT_LT(scaled_distance(gradient(device()), gradient(Device::cpu())), 1e-12);
 }
 
 TEST_P(HybridRuns, AResidentKernelGivesTheCpusGradient) {

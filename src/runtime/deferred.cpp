@@ -5,7 +5,6 @@
 
 #include "src/device/transfer.hpp"
 #include "src/graph/derivatives.hpp"
-#include "src/runtime/kept.hpp"
 
 namespace costate::detail {
 
@@ -62,61 +61,25 @@ void Deferred::make_room(int lanes) {
   if (row_ + lanes > limit_) flush();
 }
 
-/// Over `count` rows, and without its addresses.
-Gemm Deferred::product(const Sum& sum, std::size_t count) const {
-  const Type type = type_of(stored_[sum.right]);
-  Gemm gemm{.precision = type.precision,
-            .m = 1,
-            .n = type.shape.size(),
-            .k = static_cast<std::ptrdiff_t>(count),
-            .accumulate = true};
-  if (sum.left < 0) return gemm;
-  gemm.m = stored_[sum.left].shape().columns;
-  gemm.n = type.shape.columns;
-  gemm.k *= type.shape.rows;
-  return gemm;
-}
-
-/// Deep enough that rewriting the target costs little, and long enough to be worth a launch.
-bool Deferred::is_large(const Sum& sum, int lanes) const {
-  if (sum.target.device.is_cpu()) return false;
-  const Gemm gemm = product(sum, padded_lanes(lanes));
-  return gemm.k >= 512 && gemm.m * gemm.n * gemm.k >= std::ptrdiff_t{1} << 27;
-}
-
-void Deferred::add(Sum& sum, std::size_t until) {
-  const std::size_t first = std::exchange(sum.added, until);
-  if (first == until) return;
-  const auto from_first = [&](int index) {
-    return rows(index) + first * stored_[index].size() * bytes_of(type_of(stored_[index]).precision);
-  };
-  const Type type = type_of(stored_[sum.right]);
-  Gemm gemm = product(sum, until - first);
-  gemm.a = {sum.left < 0 ? ones_.at({type.place, type.precision}).data() : from_first(sum.left), 1, gemm.m};
-  gemm.b = {from_first(sum.right), gemm.n, 1};
-  gemm.c = {sum.target.data, gemm.n, 1};
-  const OnDevice current(sum.target.device);
-  type.place == host ? host_gemm(gemm) : workspace_.queue(type.place).gemm(gemm);
-}
-
-bool Deferred::follows(int lanes) const {
-  return std::ranges::any_of(sums_, [&](const Sum& sum) { return is_large(sum, lanes); });
-}
-
-void Deferred::follow(int lanes) {
-  for (Sum& sum : sums_) {
-    if (is_large(sum, lanes)) add(sum, row_ + lanes);
-  }
-}
-
 void Deferred::flush() {
-  for (Sum& sum : sums_) add(sum, row_);
-  empty();
-}
-
-void Deferred::empty() {
-  for (Sum& sum : sums_) sum.added = 0;
-  row_ = 0;
+  const auto count = static_cast<std::ptrdiff_t>(std::exchange(row_, 0));
+  if (count == 0) return;
+  for (const Sum& sum : sums_) {
+    const Type type = type_of(stored_[sum.right]);
+    Gemm gemm{.precision = type.precision, .m = 1, .n = type.shape.size(), .k = count, .accumulate = true};
+    void* left = ones_.at({type.place, type.precision}).data();
+    if (sum.left >= 0) {
+      gemm.m = stored_[sum.left].shape().columns;
+      gemm.n = type.shape.columns;
+      gemm.k = count * type.shape.rows;
+      left = rows(sum.left);
+    }
+    gemm.a = {left, 1, gemm.m};
+    gemm.b = {rows(sum.right), gemm.n, 1};
+    gemm.c = {sum.target.data, gemm.n, 1};
+    const OnDevice current(sum.target.device);
+    type.place == host ? host_gemm(gemm) : workspace_.queue(type.place).gemm(gemm);
+  }
 }
 
 }  // namespace costate::detail

@@ -1,7 +1,6 @@
 // A parameter's gradient is a sum over all lanes of all calls. Forming a weight's share in each call
 // would be a thin product that rewrites the whole matrix. Instead each call appends its layer inputs and
 // cotangents as rows of a fixed buffer, and a few large GEMMs empty the buffer into the gradient.
-// A GPU's product that is large in a single call follows that call, and so runs while the host has its turn.
 #pragma once
 
 #include "src/runtime/workspace.hpp"
@@ -27,29 +26,20 @@ class Deferred {
   /// Flushes unless `lanes` more rows fit. That depends only on the calls since `discard`, so that the
   /// rounding of a gradient does not depend on earlier passes.
   void make_room(int lanes);
-  /// Whether `follow` has anything to do after a call with this many lanes.
-  bool follows(int lanes) const;
-  /// Queues the large products of a call whose own work is queued.
-  void follow(int lanes);
   void advance(int lanes) { row_ += lanes; }
   /// Queues the products that add the stored rows to the workspace's gradient.
   void flush();
-  void discard() { empty(), widest_ = 0; }
+  void discard() { row_ = 0, widest_ = 0; }
 
  private:
   /// target += left' right, or with no left factor the sum of the rows of right.
   struct Sum {
     int left, right;
     Numbers target;
-    std::size_t added = 0;  ///< The rows before this are in the target.
   };
 
   int store(const Expr& value);
   std::size_t rows_for(std::size_t lanes) const;
-  Gemm product(const Sum& sum, std::size_t count) const;
-  bool is_large(const Sum& sum, int lanes) const;
-  void add(Sum& sum, std::size_t until);
-  void empty();
 
   Workspace& workspace_;
   std::vector<Expr> stored_;

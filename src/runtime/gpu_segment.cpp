@@ -76,9 +76,8 @@ GpuSegment::Variant& GpuSegment::variant(int lanes) {
       made.outputs.push_back({&channel, static_cast<std::size_t>(node.size()), node.type.precision});
   }
   made.watched = made.watched && !made.outputs.empty();
-  // A product that follows the call would end a resident kernel each time.
-  const bool resides = may_reside_ && made.watched && !deferred_.follows(lanes);
-  gpu::Compiled compiled = gpu::compile(schedule_, segment_, lanes, storage_, deferred_, resides);
+  gpu::Compiled compiled =
+      gpu::compile(schedule_, segment_, lanes, storage_, deferred_, may_reside_ && made.watched);
   made.arguments = std::move(compiled.arguments);
   for (auto& item : compiled.work) {
     auto* code = std::get_if<gpu::KernelCode>(&item);

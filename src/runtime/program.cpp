@@ -20,11 +20,11 @@ class Pass {
       gpus_.push_back(segment.place == host
                           ? nullptr
                           : std::make_unique<GpuSegment>(schedule, segment, workspace, storage, deferred));
-      if (segment.place != host) last_on_gpu_ = &segment;
+      uses_gpu_ = uses_gpu_ || segment.place != host;
     }
   }
 
-  bool uses_gpu() const { return last_on_gpu_ != nullptr; }
+  bool uses_gpu() const { return uses_gpu_; }
   void shared_values_changed() { interpreter_.invalidate(); }
 
   void reserve(int lanes) {
@@ -34,14 +34,12 @@ class Pass {
     interpreter_.reserve(lanes);
   }
 
-  /// In each phase the GPUs start first, and the host does its part while they work. `deferred` is for a
-  /// pass that stores rows there.
-  void run(const Call& call, Deferred* deferred = nullptr, const std::function<void()>* meanwhile = nullptr) {
+  /// In each phase the GPUs start first, and the host does its part while they work.
+  void run(const Call& call, const std::function<void()>* meanwhile) {
     interpreter_.begin(call);
     for (std::size_t first = 0, last = 0; first < segments_.size(); first = last) {
       for (; last < segments_.size() && segments_[last].phase == segments_[first].phase; ++last) {
         if (gpus_[last]) gpus_[last]->start(call);
-        if (deferred != nullptr && &segments_[last] == last_on_gpu_) deferred->follow(call.lanes);
       }
       for (std::size_t i = first; i < last; ++i) {
         if (gpus_[i] && meanwhile != nullptr) (*std::exchange(meanwhile, nullptr))();
@@ -55,7 +53,7 @@ class Pass {
   const std::vector<Segment>& segments_;
   Interpreter interpreter_;
   std::vector<std::unique_ptr<GpuSegment>> gpus_;  // Null for the host's segments.
-  const Segment* last_on_gpu_ = nullptr;
+  bool uses_gpu_ = false;
 };
 
 /// A group of a signature that lies on a GPU. It is one per-lane node that is no view, and the caller's
@@ -135,7 +133,7 @@ void Program::run(int lanes, std::initializer_list<const double*> inputs,
   const bool defers = !p.deferred.stored().empty();
   try {
     if (p.version != p.workspace.version()) {
-      p.shared.run({});
+      p.shared.run({}, nullptr);
       p.lanes.shared_values_changed();
       p.version = p.workspace.version();
     }
@@ -144,8 +142,7 @@ void Program::run(int lanes, std::initializer_list<const double*> inputs,
       workspace_.wait();
       copy(in.at(inputs.begin()[in.group], lanes), in.at(p.storage.home(id_of(in.value)), lanes));
     }
-    p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept}, defers ? &p.deferred : nullptr,
-                meanwhile ? &meanwhile : nullptr);
+    p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept}, meanwhile ? &meanwhile : nullptr);
     for (const GpuGroup& out : p.gpu_outputs) {
       workspace_.wait();
       copy(out.at(p.storage.home(id_of(out.value)), lanes), out.at(outputs.begin()[out.group], lanes));

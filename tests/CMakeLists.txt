@@ -10,6 +10,12 @@ target_compile_options(costate-tests PRIVATE -O0)
 target_link_libraries(costate-tests PRIVATE costate::costate fmt::fmt Eigen3::Eigen nlohmann_json::nlohmann_json
                                             GTest::gmock GTest::gtest_main)
 costate_use_solver_libraries(costate-tests)
+if(COSTATE_HAS_CUDA)
+  target_sources(costate-tests PRIVATE gpu/repeats.cpp gpu/turns.cpp)
+  target_link_libraries(costate-tests PRIVATE CUDA::cudart_static CUDA::nvrtc)
+  target_link_options(costate-tests PRIVATE LINKER:--wrap=nvrtcCompileProgram,--wrap=waitpid
+                      LINKER:--wrap=cudaLibraryLoadData,--wrap=cudaLibraryGetKernel,--wrap=cudaLaunchKernel)
+endif()
 if(TARGET costate-cli)
   add_dependencies(costate-tests costate-cli)
   set(program $<TARGET_FILE:costate-cli>)

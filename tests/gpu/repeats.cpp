@@ -11,7 +11,6 @@
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <set>
 #include <tuple>
 
 #include "src/device/driver.hpp"
@@ -23,6 +22,9 @@ namespace {
 
 constexpr std::string_view name = "segment", alias = "repeats";
 static_assert(name.size() == alias.size(), "the file's offsets must hold");
+
+/// The launches of a resident kernel differ in how many requests they serve, so more of them keep the name.
+constexpr int checked_if_resident = 20;
 
 /// A copy of a compiled ELF file in which the kernel has its alias.
 std::string renamed(const void* elf) {
@@ -43,21 +45,21 @@ class Aliases {
     aliases_[kernel] = aliased;
   }
 
-  /// Each test's first launch of a kernel from one place, and any launch of a resident one, keeps its name.
+  /// Each test's first launch of a kernel from one place keeps its name.
   const void* choose(const void* kernel, void* const* arguments) {
     const std::lock_guard lock(mutex_);
     const auto found = aliases_.find(kernel);
     if (found == aliases_.end()) return kernel;
     const auto* launch = static_cast<const detail::gpu::Launch*>(arguments[0]);
     const testing::TestInfo* test = testing::UnitTest::GetInstance()->current_test_info();
-    return launch->serial != 0 || seen_.emplace(test, kernel, launch, launch->lanes).second ? kernel
-                                                                                            : found->second;
+    const int checked = launch->serial == 0 ? 1 : checked_if_resident;
+    return ++launches_[{test, kernel, launch, launch->lanes}] <= checked ? kernel : found->second;
   }
 
  private:
   std::mutex mutex_;
   std::map<const void*, const void*> aliases_;
-  std::set<std::tuple<const void*, const void*, const void*, int>> seen_;
+  std::map<std::tuple<const void*, const void*, const void*, int>, int> launches_;
 };
 
 Aliases aliases;
@@ -85,10 +87,11 @@ TEST(RepeatedLaunches, AreOnlyThoseThatShowNothingNew) {
   EXPECT_EQ(choose(kernel, elsewhere), &kernel);
   launch.lanes = 8;
   EXPECT_EQ(choose(kernel, launch), &kernel);
-  for (int again = 0; again < 2; ++again) {
+  for (int again = 0; again < checked_if_resident; ++again) {
     EXPECT_EQ(choose(kernel, resident), &kernel);
     EXPECT_EQ(choose(other, launch), &other);
   }
+  EXPECT_EQ(choose(kernel, resident), &aliased);
 }
 
 }  // namespace

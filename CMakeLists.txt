@@ -50,6 +50,7 @@ add_custom_command(OUTPUT embedded.cpp
 
 add_library(costate STATIC ${sources} ${kernels} embedded.cpp)
 costate_configure(costate)
+costate_precompile(costate algorithm cmath map numeric fmt/format.h costate/costate.hpp)
 target_compile_features(costate PUBLIC cxx_std_20)
 target_include_directories(costate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_link_libraries(costate PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> fmt::fmt

@@ -7,7 +7,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   find_program(COSTATE_CCACHE ccache)
   if(COSTATE_CCACHE)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${COSTATE_CCACHE})
+    # Without that setting, ccache keeps nothing that uses a precompiled header.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${COSTATE_CCACHE})
     set(CMAKE_CUDA_COMPILER_LAUNCHER ${COSTATE_CCACHE})
   endif()
 endif()
@@ -39,4 +40,13 @@ function(costate_configure target)
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>
     $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra>)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endfunction()
+
+# Parsing the same headers takes a third of the build. Builds with Clang do without, and so find missing includes.
+function(costate_precompile target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(TRANSFORM ARGN REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+    target_precompile_headers(${target} PRIVATE ${ARGN})
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fpch-preprocess>)
+  endif()
 endfunction()

@@ -1,8 +1,10 @@
 """Lints or type-checks the project's .cpp files, in parallel, with the flags of their build.
 
-`lint` runs clang-tidy, or what CLANG_TIDY names, on all of them; it cannot parse .cu files. `types`
-runs the compiler, with warnings as errors and no output, on all but the tests. `oldest-clang` does that
-to the library with Clang 14, which rejects some uses of ranges that GCC and later versions accept.
+`lint` runs the clang-tidy that CLANG_TIDY names on all of them; it cannot parse .cu files. CLANG names the
+compiler of the same release, which precompiles its headers. `types` runs the build's compiler, with
+warnings as errors and no output, on all but the tests. `oldest-clang` does that to the library with
+Clang 14, which rejects some uses of ranges that GCC and later versions accept. It has no precompiled
+header, and so finds missing includes.
 """
 
 import argparse
@@ -14,8 +16,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parent.parent
+STRICT = ["-fsyntax-only", "-Wall", "-Wextra", "-Werror"]
 
 
 @dataclass
@@ -23,9 +27,18 @@ class Unit:
     """One source file in one configuration."""
 
     source: Path
-    build: Path
-    directory: Path
-    command: list[str]  # Without the output file.
+    compiler: str
+    flags: list[str]  # Without the files.
+    header: str | None  # The one that the build precompiles.
+
+
+def take(words: list[str], option: str) -> str | None:
+    """Removes an option and its value, and returns the value."""
+    if option not in words:
+        return None
+    at = words.index(option)
+    del words[at]
+    return words.pop(at)
 
 
 def units_of(build: Path) -> dict[Path, Unit]:
@@ -34,21 +47,58 @@ def units_of(build: Path) -> dict[Path, Unit]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
         if source.suffix == ".cpp" and not source.is_relative_to(build):
-            command = shlex.split(entry["command"])
-            output = command.index("-o")
-            del command[output : output + 2]
-            units[source] = Unit(source, build, Path(entry["directory"]), command)
+            compiler, *flags = (word for word in shlex.split(entry["command"]) if word != "-fpch-preprocess")
+            take(flags, "-o")
+            take(flags, "-c")
+            units[source] = Unit(source, compiler, flags, take(flags, "-include"))
     return units
 
 
-def passes(check: str, unit: Unit) -> bool:
+def lint_commands(units: list[Unit], scratch: Path) -> list[list[str]]:
+    """Clang cannot read GCC's precompiled headers, so this makes its own, and a database that uses them."""
+    precompiled: dict[tuple[str, ...], str] = {}
+    entries = []
+    for unit in units:
+        arguments = [unit.compiler, *unit.flags, str(unit.source)]
+        if unit.header:
+            making = (*unit.flags, "-fpch-instantiate-templates", "-x", "c++-header", unit.header)
+            if making not in precompiled:
+                precompiled[making] = str(scratch / f"{len(precompiled)}.pch")
+                subprocess.run(
+                    [os.environ.get("CLANG", "clang++"), *making, "-o", precompiled[making]], check=True
+                )
+            arguments += ["-include-pch", precompiled[making]]
+        entries.append({"directory": str(scratch), "file": str(unit.source), "arguments": arguments})
+    (scratch / "compile_commands.json").write_text(json.dumps(entries))
+    clang_tidy = os.environ.get("CLANG_TIDY", "clang-tidy")
+    return [[clang_tidy, "--quiet", "-p", str(scratch), str(unit.source)] for unit in units]
+
+
+def commands_for(check: str, units: list[Unit], scratch: Path) -> list[list[str]]:
     if check == "lint":
-        clang_tidy = os.environ.get("CLANG_TIDY", "clang-tidy")
-        command = [clang_tidy, "--quiet", "-p", str(unit.build), str(unit.source)]
-    else:
-        compiler = "clang++-14" if check == "oldest-clang" else unit.command[0]
-        command = [compiler, *unit.command[1:], "-fsyntax-only", "-Wall", "-Wextra", "-Werror"]
-    result = subprocess.run(command, cwd=unit.directory, capture_output=True, text=True, check=False)
+        return lint_commands(units, scratch)
+    if check == "types":
+        return [
+            [
+                unit.compiler,
+                *unit.flags,
+                *(["-include", unit.header] if unit.header else []),
+                *STRICT,
+                str(unit.source),
+            ]
+            for unit in units
+            if not unit.source.is_relative_to(ROOT / "tests")
+        ]
+    folders = [ROOT / name for name in ("src", "solvers", "sensitivity")]
+    return [
+        ["clang++-14", *unit.flags, *STRICT, str(unit.source)]
+        for unit in units
+        if any(map(unit.source.is_relative_to, folders))
+    ]
+
+
+def passes(command: list[str]) -> bool:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(f"{shlex.join(command)}\n{result.stdout}{result.stderr}", flush=True)
     return result.returncode == 0
@@ -63,15 +113,10 @@ def main() -> int:
 
     # The configurations differ in which files they compile, so a file that both have is checked once.
     units = list((units_of(arguments.cpu_only.resolve()) | units_of(arguments.build.resolve())).values())
-    if arguments.check == "types":
-        units = [unit for unit in units if not unit.source.is_relative_to(ROOT / "tests")]
-    if arguments.check == "oldest-clang":
-        folders = [ROOT / name for name in ("src", "solvers", "sensitivity")]
-        units = [unit for unit in units if any(map(unit.source.is_relative_to, folders))]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = sum(pool.map(lambda unit: passes(arguments.check, unit), units))
-    print(f"{arguments.check}: {passed} of {len(units)} files pass")
-    return 0 if units and passed == len(units) else 1
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(passes, commands_for(arguments.check, units, Path(scratch))))
+    print(f"{arguments.check}: {sum(results)} of {len(results)} files pass")
+    return 0 if results and all(results) else 1
 
 
 if __name__ == "__main__":

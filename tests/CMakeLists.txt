@@ -4,6 +4,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
 add_executable(costate-tests ${sources})
 costate_configure(costate-tests)
+costate_precompile(costate-tests fmt/format.h gmock/gmock.h costate/costate.hpp)
 target_include_directories(costate-tests PRIVATE ${PROJECT_SOURCE_DIR})
 # The tests' own code need not be fast, and this halves their build.
 target_compile_options(costate-tests PRIVATE -O0)

@@ -1,7 +1,6 @@
 // Racecheck takes 5 ms for each launch that it checks, and can leave out kernels only by name. A segment's
 // accesses to shared memory do not depend on its data, so a launch that repeats an earlier one shows nothing
-// new. If COSTATE_GPU_RENAME_REPEATS is set, such launches run the same machine code under the name
-// `repeats`.
+// new. If COSTATE_GPU_RENAME_REPEATS is set, such launches run the same code under another name.
 #include <cuda_runtime_api.h>
 #include <elf.h>
 #include <gtest/gtest.h>

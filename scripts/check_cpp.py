@@ -61,7 +61,7 @@ def lint_commands(units: list[Unit], scratch: Path) -> list[list[str]]:
     for unit in units:
         arguments = [unit.compiler, *unit.flags, str(unit.source)]
         if unit.header:
-            making = (*unit.flags, "-fpch-instantiate-templates", "-x", "c++-header", unit.header)
+            making = (*unit.flags, "-w", "-fpch-instantiate-templates", "-x", "c++-header", unit.header)
             if making not in precompiled:
                 precompiled[making] = str(scratch / f"{len(precompiled)}.pch")
                 subprocess.run(

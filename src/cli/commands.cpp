@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <costate/predict.hpp>
-#include <utility>
 
 #include "src/cli/json.hpp"
 #include "src/cli/problem.hpp"

@@ -72,7 +72,7 @@ TEST(RepeatedLaunches, RunTheWholeOfTheSameCode) {
   EXPECT_EQ(renamed(compiled(name).data()), compiled(alias));
 }
 
-TEST(RepeatedLaunches, AreOnlyThoseThatShowNothingNew) {
+TEST(RepeatedLaunches, TakeTheAliasAfterTheCheckedOnes) {
   Aliases tried;
   const char kernel = 0, aliased = 0, other = 0;
   tried.add(&kernel, &aliased);

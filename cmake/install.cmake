@@ -3,10 +3,29 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# CMake lets what is installed search the folders of the libraries that it links, but not those inside the project,
+# where a conda environment may lie.
+get_target_property(fmt_library fmt::fmt LOCATION)
+set(inner_folders "")
+foreach(library IN LISTS fmt_library COSTATE_SOLVER_LIBRARIES CUDA_cublas_LIBRARY)
+  cmake_path(IS_PREFIX CMAKE_SOURCE_DIR ${library} NORMALIZE in_source)
+  cmake_path(IS_PREFIX CMAKE_BINARY_DIR ${library} NORMALIZE in_build)
+  if(in_source OR in_build)
+    cmake_path(GET library PARENT_PATH folder)
+    list(APPEND inner_folders ${folder})
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES inner_folders)
+function(costate_install_search_path target)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${ARGN} ${inner_folders})
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
 # Each library has its own file of targets, so a user of the shared one needs none of its dependencies' files.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/costate)
 function(costate_install_library target kind)
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${kind} INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${kind})
+  costate_install_search_path(${target})
   install(TARGETS ${target} EXPORT costate-${kind} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(EXPORT costate-${kind} NAMESPACE costate:: DESTINATION ${package_dir})
 endfunction()
@@ -18,7 +37,7 @@ install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/cos
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/costate)
 if(TARGET costate-cli)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(costate-cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib} INSTALL_RPATH_USE_LINK_PATH ON)
+  costate_install_search_path(costate-cli $ORIGIN/${bin_to_lib})
   install(TARGETS costate-cli)
 endif()
 
@@ -33,7 +52,6 @@ file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_I
 string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 file(RELATIVE_PATH pc_libdir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
-get_target_property(fmt_library fmt::fmt LOCATION)
 set(pc_private ${fmt_library} ${COSTATE_SOLVER_LIBRARIES})
 list(TRANSFORM pc_private REPLACE "MPI::MPI_CXX" "${MPI_CXX_LIBRARIES}")
 if(COSTATE_HAS_CUDA)

@@ -1,6 +1,7 @@
 // The solver on the CPU and the network on a GPU.
 #include <gmock/gmock.h>
 
+#include "src/runtime/gpu_stream.hpp"
 #include "tests/support/graph_bench.hpp"
 #include "tests/support/targets.hpp"
 
@@ -125,6 +126,21 @@ TEST_P(HybridRuns, AResidentKernelSeesNewWeights) {
     return train(objective, Adam{}, {.iterations = 4}).history;
   };
   EXPECT_THAT(history(true), testing::Pointwise(testing::DoubleNear(1e-9), history(false)));
+}
+
+TEST_P(HybridRuns, AResidentKernelGetsNoRequestAfterAnAllocationThatItCouldReach) {
+  detail::GpuStream stream(device(), true);
+  const char kernel = 0;
+  const auto stays_after_taking = [&](Device where, Memory memory) {
+    stream.admit(&kernel, 1);
+    const Buffer taken(1000, Precision::f32, where, memory);
+    return stream.has_resident(&kernel);
+  };
+  release_cached_memory();
+  EXPECT_TRUE(stays_after_taking(Device::cpu(), Memory::plain));
+  EXPECT_FALSE(stays_after_taking(Device::cpu(), Memory::mapped));
+  EXPECT_FALSE(stays_after_taking(device(), Memory::plain));
+  EXPECT_TRUE(stays_after_taking(device(), Memory::plain)) << "a block from the pool is not new";
 }
 
 TEST_P(HybridRuns, NoWeightCrossesDuringATrainingStep) {

@@ -1,6 +1,7 @@
 #include "src/device/pool.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <map>
 #include <mutex>
@@ -36,6 +37,8 @@ Device supplier(Device device, Memory memory) {
 
 bool is_on_heap(Device device, Memory memory) { return device.is_cpu() && memory == Memory::plain; }
 
+std::atomic<std::size_t> allocated_for_gpus = 0;
+
 class Pool {
  public:
   void* take(std::size_t bytes, Device device, Memory memory) {
@@ -49,7 +52,7 @@ class Pool {
       data = allocate(bytes, device, memory);
       ++shelf.held;
       ++use.allocations;
-      on_heap_ += is_on_heap(device, memory) ? bytes : 0;
+      is_on_heap(device, memory) ? on_heap_ += bytes : ++allocated_for_gpus;
     } else {
       data = blocks.back();
       blocks.pop_back();
@@ -152,6 +155,8 @@ void pool_give(void* data, std::size_t bytes, Device device, Memory memory) noex
   pool().give(data, size_class(bytes), device, memory);
   if (watch != nullptr) watch->add(device, -static_cast<std::ptrdiff_t>(size_class(bytes)));
 }
+
+std::size_t gpu_allocations() { return allocated_for_gpus; }
 
 PoolWatch::PoolWatch() : outer_(std::exchange(watch, this)) {}
 PoolWatch::~PoolWatch() { watch = outer_; }

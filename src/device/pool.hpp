@@ -13,6 +13,9 @@ void* pool_take(std::size_t bytes, Device device, Memory memory);
 /// Takes the same arguments that `data` was taken with.
 void pool_give(void* data, std::size_t bytes, Device device, Memory memory) noexcept;
 
+/// How many blocks that a GPU can reach the pools have had from the driver so far.
+std::size_t gpu_allocations();
+
 /// Follows what the calling thread takes from the pools and gives back, while it is that thread's latest.
 class PoolWatch {
  public:

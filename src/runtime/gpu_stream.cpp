@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "src/device/pool.hpp"
 #include "src/runtime/gpu_code.hpp"
 
 namespace costate::detail {
@@ -28,8 +29,13 @@ void GpuStream::dismiss() {
 
 unsigned GpuStream::admit(const void* kernel, int words) {
   resident_ = kernel;
+  allocations_at_launch_ = gpu_allocations();
   words_ = words;
   return ++serial_;
+}
+
+bool GpuStream::has_resident(const void* kernel) const {
+  return resident_ == kernel && allocations_at_launch_ == gpu_allocations();
 }
 
 unsigned GpuStream::post(const gpu::Request& request) {

@@ -29,7 +29,9 @@ class GpuStream {
   /// Call it before launching a resident kernel whose requests have `words` words. Gives the number of its
   /// first.
   unsigned admit(const void* kernel, int words);
-  bool has_resident(const void* kernel) const { return resident_ == kernel; }
+  /// False also once memory has been allocated since its launch. A request may point there, and
+  /// compute-sanitizer faults a kernel that touches memory younger than itself.
+  bool has_resident(const void* kernel) const;
   /// Gives the request's number.
   unsigned post(const gpu::Request& request);
   bool missed(unsigned serial);
@@ -38,6 +40,7 @@ class GpuStream {
   Buffer posted_, forwarded_;
   std::unique_ptr<Queue> queue_;  // It waits for its work on going, so it goes first.
   const void* resident_ = nullptr;
+  std::size_t allocations_at_launch_ = 0;
   int words_ = 0;
   unsigned serial_ = 0;
 };

@@ -11,6 +11,7 @@
 // nodes at a time. Steps must suit it all the same, so the state carries its projection on one random
 // direction for each parameter array. For a scalar parameter that is its whole gradient.
 #include <cmath>
+#include <utility>
 
 #include "sensitivity/checkpoints.hpp"
 #include "sensitivity/mode.hpp"
@@ -63,7 +64,9 @@ Stepping backward_stepping(const Simulator& simulator, int rows) {
   Stepping stepping = simulator.stepping(
       std::vector(rows, forward.rtol == 0 ? atol : std::clamp(atol, 1e-3 * forward.rtol, forward.rtol)));
   if (simulator.options.max_backward_steps > 0) stepping.max_steps = simulator.options.max_backward_steps;
-  stepping.first_step = 0;
+  // A stiff costate decays quickly after each jump, and the gradient is an integral over that decay. A fixed
+  // implicit step would pass over it, so it is only the first trial.
+  stepping.first_step = forward.kind == Method::esdirk ? std::exchange(stepping.step, 0) : 0;
   return stepping;
 }
 

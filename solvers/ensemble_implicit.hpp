@@ -60,18 +60,19 @@ COSTATE_PORTABLE Ending solve_stages(const Member<M>& member, Step<M, M::width>&
       ++evaluations;
       COSTATE_EACH(i, M::width) correction[i] -= k[i];
       COSTATE_EACH(part, M::width / M::rows) matrix.solve(false, correction + part * M::rows);
-      float change = 0, probe = 0;
+      float of_states = 0, change = 0, probe = 0;
       COSTATE_EACH(i, M::width) {
         k[i] += correction[i];
         step.y1[i] = base[i] + gamma * k[i];
         const T size = worse(::fabs(step.y0[i]), ::fabs(step.y1[i]));
-        float& worst = M::probes && i >= M::rows ? probe : change;
+        float& worst = i < M::states ? of_states : M::probes && i >= M::rows ? probe : change;
         worst = worse(worst,
                       static_cast<float>(rough_quotient(::fabs(gamma * correction[i]),
                                                         iteration_tolerance(atol[i] + rtol * size, size))));
       }
+      change = worse(change, of_states);
       if (M::probes && is_finite(probe)) change = worse(change, probe_weight * probe);
-      const Convergence::Verdict verdict = convergence.judge(change, round, M::fixed);
+      const Convergence::Verdict verdict = convergence.judge(change, of_states, round, M::fixed);
       if (verdict == Convergence::diverged)
         return is_finite(change) ? Ending::no_convergence : Ending::not_finite;
       if (verdict == Convergence::converged) break;

@@ -19,6 +19,7 @@ class ImplicitStepper final : public RungeKuttaStepper {
   void take_stages() override {
     Lanes& lanes = *lanes_;
     iterations_.assign(lanes.count, {});
+    of_states_.resize(lanes.count);
     base_.resize(h_.size());
     for (int lane = 0; lane < lanes.count; ++lane) stage_t_[lane] = lanes.course[lane].inside(lanes.t[lane]);
     problem_->linearise(at(0, lanes.y.data(), nullptr));
@@ -66,7 +67,8 @@ class ImplicitStepper final : public RungeKuttaStepper {
       spare_[i] = std::abs(method_.diagonal * h_[i] * work_[i]) /
                   iteration_tolerance(atol_[i] + stepping_.rtol * size, size);
     }
-    worst_of(spare_.data(), 0, state_rows_, error_.data());
+    worst_of(spare_.data(), 0, stepping_.model_rows, of_states_.data());
+    worst_of(spare_.data(), stepping_.model_rows, state_rows_, error_.data());
     worst_of(spare_.data(), state_rows_, rows_, probe_error_.data());
     for (int lane = 0; lane < lanes.count; ++lane) {
       if (iterations_[lane].open) judge_iteration(lane, round);
@@ -78,10 +80,10 @@ class ImplicitStepper final : public RungeKuttaStepper {
     Outcome& outcome = lanes_->course[lane].outcome;
     ++outcome.stats.rhs_evals;
     const double probe = probe_iteration_weight * stepping_.probe_weight * probe_error_[lane];
-    const double change =
-        outcome.probe_dropped || !std::isfinite(probe) ? error_[lane] : worse(error_[lane], probe);
-    const Convergence::Verdict verdict =
-        own.convergence.judge(static_cast<float>(change), round, stepping_.step > 0);
+    double change = worse(of_states_[lane], error_[lane]);
+    if (!outcome.probe_dropped && std::isfinite(probe)) change = worse(change, probe);
+    const Convergence::Verdict verdict = own.convergence.judge(
+        static_cast<float>(change), static_cast<float>(of_states_[lane]), round, stepping_.step > 0);
     own.open = verdict == Convergence::goes_on;
     if (verdict == Convergence::diverged)
       own.fault = std::isfinite(change) ? Status::no_convergence : Status::not_finite;
@@ -94,7 +96,7 @@ class ImplicitStepper final : public RungeKuttaStepper {
   };
 
   std::vector<Iteration> iterations_;
-  std::vector<double> base_;
+  std::vector<double> base_, of_states_;
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ Setup::Setup(const Model& model, const Members& batch, const Loss& loss, const O
 Stepping Setup::stepping(std::vector<double> atol) const {
   Stepping result = system.stepping;
   result.atol = std::move(atol);
+  result.model_rows = system.symbols->states;
   if (system.events.many_kinks)
     result.probe_weight = std::min(1.0, 1e3 * std::max(result.rtol, std::ranges::min(system.stepping.atol)));
   return result;

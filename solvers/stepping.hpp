@@ -35,6 +35,7 @@ struct Stepping {
   std::size_t max_steps;
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
+  int model_rows = 0;               ///< The first rows: the model's states, which all others follow.
   int probe_rows = 0;               ///< The last rows. They are dropped if they are not finite.
   /// Multiplies the probe's error. The probe's slope jumps at each kink, so where there are many, as with
   /// relu, following it closely would take many times the steps. It is then held to about three digits.

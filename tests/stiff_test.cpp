@@ -1,4 +1,5 @@
 // Stiff models: the implicit methods, and the automatic change to one.
+#include "tests/support/references.hpp"
 #include "tests/support/settings.hpp"
 
 namespace costate::test {
@@ -42,6 +43,64 @@ TEST_P(Stiff, CrossingOfAFastStateMovesRightly) {
   const Evaluation result = evaluate({3}, Loss{.final = t});
   EXPECT_TRUE(agree(result.loss(), std::asin(0.5)));
   EXPECT_TRUE(agree(result.by_parameters()["p"], -0.25 / std::sqrt(0.75), 1e-4));
+}
+
+using FixedSteps = Stiff;
+INSTANTIATE_TEST_SUITE_P(Each, FixedSteps, Settings().only(Method::esdirk).all(), EachSetting::label);
+
+TEST_P(FixedSteps, FarLongerThanTheFastScaleGiveTheGradient) {
+  options.fixed_step = 0.05;
+  for (const double fast : {300.0, 1e8}) {
+    const Evaluation result = evaluate(Batch{0, 1}.set(k, {fast}), Loss{.observed = u, .integral = u});
+    EXPECT_TRUE(agree(result.by_parameters()["p"], std::sin(1) + 1 - std::cos(1))) << "k = " << fast;
+    EXPECT_EQ(result.stats().steps, 20);
+  }
+}
+
+using Iteration = EachSetting;
+INSTANTIATE_TEST_SUITE_P(Each, Iteration, Settings().only(Method::esdirk).only(Target::cpu).all(),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Iteration, kernels({Method::esdirk}).all(), EachSetting::label);
+
+// The solution is u = level. The integral starts at zero, so its tolerance is far below that of u.
+TEST_P(Iteration, WaitsForAnIntegralThatLagsBehindTheState) {
+  const Expr u = model.state("u", 1.0), p = model.parameter("p", 0.5), level = 1 + p * sin(t);
+  rate(u, -1e3 * (square(u) - square(level)) + p * cos(t));
+  options.fixed_step = 0.05;
+  options.rtol = 1e-6;
+  options.atol = 1e-14;
+  const Evaluation result = evaluate({0, 2}, Loss{.integral = u - 1});
+  EXPECT_TRUE(agree({2 * result.loss(), result.by_parameters()["p"]}, {1 - std::cos(2), 1 - std::cos(2)}));
+}
+
+// The first implicit stage solves u = c + 5 gamma u^2, which has no real root.
+TEST_P(Iteration, EndsWhereTheStateDiverges) {
+  const Expr u = model.state("u", 1.0);
+  rate(u, model.parameter("p", 1) * square(u));
+  options.fixed_step = 5;
+  const Solution solution = record({0, 5});
+  EXPECT_EQ(solution.outcome().status, Status::no_convergence);
+}
+
+using Tangents = EachSetting;
+INSTANTIATE_TEST_SUITE_P(Each, Tangents,
+                         (Settings{{Method::esdirk}, {Sensitivity::forward}, {Target::cpu}}.all()),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Tangents,
+                         kernels({Method::esdirk}).only(Sensitivity::forward).only(Target::cpu).all(),
+                         EachSetting::label);
+
+// Robertson's fast species has tangents that pass through zero, where their tolerance is only atol.
+TEST_P(Tangents, ThatLagBehindTheStateCostNoSteps) {
+  const ReferenceProblem problem("tests/reference/robertson.json", device());
+  options.rtol = 1e-6;
+  options.atol = 1e-17;
+  options.max_steps = 2000;
+  const Evaluation result =
+      checked(Objective(problem.model, problem.batch, problem.loss, options).evaluate(problem.parameters));
+  EXPECT_LE(
+      gradient_error(result.by_parameters().values(), problem.numbers.at("dL_dp"), problem.numbers.at("p")),
+      1e-5);
 }
 
 TEST_P(Automatic, ChangesOnlyForTheMembersThatNeedIt) {

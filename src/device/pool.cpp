@@ -52,7 +52,11 @@ class Pool {
       data = allocate(bytes, device, memory);
       ++shelf.held;
       ++use.allocations;
-      is_on_heap(device, memory) ? on_heap_ += bytes : ++allocated_for_gpus;
+      if (is_on_heap(device, memory)) {
+        on_heap_ += bytes;
+      } else {
+        ++allocated_for_gpus;
+      }
     } else {
       data = blocks.back();
       blocks.pop_back();

@@ -36,8 +36,9 @@ set(embedded
   src/device/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
   src/runtime/gpu_code.hpp src/runtime/gpu_tile.hpp src/runtime/gpu_tensor_tile.cuh src/runtime/gpu_block.cuh
   solvers/tableau.hpp solvers/runge_kutta.hpp solvers/controller.hpp solvers/stiffness.hpp solvers/dense_lu.hpp
-  solvers/ending.hpp solvers/crossings.hpp solvers/instant.hpp
+  solvers/ending.hpp solvers/crossings.hpp solvers/instant.hpp solvers/scales.hpp solvers/features.hpp
   src/runtime/simd.hpp src/runtime/function_parts.hpp solvers/ensemble_task.hpp solvers/ensemble_member.hpp
+  solvers/ensemble_scales.hpp solvers/ensemble_features.hpp
   solvers/ensemble_implicit.hpp solvers/ensemble_events.hpp solvers/ensemble_walker.hpp
   sensitivity/ensemble_sums.hpp sensitivity/ensemble_tape.hpp sensitivity/ensemble_observer.hpp
   sensitivity/ensemble_reverse.hpp sensitivity/ensemble_kernel.hpp

@@ -19,15 +19,16 @@ Checkpoints::Checkpoints(Flow& flow, const Options& options)
 
 void Checkpoints::solve(Flow::Task task) {
   task.segment_bytes = std::max<std::size_t>(share(budget_, record_share), 1);
-  task_ = task;
-  starts_.clear();
-  signatures_.clear();
-  recorded_ = 0;
   flow_.start(task);
-  while (!flow_.advance()) {
-    signatures_.push_back(flow_.signature());
-    go_on();
-  }
+  do {
+    starts_.clear();
+    signatures_.clear();
+    recorded_ = 0;
+    while (!flow_.advance()) {
+      signatures_.push_back(flow_.signature());
+      go_on();
+    }
+  } while (flow_.revise());
   flow_.finish();
 }
 
@@ -41,7 +42,7 @@ void Checkpoints::backward(const std::function<void()>& reverse) {
 void Checkpoints::seek(std::size_t segment) {
   starts_.erase(starts_.upper_bound(segment), starts_.end());
   std::size_t at = starts_.empty() ? 0 : starts_.rbegin()->first;
-  starts_.empty() ? flow_.start(task_) : flow_.restore(starts_.rbegin()->second);
+  starts_.empty() ? flow_.start_again() : flow_.restore(starts_.rbegin()->second);
   for (;; ++at) {
     recorded_ = ~std::size_t{0};  // Should an exception come from the user's routine, nothing is held.
     const bool ended = flow_.advance();

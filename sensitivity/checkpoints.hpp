@@ -24,7 +24,6 @@ class Checkpoints {
 
   Flow& flow_;
   std::size_t budget_;
-  Flow::Task task_{};
   std::size_t recorded_ = 0;
   std::vector<std::size_t> signatures_;        // Of where each segment ended.
   std::map<std::size_t, Flow::State> starts_;  // By segment. The first needs none.

@@ -47,15 +47,12 @@ double Costs::of(std::optional<Sensitivity> mode, Backend backend, const Members
   const double solve = backend == Backend::kernel ? 0.2 : 1, outputs = 0.03 * observations;
   if (!mode) return solve * (1 + outputs);
 
-  // Only the probe is excused from following each kink of a derivative, which takes many steps.
-  const double kinks = system_.events.many_kinks && stepping.step == 0 ? 3 : 1;
   if (mode == Sensitivity::interpolating) {  // The backward solve restarts at each observation.
-    return kinks * (1 + (keeps_values_ ? 6 : 2.2) * (1 + observations * (stepping.is_multistep() ? 8 : 1)));
+    return 1 + (keeps_values_ ? 6 : 2.2) * (1 + observations * (stepping.is_multistep() ? 8 : 1));
   }
   const double passes = backend == Backend::kernel ? in_kernel(*mode) : by_stages(*mode, batch);
-  return solve * (mode == Sensitivity::forward
-                      ? kinks * passes + outputs * static_cast<double>(1 + directions_)
-                      : passes + 3 * outputs);
+  return solve * (mode == Sensitivity::forward ? passes + outputs * static_cast<double>(1 + directions_)
+                                               : passes + 3 * outputs);
 }
 
 double Costs::in_gpu_kernel(Sensitivity mode) const {
@@ -124,17 +121,14 @@ std::string SensitivityChoice::explain(const Candidate& best, const Members& bat
   const bool compiled = best.backend == Backend::kernel;
   const Device device = compiled && !ensemble.empty() ? ensemble[0] : system.devices.back();
   return fmt::format(
-      "Sensitivity::automatic chose {}, which should be fastest for {} with {}, {} and {}, {} on {}{}{}.",
+      "Sensitivity::automatic chose {}, which should be fastest for {} with {}, {} and {}, {} on {}{}.",
       name(best.mode), counted(batch.count, "member"), counted(system.symbols->states, "state"),
       counted(costs_->directions(), simulator_.options.by_initial ? "unknown" : "parameter"),
       counted(observations_each(batch), "observation"), compiled ? "as a kernel" : "stage by stage",
       device.name(),
       simulator_.options.method == Method::automatic
           ? ""
-          : fmt::format(" with {}", name(simulator_.options.method)),
-      system.events.many_kinks && best.mode == Sensitivity::discrete
-          ? "; with kinks over arrays the other modes take more steps, but are more accurate"
-          : "");
+          : fmt::format(" with {}", name(simulator_.options.method)));
 }
 
 }  // namespace costate::detail

@@ -86,6 +86,7 @@ class DiscreteAdjoint final : public Mode {
 
   void forward() override {
     Flow::Task task = run_.task(has_probe() ? start_with_probe() : run_.initial.data(), system_.rows);
+    if (has_probe()) task.context = context_.data();
     task.log = &unwinder_.log;
     checkpoints_.solve(task);
   }
@@ -119,7 +120,7 @@ class DiscreteAdjoint final : public Mode {
     const Options& options = simulator_.options;
     if (!options.probe || options.fixed_step > 0)
       return {simulator_.function(system_.rhs), {}, simulator_.stepping(system_.stepping.atol)};
-    Variational probed(simulator_, probe_seeds(system_, options.seed), 1);
+    Variational probed(simulator_, probe_seeds(system_, options.seed, &factors_), 1);
     probe_initial_.emplace(*system_.graph, std::move(probed.initial), simulator_.workspace);
     probed.equations.stepping.probe_rows = system_.rows;
     return std::move(probed.equations);
@@ -131,13 +132,15 @@ class DiscreteAdjoint final : public Mode {
     given_.assign(2 * size, 0);
     std::ranges::copy(run_.given, given_.begin());
     Random random(simulator_.options.seed, "initial");
-    for (const int row : simulator_.differentiated_rows()) {
+    const std::vector<int> rows = simulator_.differentiated_rows();
+    const std::vector<double> sizes = rows.empty() ? std::vector<double>() : simulator_.row_sizes();
+    for (const int row : rows) {
       const double entry = random.near_one();
-      for (std::size_t i = row * members; i < (row + 1) * members; ++i)
-        given_[size + i] = entry * std::max(std::abs(run_.initial[i]), 1.0);
+      for (std::size_t i = row * members; i < (row + 1) * members; ++i) given_[size + i] = entry * sizes[i];
     }
     start_.resize(given_.size());
-    probe_initial_->run(run_.members(), {run_.starts.data(), given_.data(), run_.context.data()},
+    context_ = simulator_.context_with_sizes(factors_);
+    probe_initial_->run(run_.members(), {run_.starts.data(), given_.data(), context_.data()},
                         {start_.data()});
     return start_.data();
   }
@@ -209,12 +212,24 @@ class DiscreteAdjoint final : public Mode {
     for_each_counting(entry, [&](int i, std::size_t at) {
       costate_[at] = step.y0[i];
       carried_[at] = k[0][i];
+      if (std::abs(step.y0[i]) <= resting_costate<double>) return;
+      if (rests(entry, i)) {
+        costate_[at] = tamed(costate_[at]);
+        carried_[at] = tamed(carried_[at]);
+      }
       if (std::isfinite(step.y0[i])) return;
       const int lane = i % entry.lanes;
       merge(outcomes_[entry.jobs[lane]], {.status = Status::not_finite, .time = entry.t[lane]},
             Pass::backward);
     });
     for (const int lane : step.lanes) outcomes_[entry.jobs[lane]].derivative_stats += work_;
+  }
+
+  /// Whether an entry of the model's states was the same in all stages of a step.
+  bool rests(const Tape::Entry& entry, int i) const {
+    return i < system_.symbols->states * entry.lanes &&
+           std::all_of(entry.evaluations, entry.evaluations + entry.stages,
+                       [&](const Tape::Evaluation& at) { return at.y[i] == entry.evaluations[0].y[i]; });
   }
 
   /// The next pullback needs only a part of a stage's cotangent. The rest is passed on while a GPU works.
@@ -279,11 +294,12 @@ class DiscreteAdjoint final : public Mode {
   Run& run_;
   KeptLayout layout_;
   std::optional<Program> probe_initial_;
+  std::vector<double> factors_;  // See probe_seeds.
   Tape tape_;
   Checkpoints checkpoints_;
   Unwinder unwinder_;
   Program restoring_, recomputing_, integrand_;
-  std::vector<double> given_, start_;
+  std::vector<double> given_, start_, context_;
 
   // Of the current backward pass.
   Outcome* outcomes_ = nullptr;

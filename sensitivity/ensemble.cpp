@@ -90,10 +90,8 @@ std::shared_ptr<Record> Kernels::run(KernelJob job, std::string_view where, cons
                                      const std::shared_ptr<const Members>& batch,
                                      const std::shared_ptr<const Buffer>& cotangents) {
   const Options& options = simulator_.options;
-  const bool differentiates = job != KernelJob::solve && job != KernelJob::loss;
   simulator_.system.check(*batch);
   simulator_.workspace.load(where, parameters);
-  if (differentiates) simulator_.require_derivatives();
   EnsembleOutput output = slot(job).runner->run(batch, cotangents, simulator_.planner.plan(batch),
                                                 parameters.values(), options.skip_failed);
 

@@ -6,6 +6,7 @@
 
 #include "sensitivity/tangents.hpp"
 #include "src/graph/build.hpp"
+#include "src/graph/declarations.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/graph/random.hpp"
 #include "src/runtime/function_text.hpp"
@@ -52,6 +53,7 @@ KernelEquations::KernelEquations(const Simulator& simulator, KernelJob job, Sens
   initial = stepped(system.initial);
   if (job == KernelJob::pullback) score_by_cotangents(system);
   check_size(simulator);
+  if (probes || (differentiates && !reverses) || system.features.any()) add_sizes(system);
   if (probes) add_probe(simulator);
   if (differentiates && !reverses) add_directions(simulator);
 }
@@ -86,7 +88,8 @@ Exprs KernelEquations::filled(const Exprs& leaves, const std::function<double(in
 
 void KernelEquations::check_size(const Simulator& simulator) const {
   const System& system = simulator.system;
-  limit_thread("states", rows, most_kernel_states);
+  limit_thread("states", rows - system.events.switches, most_kernel_states);
+  limit_thread("switches and kinks", system.events.switches, most_kernel_states);
   limit_thread("parameters", simulator.workspace.values().size(), most_kernel_parameters);
   limit_thread("values for each member", rows_of(own) + system.context_rows + rows_of(data),
                most_kernel_entries);
@@ -103,6 +106,13 @@ void KernelEquations::score_by_cotangents(const System& system) {
   observed = select(system.marks[mark_counts], observed, 0);
 }
 
+void KernelEquations::add_sizes(const System& system) {
+  if (by_initial) state_sizes_ = inputs_like(y);
+  sizes = joined(system.sizes.leaves, state_sizes_);
+  const Exprs values = joined(system.sizes.values, by_initial ? stepped(system.sizes.of_rows) : Exprs{});
+  size_values = substitute(values, y, initial);
+}
+
 void KernelEquations::add_probe(const Simulator& simulator) {
   const Seeds seeds = probe_seeds(simulator.system, simulator.options.seed);
   Random random(simulator.options.seed, "initial");
@@ -111,8 +121,8 @@ void KernelEquations::add_probe(const Simulator& simulator) {
   };
   Direction probe{inputs_like(y), own, {}, filled(y, start), 1};
   probe.seeds = filled(own, [&](int) { return random.near_one(); });
-  for (std::size_t i = 0; i < y.size(); ++i) probe.given[i] *= max(abs(initial[i]), 1);
-  for (std::size_t i = 0; i < own.size(); ++i) probe.seeds[i] *= max(abs(own[i]), 1);
+  for (std::size_t i = 0; i < state_sizes_.size(); ++i) probe.given[i] *= state_sizes_[i];
+  for (std::size_t i = 0; i < own.size(); ++i) probe.seeds[i] *= simulator.system.sizes.of(own[i]);
   for (const System::Trainable& parameter : seeds.parameters) probe.leaves.push_back(parameter.leaf);
   probe.seeds = joined(probe.seeds, seeds.tangents);
   directions.push_back(probe);
@@ -123,20 +133,20 @@ void KernelEquations::add_directions(const Simulator& simulator) {
   shared = shared_directions(system);
   limit_thread("states times forward sensitivities",
                rows * (1 + shared.size() + simulator.differentiated_rows().size()), most_kernel_width);
-  const auto add = [&](const Expr& leaf, int entry, double scale) {
+  const auto add = [&](const Expr& leaf, int entry) {
     directions.push_back({inputs_like(y),
                           {leaf},
                           one_hot({leaf}, entry),
                           one_hot(y, -1),
-                          scale > 0 ? scale : max(abs(leaf[entry]), 1)});
+                          on_host(system.sizes.of(leaf)[entry])});
   };
   for (const System::Trainable& parameter : system.trainable) {
-    for (int entry = 0; entry < parameter.leaf.size(); ++entry) add(parameter.leaf, entry, parameter.scale);
+    for (int entry = 0; entry < parameter.leaf.size(); ++entry) add(parameter.leaf, entry);
   }
   for (int row = 0; by_initial && row < system.live_rows; ++row)
-    directions.push_back({inputs_like(y), {}, {}, one_hot(y, row), 1});
+    directions.push_back({inputs_like(y), {}, {}, one_hot(y, row), concat(state_sizes_)[row]});
   for (const Expr& leaf : own) {
-    for (int entry = 0; entry < leaf.size(); ++entry) add(leaf, entry, 0);
+    for (int entry = 0; entry < leaf.size(); ++entry) add(leaf, entry);
   }
 }
 

@@ -62,6 +62,8 @@ struct KernelEquations {
   const int rows;
   Exprs states, y;  ///< The model's own states, and all that are stepped.
   Exprs own, data, rhs, initial;
+  /// Leaves for the sizes of parameter_sizes.hpp that it needs, and their values, given the start's.
+  Exprs sizes, size_values;
   Expr observed;
   std::vector<Direction> directions;
   std::vector<std::size_t> shared;  ///< The entry of the flat vector for each of the first directions.
@@ -70,8 +72,11 @@ struct KernelEquations {
   Exprs filled(const Exprs& leaves, const std::function<double(int)>& number) const;
   void check_size(const Simulator& simulator) const;
   void score_by_cotangents(const System& system);
+  void add_sizes(const System& system);
   void add_probe(const Simulator& simulator);
   void add_directions(const Simulator& simulator);
+
+  Exprs state_sizes_;  // Among `sizes`, with Options::by_initial.
 };
 
 }  // namespace costate::detail

@@ -29,7 +29,9 @@ class Job {
     if constexpr (M::reverses) {
       solve_and_reverse(row, left_out);
     } else {
-      if (ok()) walker.advance(stretch_end(), observer, outcome);
+      do {
+        if (ok()) walker.advance(stretch_end(), observer, outcome);
+      } while (starts_over());
       end(row);
     }
     report(row);
@@ -56,6 +58,19 @@ class Job {
   /// Whether the pass has further to go.
   COSTATE_PORTABLE bool goes_on(unsigned until) const {
     return ok() && walker.at.moves() < until && !walker.at.has_ended(member_.end);
+  }
+
+  /// At the end of a pass. If it has shown a guess of the automatic tolerance to be wrong, the solve begins
+  /// again.
+  COSTATE_PORTABLE bool starts_over() {
+    if (M::scales == 0 || !present_ || observer.replays || outcome.ending == Ending::max_steps) return false;
+    if (!walker.at.scales.revise()) return false;
+    observer.extra_evaluations += walker.at.evaluations;
+    outcome = {};
+    walker.start_again();
+    observer.clear();
+    observer.start(walker.at.y, outcome);
+    return true;
   }
 
   /// Empties the tape.
@@ -89,8 +104,7 @@ class Job {
   /// Between the way back and the next pass.
   COSTATE_PORTABLE void rewind(unsigned until) {
     observer.replays = true;
-    if (until > 0 && !observer.tape.rewind(until - observer.tape.capacity(), walker.at))
-      walker.at = Walker<M>(member_).at;
+    if (until > 0 && !observer.tape.rewind(until - observer.tape.capacity(), walker.at)) walker.start_again();
     if (until > 0) observer.seek(walker.at);
   }
 
@@ -167,7 +181,7 @@ class Job {
     bool began = false;
     double t = member_.end;
     for (unsigned until = ~0U; Adjoint<M>::any(has_stretch(until));) {
-      while (goes_on(until)) {
+      while (goes_on(until) || starts_over()) {
         open_stretch();
         walker.advance(stretch_end(), observer, outcome);
       }

@@ -93,7 +93,7 @@ class ForwardLanes {
     while (seat.stretch_end == 0 ||
            !job.walker.propose(seat.stretch_end, seat.near, job.observer, job.outcome, step)) {
       seat.stretch_end = 0;
-      if (!job.goes_on(seat.until)) return false;
+      if (!job.goes_on(seat.until) && !job.starts_over()) return false;
       job.open_stretch();
       seat.stretch_end = job.stretch_end();
       seat.near = job.walker.first_nearness();
@@ -101,6 +101,7 @@ class ForwardLanes {
     if (runs_ahead) ahead_[l] = job.walker.steps_ahead(job.observer.next_time);
     if (runs_ahead && ahead_[l] > 0) job.walker.aim_ahead(0, step.t, step.t_next, step.h.value);
     steps_.put(step, 1, l);
+    put_lane(job.walker.automatic_atol, automatic_atol_, M::scales, l);
     return true;
   }
 
@@ -110,7 +111,8 @@ class ForwardLanes {
       steps_.take(steps_);
       if (!runs_ahead || !go_ahead(seats, done)) break;
     }
-    const Errors<V> errors = errors_of(steps_, arguments_, tolerance_);
+    const Errors<V> errors = errors_of(steps_, arguments_.task.rtol,
+                                       Tolerance<M, V>{arguments_.atol, automatic_atol_, tolerance_});
     COSTATE_ENTRIES(l, lanes) {
       if (seats[l] == nullptr) continue;
       Step<M, M::width> step;
@@ -153,7 +155,7 @@ class ForwardLanes {
 
   const Arguments<M>& arguments_;
   LaneSteps<M, M::width> steps_{};
-  V tolerance_[M::width / M::rows]{};
+  V tolerance_[M::width / M::rows]{}, automatic_atol_[M::scales + 1]{};
   Verdict verdicts_[lanes];
   unsigned ahead_[lanes]{};
 };

@@ -34,6 +34,19 @@ struct Observer {
       observe(y, first_slope, outcome);
   }
 
+  /// Forgets a solve that is to be done again.
+  COSTATE_PORTABLE void clear() {
+    tape.clear();
+    stopped = false;
+    slot = 0;
+    output = 0;
+    next_time = member.time_or_never(0);
+    reached = member.end;
+    loss = 0;
+    by_start = by_end = 0;
+    COSTATE_EACH(j, M::directions) by_direction[j] = 0;
+  }
+
   /// A step of a model without events.
   COSTATE_PORTABLE void accept(Step<M, M::width>& step, bool restarted, MemberOutcome& outcome) {
     const bool interpolates = member.before(next_time, step.t_next);

@@ -92,6 +92,11 @@ class Adjoint {
     if (move.steps) recall(tape, slot, move.interpolates, step);
 
     COSTATE_EACH(i, rows) y1_bar[i] = active ? costate[i] : 0;
+    if constexpr (!M::implicit) {
+      COSTATE_EACH(i, M::states) {
+        if (step.y1[i] == step.y0[i]) y1_bar[i] = tamed(y1_bar[i]);
+      }
+    }
     take_in_outputs(active, move, y0_bar, y1_bar, k_bar);
     if constexpr (M::has_events) {
       if (any(active && !move.steps)) reverse_jump(active && !move.steps, move, y0_bar, y1_bar);

@@ -55,6 +55,7 @@ class ModelText {
     if (packs_) body_ += "  using V = Simd<T>;\n";
     write_loads();
     write_solve();
+    write_step_control();
     if (implicit()) write_jacobian();
     if (system_.events.any()) write_events();
     write_scores();
@@ -93,7 +94,7 @@ class ModelText {
     for (const Direction& direction : model_.directions) state = joined(state, direction.state);
     text.bind(std::span(&system_.time, 1), "time");
     text.bind(state, "y");
-    text.bind(joined(model_.own, system_.context), "own");
+    text.bind(joined(joined(model_.own, system_.context), model_.sizes), "own");
     text.bind(extra, "extra");
     return text;
   }
@@ -168,6 +169,31 @@ class ModelText {
     function("tolerances", factors);
   }
 
+  int scales() const { return system_.scales.groups.empty() ? 0 : system_.events.first_input_row; }
+
+  /// A function of a number that has these values.
+  void lookup(std::string_view type, std::string_view name, const std::vector<int>& values) {
+    body_ += fmt::format("  static COSTATE_PORTABLE {} {}(int i) {{ return ", type, name);
+    for (std::size_t i = 0; i < values.size(); ++i) body_ += fmt::format("i == {} ? {} : ", i, values[i]);
+    body_ += "0; }\n";
+  }
+
+  void write_step_control() {
+    if (!model_.sizes.empty()) function("find_sizes", model_.size_values, {system_.sizes.end});
+    if (const FeatureEquations& features = system_.features; features.any()) {
+      function("survey", features.survey, features.inputs);
+      function("hidden", features.hidden, features.inputs);
+    }
+    std::vector<int> depths, loops;
+    for (const ScaleEquations::Group& group : system_.scales.groups) {
+      depths.insert(depths.end(), group.count, static_cast<int>(group.depth));
+      loops.insert(loops.end(), group.count, group.in_loop ? 1 : 0);
+    }
+    lookup("int", "depth", depths);
+    lookup("bool", "in_loop", loops);
+    if (scales() > 0) function("rounding", system_.scales.rounding);
+  }
+
   /// A CPU has the cache to tape what the pullback needs of a network, and so not to run it twice.
   void choose_activations() {
     const Exprs bar = model_.inputs_like(model_.y);
@@ -200,10 +226,7 @@ class ModelText {
     function("act", model_.stepped(events.act), events.cue);
     const Exprs jumps = model_.with_tangents(model_.stepped(events.jump));
     function("jump_tangents", {jumps.begin() + std::ssize(model_.y), jumps.end()}, events.jump_inputs());
-    body_ += "  static COSTATE_PORTABLE int direction(int guard) { return ";
-    for (std::size_t i = 0; i < events.directions.size(); ++i)
-      body_ += fmt::format("guard == {} ? {} : ", i, events.directions[i]);
-    body_ += "0; }\n";
+    lookup("int", "direction", events.directions);
   }
 
   void write_scores() {
@@ -305,18 +328,18 @@ class ModelText {
     std::size_t room = own * options_.ensemble.tape_steps;
     if (options_.ensemble.devices.empty()) {
       const std::size_t budget = std::min(options_.tape_bytes / 2, most_tape_bytes) / tapes;
-      room = std::min(budget / own, 2 * options_.max_steps) * own;
+      room = std::min(budget / own, 4 * system_.stepping.max_steps) * own;
     }
     room = takes_over_
                ? takeover_room_
                : std::max(room, size(slot_of(*tableau_of(detects_stiffness() ? Method::esdirk : method_))));
     plan_.tape_steps = static_cast<int>(room / own);
     takeover_room_ = tapes * room;
-    const int guards = static_cast<int>(system_.events.guards.size());
+    const int guards = system_.events.guard_count();
     plan_.tape_bytes =
         tapes * (round_up(room, 8) +
                  ensemble::checkpoint_slots *
-                     (ensemble::checkpoint_bytes(model_.width(), static_cast<int>(bytes)) +
+                     (ensemble::checkpoint_bytes(model_.width(), static_cast<int>(bytes), scales()) +
                       (system_.events.any() ? ensemble::event_memory_bytes(system_.live_rows, guards) : 0)));
   }
 
@@ -377,17 +400,21 @@ class ModelText {
     fact("has_events", events.any());
     fact("timed", events.times_move);
     fact("curved", events.curved);
-    fact("guards", events.guards.size());
+    fact("guards", events.guard_count());
     fact("switches", events.switches);
     fact("first_stop", events.first_stop);
-    fact("stops", events.first_stop < std::ssize(events.guards));
+    fact("stops", events.first_stop < events.guard_count());
     fact("cue", events.cue.size());
     fact("first_input_row", events.first_input_row);
     fact("input_rows", events.input_rows);
     fact("observes", system_.observes);
     fact("pulls_states", model_.job == KernelJob::pullback);
     fact("own_parameters", rows_of(model_.own));
-    fact("own", rows_of(model_.own) + system_.context_rows);
+    fact("own", rows_of(model_.own) + system_.context_rows + rows_of(model_.sizes));
+    fact("sizes", rows_of(model_.sizes));
+    fact("scales", scales());
+    fact("has_features", system_.features.any());
+    fact("has_max_step", options_.max_step > 0);
     const int first_step = first_step_row(system_);
     fact("resumes", first_step >= 0);
     fact("first_step", first_step >= 0 ? rows_of(model_.own) + first_step : 0);
@@ -400,6 +427,7 @@ class ModelText {
     fact("differentiates", model_.differentiates);
     fact("reverses", model_.reverses);
     fact("probes", model_.probes);
+    fact("probe_weight", system_.stepping.probe_weight);
     fact("by_initial", model_.by_initial);
     fact("directions", directions);
     fact("shared_directions", model_.shared.size());
@@ -424,7 +452,8 @@ extern "C" __global__ void __launch_bounds__(block_threads, 1) members(const __g
 extern "C" [[gnu::visibility("default")]] void run_row(const void* arguments, long long row) {{ {}(*static_cast<const Arguments<Model>*>(arguments), row); }}
 #endif
 )",
-                    rolled_ ? "ROLLED" : "UNROLLED", packs_ ? "pack" : "kernel", name(method_),
+                    rolled_ ? "ROLLED" : "UNROLLED", packs_ ? "pack" : "kernel",
+                    implicit() && options_.fixed_step > 0 ? "fixed_esdirk" : name(method_),
                     bytes == 4 ? "float" : "double", facts, body_, packs_ ? "run_pack" : "run_members");
   }
 

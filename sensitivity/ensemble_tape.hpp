@@ -12,7 +12,7 @@ template <class M>
 class Tape {
  public:
   using T = typename M::T;
-  static constexpr int position_bytes = checkpoint_bytes(M::width, sizeof(T)),
+  static constexpr int position_bytes = checkpoint_bytes(M::width, sizeof(T), M::scales),
                        event_bytes = M::has_events ? event_memory_bytes(M::live, M::guards) : 0;
   static_assert(sizeof(Position<M>) <= position_bytes &&
                 sizeof(EventMemory<M>) <= event_memory_bytes(M::live, M::guards));
@@ -21,6 +21,9 @@ class Tape {
       : task_(task), lane_(lane), offset_(lane * bytes()), spacing_(task.tape_steps) {}
 
   COSTATE_PORTABLE unsigned capacity() const { return task_.tape_steps; }
+
+  /// Forgets the checkpoints.
+  COSTATE_PORTABLE void clear() { spacing_ = capacity(); }
 
   /// `stages` says how many have been evaluated.
   COSTATE_PORTABLE void write(unsigned slot, const Step<M, M::width>& step, bool restarted,
@@ -106,6 +109,10 @@ class Tape {
     to.grid = from.grid;
     to.controller = from.controller, to.probe_dropped = from.probe_dropped;
     COSTATE_EACH(i, M::width) to.y[i] = from.y[i], to.slope[i] = from.slope[i];
+    to.limit = from.limit;
+    to.reviewed = from.reviewed;
+    COSTATE_EACH(i, M::scales) to.scales.rows[i] = from.scales.rows[i];
+    if (M::scales > 0) to.scales.watch = from.scales.watch;
     if (M::detects_stiffness) to.stiffness = from.stiffness;
   }
 

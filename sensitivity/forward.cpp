@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "sensitivity/mode.hpp"
-#include "src/device/transfer.hpp"
+#include "src/graph/declarations.hpp"
 
 namespace costate::detail {
 
@@ -18,24 +18,37 @@ int bundle_size(const Simulator& simulator, const Seeds& seeds) {
   return columns == 0 ? 1 : static_cast<int>((columns - 1) / ((columns - 1) / most + 1) + 1);
 }
 
+Signature sizes_of(const System& system, const Seeds& seeds) {
+  std::vector<Expr> sizes;
+  for (const System::Trainable& parameter : seeds.parameters) {
+    if (!parameter.in_network) sizes.push_back(on_host(system.sizes.of(parameter.leaf)));
+  }
+  return {.inputs = {system.sizes.leaves}, .outputs = {sizes}};
+}
+
 }  // namespace
 
 Columns::Columns(Simulator& simulator, const Seeds& seeds)
     : simulator_(simulator),
       parameters_(seeds.parameters),
+      sizes_(*simulator.system.graph, sizes_of(simulator.system, seeds), simulator.workspace),
       flow_(simulator, seeds, bundle_size(simulator, seeds)) {}
 
-std::vector<Columns::Column> Columns::shared_columns() const {
+std::vector<Columns::Column> Columns::shared_columns(int member) {
+  const Run& run = simulator_.run;
   std::vector<Column> columns;
-  std::vector<double> values;
+  std::vector<double> known;
+  for (std::size_t i = member; i < run.sizes.size(); i += run.members()) known.push_back(run.sizes[i]);
+  std::size_t count = 0;
+  for (const System::Trainable& parameter : parameters_)
+    count += parameter.in_network ? 0 : parameter.leaf.size();
+  std::vector<double> sizes(count);
+  if (count > 0) sizes_.run(1, {known.data()}, {sizes.data()});
+  const double* next = sizes.data();
   for (const System::Trainable& parameter : parameters_) {
     const Node& leaf = node_of(parameter.leaf);
-    values.assign(leaf.size(), 0);
-    if (!parameter.in_network) copy(simulator_.workspace.entries_of(leaf), numbers(values));
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      columns.push_back({0, -1, leaf.offset + i,
-                         parameter.scale > 0 ? parameter.scale : std::max(std::abs(values[i]), 1.0)});
-    }
+    for (int i = 0; i < leaf.size(); ++i)
+      columns.push_back({member, -1, leaf.offset + i, parameter.in_network ? 1 : *next++});
   }
   return columns;
 }
@@ -43,8 +56,9 @@ std::vector<Columns::Column> Columns::shared_columns() const {
 void Columns::sweep(std::vector<Outcome>& outcomes, const Consumer& consume) {
   const System& system = simulator_.system;
   const Run& run = simulator_.run;
-  const std::vector<Column> shared = shared_columns();
+  simulator_.find_sizes();
   const std::vector<int> rows = simulator_.differentiated_rows();
+  const std::vector<double> sizes = rows.empty() ? std::vector<double>() : simulator_.row_sizes();
   const std::size_t bundle = flow_.directions(), enough = system.devices.size() > 1 ? 1024 : 128;
   std::vector<Column> pending;
   std::size_t numbers = 0;
@@ -57,11 +71,9 @@ void Columns::sweep(std::vector<Outcome>& outcomes, const Consumer& consume) {
   };
   for (int member = 0; member < run.members(); ++member) {
     if (!outcomes[member].ok()) continue;
-    for (const Column& column : shared) add({member, -1, column.index, column.size});
-    for (const int row : rows) {
-      add({member, row, 0,
-           std::max(std::abs(run.initial[static_cast<std::size_t>(row) * run.members() + member]), 1.0)});
-    }
+    for (const Column& column : shared_columns(member)) add(column);
+    for (const int row : rows)
+      add({member, row, 0, sizes[static_cast<std::size_t>(row) * run.members() + member]});
     while (pending.size() % bundle != 0) add({member, -1, 0, 0});
   }
   solve(pending, outcomes, consume);

@@ -14,7 +14,7 @@ class Columns {
     int member;
     int row;            ///< An entry of Run::given; or with -1,
     std::size_t index;  ///< an entry of the flat parameter vector.
-    double size;  ///< Of the seed, which keeps a large parameter's tangent above the absolute tolerance.
+    double size;        ///< Of the seed; see parameter_sizes.hpp.
     ///< Zero for a column that only fills a bundle.
   };
   /// Gets the tangents at a member's outputs, which are still to be divided by the seed's size.
@@ -24,14 +24,16 @@ class Columns {
 
   /// Goes through the columns of all members that have not failed.
   void sweep(std::vector<Outcome>& outcomes, const Consumer& consume);
+  /// A member's columns by the shared parameters, after Simulator::find_sizes.
+  std::vector<Column> shared_columns(int member);
 
  private:
   Columns(Simulator& simulator, const Seeds& seeds);
-  std::vector<Column> shared_columns() const;
   void solve(std::vector<Column>& pending, std::vector<Outcome>& outcomes, const Consumer& consume);
 
   Simulator& simulator_;
   std::vector<System::Trainable> parameters_;
+  Program sizes_;  // Of the parameters outside networks.
   TangentFlow flow_;
 };
 

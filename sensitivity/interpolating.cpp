@@ -21,6 +21,7 @@
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/graph/structure.hpp"
 
 namespace costate::detail {
 namespace {
@@ -44,26 +45,33 @@ struct Equations {
                   .gradients = system.parameter_cotangents(system.rhs, lambda)};
     std::vector<Expr> rates;
     for (const Expr& bar : vjp(system.rhs, system.state, lambda)) rates.push_back(-bar);
-    const Seeds seeds = probe_seeds(system, seed);
+    const Seeds seeds = probe_seeds(system, seed, &factors);
     for (const auto& [leaf, cotangent] : quadrature.gradients) {
       const auto own = std::ranges::find(seeds.parameters, id_of(leaf),
                                          [](const System::Trainable& p) { return id_of(p.leaf); });
       rates.push_back(
           typed_like(project(cotangent, seeds.tangents[own - seeds.parameters.begin()]), system.time));
     }
-    backward = {.inputs = quadrature.inputs, .outputs = {rates}};
+    backward = {.inputs = {{system.time}, system.state, joined(system.context, seeds.context), lambda},
+                .outputs = {rates}};
   }
 
   Signature backward, quadrature;
+  std::vector<double> factors;  ///< See probe_seeds.
 };
 
 /// Cotangents are scaled so that the least significant state's are of size 1, which gives `atol` a meaning.
+/// With an automatic one, they count times their state, and each row's tolerance is divided by that state's
+/// peak.
 Stepping backward_stepping(const Simulator& simulator, int rows) {
   const Stepping& forward = simulator.system.stepping;
   const double atol = std::ranges::min(forward.atol);
   Stepping stepping = simulator.stepping(
       std::vector(rows, forward.rtol == 0 ? atol : std::clamp(atol, 1e-3 * forward.rtol, forward.rtol)));
-  if (simulator.options.max_backward_steps > 0) stepping.max_steps = simulator.options.max_backward_steps;
+  if (simulator.options.max_backward_steps > 0) {
+    stepping.max_steps = simulator.options.max_backward_steps;
+    stepping.extends = false;
+  }
   // A stiff costate decays quickly after each jump, and the gradient is an integral over that decay. A fixed
   // implicit step would pass over it, so it is only the first trial.
   stepping.first_step = forward.kind == Method::esdirk ? std::exchange(stepping.step, 0) : 0;
@@ -83,6 +91,15 @@ double least_share(const System& system, double atol) {
   return kinked ? std::clamp(1e-14 / atol, 1e-6, 1.0) : 1e-6;
 }
 
+/// Whether the right-hand side has a root or a power of a state.
+bool has_roots(const System& system) {
+  const Graph& graph = *system.graph;
+  const std::vector<bool> reads_state = graph.dependents(ids_of(system.state));
+  return std::ranges::any_of(graph.reachable(ids_of(system.rhs)), [&](Id id) {
+    return graph[id].op != Op::log && needs_positive(graph, graph[id]) && reads_state[graph[id].operands[0]];
+  });
+}
+
 /// The smallest of some sizes that is not zero, or a share of the largest if that is more.
 double least_significant(std::span<const double> sizes, double share) {
   const double largest = std::ranges::max(sizes);
@@ -98,17 +115,22 @@ class InterpolatingAdjoint final : public Mode, Problem {
         run_(simulator.run),
         rows_(simulator.system.rows),
         has_parameters_(!equations.quadrature.gradients.empty()),
+        has_roots_(has_roots(simulator.system)),
         checkpoints_(simulator.flow, simulator.options),
         unwinder_(simulator),
         integrator_(backward_stepping(simulator, rows_of(equations.backward.outputs[0])),
-                    simulator.system.context_rows),
+                    simulator.system.context_rows + rows_of(simulator.system.sizes.leaves)),
         least_share_(least_share(simulator.system, integrator_.stepping().atol[0])),
         backward_(*simulator.system.graph, std::move(equations.backward), simulator.workspace),
-        quadrature_(simulator, std::move(equations.quadrature)) {}
+        quadrature_(simulator, std::move(equations.quadrature)),
+        factors_(std::move(equations.factors)) {}
 
   void forward() override {
     Flow::Task task = run_.task(run_.initial.data(), simulator_.system.rows);
     task.log = &unwinder_.log;
+    context_ = simulator_.context_with_sizes(factors_);
+    if (has_units()) units_ = simulator_.row_sizes();
+    task.peaks = units_.data();
     checkpoints_.solve(task);
   }
 
@@ -120,7 +142,11 @@ class InterpolatingAdjoint final : public Mode, Problem {
     spans_.resize(members);
     for (int member = 0; member < members; ++member) begin(member, outcomes[member]);
     start_.assign(static_cast<std::size_t>(integrator_.rows()) * members, 0);
-    integrator_.start(spans_, start_.data(), run_.context.data());
+    integrator_.start(spans_, start_.data(), context_.data());
+    if (has_units() || has_roots_) {
+      double* atol = integrator_.own_tolerances();
+      for (std::size_t i = 0; i < units_.size(); ++i) atol[i] /= units_[i];
+    }
     for (int member = 0; member < members; ++member) {
       Course& course = integrator_.jobs.course[member];
       course.done = !outcomes[member].ok();
@@ -144,7 +170,20 @@ class InterpolatingAdjoint final : public Mode, Problem {
     int item = -1;                              ///< The last of the log that is not yet undone.
     std::span<const Trajectory::Piece> pieces;  ///< Those that begin before the latest stop.
     std::size_t hint = 0;
+    double loose_until = NAN;  ///< See `cut`.
   };
+
+  bool has_units() const { return !simulator_.system.scales.groups.empty(); }
+  double unit(int member, std::size_t row) const {
+    return has_units() ? units_[row * run_.members() + member] : 1;
+  }
+
+  /// What a row's cotangent at an output counts times.
+  double weight(int member, int output, std::size_t row) const {
+    const Timeline& line = run_.timelines[member];
+    const double value = std::abs(run_.outputs[(line.first + line.slot(output)) * rows_ + row]);
+    return has_units() && value > 0 ? value : unit(member, row);
+  }
 
   const double* cotangent(const Timeline& line, int output) const {
     return cotangents_ + (line.first + line.slot(output)) * rows_;
@@ -161,7 +200,8 @@ class InterpolatingAdjoint final : public Mode, Problem {
     sizes_.assign(rows_, 0);
     for (int output = own.next; output >= 0 && line.time(output) != line.span.start; --output) {
       for (std::size_t row = 0; row < rows_; ++row)
-        sizes_[row] = std::max(sizes_[row], std::abs(cotangent(line, output)[row]));
+        sizes_[row] =
+            std::max(sizes_[row], std::abs(cotangent(line, output)[row]) * weight(member, output, row));
     }
     own.scale = least_significant(sizes_, least_share_);
     if (integrator_.stepping().method == nullptr) own.scale = std::min(own.scale, driven_size(member));
@@ -176,14 +216,15 @@ class InterpolatingAdjoint final : public Mode, Problem {
   double driven_size(int member) {
     const int integral = simulator_.system.integral_row;
     if (integral < 0 || sizes_[integral] == 0) return HUGE_VAL;
-    std::vector<double> lambda(rows_), rate(integrator_.rows()), context(simulator_.system.context_rows);
-    lambda[integral] = sizes_[integral];
+    std::vector<double> lambda(rows_), rate(integrator_.rows()), context(context_.size() / run_.members());
+    lambda[integral] = sizes_[integral] / unit(member, integral);
     for (std::size_t row = 0; row < context.size(); ++row)
-      context[row] = run_.context[row * run_.members() + member];
+      context[row] = context_[row * run_.members() + member];
     double size = *std::max_element(sizes_.begin(), sizes_.begin() + std::max(integral, 1));
     for (const Trajectory::Piece& piece : members_[member].pieces = run_.trajectory->pieces(member)) {
       const double t = (piece.start + piece.end) / 2;
       evaluate({Stage::trial, 1, &member, &t, lambda.data(), context.data(), rate.data()});
+      for (int row = 0; row < integral; ++row) rate[row] *= unit(member, row);
       size += std::abs(piece.end - piece.start) * largest_error(rate.data(), integral);
     }
     return size > 0 ? size : HUGE_VAL;
@@ -252,15 +293,48 @@ class InterpolatingAdjoint final : public Mode, Problem {
       }
       if (changed) lanes.fresh[lane] = 1;
       if (changed && integrator_.stepping().method == nullptr && simulator_.system.events.times_move)
-        rescale(own, lambda, stride);
+        rescale(job, lambda, stride);
       reach_for_stop(lanes.course[lane], std::abs(next_stop(job, t) - t));
     }
   }
 
+  /// Where a state reaches zero under a root, the costate's rate is infinite, and no step that time can tell
+  /// meets the tolerance. Such a point is crossed with a loose one: either little happens so close to it, or
+  /// the equations forget what does.
+  void cut(Lanes& lanes) override {
+    for (int lane = 0; has_roots_ && lane < lanes.count; ++lane) {
+      const int job = lanes.jobs[lane];
+      const Timeline& line = run_.timelines[job];
+      Course& course = lanes.course[lane];
+      double& until = members_[job].loose_until;
+      const double t = lanes.t[lane], width = 1e-10 * std::abs(t);
+      const bool is_cornered =
+          course.outcome.status == Status::step_too_small && std::isnan(until) && width > 0;
+      if (!is_cornered && !line.before(lanes.t_end[lane], until)) continue;
+      until = is_cornered ? t - line.stride * width : NAN;
+      double largest = 0;
+      for (std::size_t row = 0; is_cornered && row < rows_; ++row)
+        largest = std::max(largest, std::abs(lanes.y[row * lanes.count + lane]) * unit(job, row));
+      for (int row = 0; row < lanes.rows; ++row) {
+        lanes.atol[row * lanes.count + lane] = std::max(integrator_.stepping().atol[row], 0.01 * largest) /
+                                               (row < static_cast<int>(rows_) ? unit(job, row) : 1);
+      }
+      if (!is_cornered) continue;
+      course.outcome.status = Status::ok;
+      course.done = false;
+      course.size = width / 100;
+      lanes.fresh[lane] = 1;
+      lanes.arriving[lane] =
+          static_cast<char>(lanes.accepted[lane] != 0 && lanes.t_next[lane] == course.stop);
+    }
+  }
+
   /// Back through a reset, the costate may shrink far below the tolerance before it grows again.
-  void rescale(Member& own, double* lambda, std::size_t stride) {
+  void rescale(int job, double* lambda, std::size_t stride) {
+    Member& own = members_[job];
     sizes_.resize(simulator_.system.symbols->states);
-    for (std::size_t row = 0; row < sizes_.size(); ++row) sizes_[row] = std::abs(lambda[row * stride]);
+    for (std::size_t row = 0; row < sizes_.size(); ++row)
+      sizes_[row] = std::abs(lambda[row * stride]) * unit(job, row);
     const double size = least_significant(sizes_, least_share_);
     if (!(size > 1e-30 && size < 1e-2 && own.scale > 1e-200)) return;
     own.scale *= size;
@@ -345,19 +419,21 @@ class InterpolatingAdjoint final : public Mode, Problem {
   Simulator& simulator_;
   Run& run_;
   std::size_t rows_;
-  bool has_parameters_;
+  bool has_parameters_, has_roots_;
   Checkpoints checkpoints_;
   Unwinder unwinder_;
   Integrator integrator_;
   double least_share_;
   Program backward_;
   Quadrature quadrature_;
+  std::vector<double> factors_;
 
   const double* cotangents_ = nullptr;
   double* costate_ = nullptr;
   std::vector<Member> members_;
   std::vector<Span> spans_;
   std::vector<double> start_, sizes_, state_;
+  std::vector<double> context_, units_;  // Of the solve. The units are the peaks of its rows.
 };
 
 }  // namespace

@@ -77,6 +77,30 @@ Jacobian Jacobians::whole() {
   return finish_jacobian(std::move(jacobian), record);
 }
 
+double Jacobians::relative_size(const Parameters& change, const Direction& direction) {
+  const System& system = simulator_.system;
+  const Run& run = simulator_.run;
+  const std::size_t members = run.members(), states = system.symbols->states;
+  const std::vector<double> rows = simulator_.row_sizes(), values = change.values();
+  const std::vector<std::size_t> entries = columns_of_rows(system, values.size());
+  if (!columns_) columns_.emplace(simulator_);
+  simulator_.find_sizes();
+  double size = 0;
+  for (std::size_t member = 0; member < members; ++member) {
+    const double span = std::abs(run.ends[member] - run.starts[member]);
+    if (span > 0) size = std::max(size, std::abs(direction.start) / span);
+    for (const Columns::Column& column : columns_->shared_columns(static_cast<int>(member)))
+      size = std::max(size, std::abs(values[column.index]) / column.size);
+    for (std::size_t row = 0; row < states && !direction.initial.empty(); ++row) {
+      const double entry = direction.initial[(member * states + row) % direction.initial.size()];
+      size = std::max(size, std::abs(entry) / rows[row * members + member]);
+    }
+    for (int row = system.first_own_row; row < system.rows; ++row)
+      size = std::max(size, std::abs(values[entries[row]]) / rows[row * members + member]);
+  }
+  return size;
+}
+
 Jacobian Jacobians::along(const Direction& direction) {
   const System& system = simulator_.system;
   const Run& run = simulator_.run;
@@ -86,8 +110,7 @@ Jacobian Jacobians::along(const Direction& direction) {
   const Parameters change = checked_change(direction, workspace.values(), states, members);
 
   // The direction is scaled to size 1, so that the absolute tolerance means the same for any multiple of it.
-  double size = std::max(Vectors::largest(change), std::abs(direction.start));
-  for (const double entry : initial) size = std::max(size, std::abs(entry));
+  double size = relative_size(change, direction);
   if (size < 1e-300) size = 1;
   workspace.load_direction("jvp", change, 1 / size);
 

@@ -27,6 +27,8 @@ class Jacobians {
 
  private:
   /// Adds to a column what the outputs at the ends of the span gain by moving with them.
+  /// The largest entry of a direction, over the size of what it changes.
+  double relative_size(const Parameters& change, const Direction& direction);
   void move_ends(Jacobian& jacobian, std::size_t column, Span change, const std::vector<double>& first);
 
   Simulator& simulator_;

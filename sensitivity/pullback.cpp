@@ -35,7 +35,6 @@ Pullback::Pullback(Simulator& simulator)
 
 void Pullback::forward(std::string_view where, const Parameters& parameters,
                        std::shared_ptr<const Members> batch) {
-  simulator_.require_derivatives();
   std::unique_ptr<Mode>& mode = modes_[simulator_.sensitivity];
   if (!mode) mode = make_mode(simulator_);
   mode_ = mode.get();

@@ -25,7 +25,6 @@ std::shared_ptr<Record> RowSolver::solve(std::string_view where, const Parameter
 
 std::shared_ptr<Record> RowSolver::differentiate(std::string_view where, const Parameters& parameters,
                                                  const std::shared_ptr<const Members>& batch) {
-  simulator.require_derivatives();
   std::shared_ptr<Record> record = run(KernelJob::jacobian, where, parameters, batch);
   if (record->choices.backend == Backend::kernel) {
     tangents_ = kernels_.take_tangents();

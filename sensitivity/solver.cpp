@@ -1,9 +1,11 @@
 #include <cmath>
 #include <costate/solver.hpp>
 
+#include "sensitivity/error_estimate.hpp"
 #include "sensitivity/placement.hpp"
 #include "sensitivity/prepared.hpp"
 #include "src/device/fail.hpp"
+#include "src/graph/declarations.hpp"
 
 namespace costate {
 
@@ -27,9 +29,8 @@ struct Solver::State {
   }
 
   detail::Prepared& solve(std::string_view where, const Parameters& parameters, const Batch& batch,
-                          bool differentiates, bool moves_end = false) {
+                          bool moves_end = false) {
     detail::Simulator& simulator = serve(*Members::of(batch)).simulator;
-    if (differentiates) simulator.require_derivatives();
     simulator.begin(where, parameters, Members::of(batch), options.dense_output, moves_end);
     simulator.solve();
     return *prepared;
@@ -65,6 +66,52 @@ struct Solver::State {
     }
   }
 
+  Solution plain(const Parameters& parameters, const Batch& batch) {
+    detail::Kernels& kernels = serve(*Members::of(batch)).kernels;
+    if (kernels.serves(KernelJob::solve, batch.members()))
+      return Results::make<Solution>(kernels.run(KernelJob::solve, "solve", parameters, Members::of(batch)));
+    return Results::make<Solution>(solve("solve", parameters, batch).simulator.solution());
+  }
+
+  Gradient pull(std::span<const double> given) {
+    const bool compiled = recorded->choices.backend == Backend::kernel;
+    take_cotangents(given, compiled ? recorded->symbols->states : prepared->simulator.system.rows);
+    if (compiled) {
+      return Results::make<Gradient>(prepared->kernels.run(KernelJob::pullback, "pullback", parameters,
+                                                           recorded->batch,
+                                                           std::make_shared<Buffer>(cotangents)));
+    }
+    return Results::make<Gradient>(
+        prepared->pullback().backward([&](detail::Record&) { return cotangents.data(); }));
+  }
+
+  Jacobian whole(const Parameters& parameters, const Batch& batch) {
+    detail::Kernels& kernels = serve(*Members::of(batch)).kernels;
+    if (kernels.serves(KernelJob::jacobian, batch.members()))
+      return kernels.jacobian("jacobian", parameters, Members::of(batch));
+    return solve("jacobian", parameters, batch).jacobians.whole();
+  }
+
+  Jacobian along(const Parameters& parameters, const Batch& batch, const Direction& direction) {
+    detail::Prepared& served = serve(*Members::of(batch));
+    const bool moves_end = direction.start != 0 || direction.end != 0;
+    if (!options.by_initial && (!direction.initial.empty() || moves_end)) {
+      served.simulator.note = options.ensemble.devices.empty()
+                                  ? ""
+                                  : "solved stage by stage, because a kernel moves the initial states and "
+                                    "the span only with Options::by_initial";
+    } else if (served.kernels.serves(KernelJob::jacobian, batch.members())) {
+      return detail::times_direction(served.kernels.jacobian("jvp", parameters, Members::of(batch)),
+                                     parameters, direction);
+    }
+    return solve("jvp", parameters, batch, moves_end).jacobians.along(direction);
+  }
+
+  /// For Options::check.
+  Solver& tight() {
+    return tighter ? *tighter : tighter.emplace(detail::in_double(model), detail::much_tighter(options));
+  }
+
   static State& of(const std::unique_ptr<State>& state) {
     if (!state) fail("the solver has been moved from");
     return *state;
@@ -75,8 +122,10 @@ struct Solver::State {
   std::optional<detail::Placement> placement{};
   std::unique_ptr<detail::Prepared> prepared{};
   std::shared_ptr<const detail::Record> recorded{};
-  Parameters parameters{};  ///< Of a run that a kernel recorded, which its pullback solves again.
+  Parameters parameters{};  ///< Of the recorded run, if a kernel's pullback or the check needs them.
   std::vector<double> cotangents{};
+  std::optional<Solver> tighter{};
+  Solution tightly_recorded{};
 };
 
 Solver::Solver(const Model& model, Options options)
@@ -90,17 +139,17 @@ Solver::~Solver() = default;
 
 Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
-  detail::Kernels& kernels = state.serve(*Members::of(batch)).kernels;
-  if (kernels.serves(KernelJob::solve, batch.members()))
-    return Results::make<Solution>(kernels.run(KernelJob::solve, "solve", parameters, Members::of(batch)));
-  return Results::make<Solution>(state.solve("solve", parameters, batch, false).simulator.solution());
+  Solution solution = state.plain(parameters, batch);
+  if (state.options.check)
+    detail::attach(solution, detail::estimate_values(solution, state.tight().solve(parameters, batch),
+                                                     solution.state_size()));
+  return solution;
 }
 
 Solution Solver::record(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const std::shared_ptr<const Members> members = Members::of(batch);
   detail::Prepared& prepared = state.serve(*members);
-  prepared.simulator.require_derivatives();
   prepared.choice.choose(KernelJob::pullback, *members);
   if (prepared.kernels.serves(KernelJob::pullback, batch.members()) &&
       prepared.kernels.serves(KernelJob::solve, batch.members())) {
@@ -110,7 +159,12 @@ Solution Solver::record(const Parameters& parameters, const Batch& batch) {
     prepared.pullback().forward("record", parameters, members);
     state.recorded = prepared.simulator.solution();
   }
-  return Results::make<Solution>(state.recorded);
+  auto solution = Results::make<Solution>(state.recorded);
+  if (!state.options.check) return solution;
+  state.parameters = parameters;
+  state.tightly_recorded = state.tight().record(parameters, batch);
+  detail::attach(solution, detail::estimate_values(solution, state.tightly_recorded, solution.state_size()));
+  return solution;
 }
 
 Gradient Solver::pullback(const Solution& recorded, std::span<const double> cotangents) {
@@ -126,40 +180,34 @@ Gradient Solver::pullback(const Solution& recorded, std::span<const double> cota
     fail("pullback: {} cotangents were given for {} outputs ({} times of {} states)", cotangents.size(),
          members.observations() * states, members.observations(), states);
   }
-  const bool compiled = recorded.choices().backend == Backend::kernel;
-  state.take_cotangents(cotangents, compiled ? states : state.prepared->simulator.system.rows);
-  if (compiled) {
-    return Results::make<Gradient>(state.prepared->kernels.run(KernelJob::pullback, "pullback",
-                                                               state.parameters, state.recorded->batch,
-                                                               std::make_shared<Buffer>(state.cotangents)));
-  }
-  return Results::make<Gradient>(
-      state.prepared->pullback().backward([&](detail::Record&) { return state.cotangents.data(); }));
+  Gradient gradient = state.pull(cotangents);
+  if (!state.options.check) return gradient;
+  // Where the two solves end differently, the cotangents do not fit the second.
+  const bool fits = std::isfinite(recorded.error_estimate()->values);
+  ErrorEstimate estimate{HUGE_VAL, HUGE_VAL};
+  if (fits)
+    estimate = detail::estimate_gradient(gradient, state.tight().pullback(state.tightly_recorded, cotangents),
+                                         state.parameters);
+  detail::attach(gradient, {recorded.error_estimate()->values, estimate.derivatives});
+  return gradient;
 }
 
 Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
-  detail::Kernels& kernels = state.serve(*Members::of(batch)).kernels;
-  if (kernels.serves(KernelJob::jacobian, batch.members()))
-    return kernels.jacobian("jacobian", parameters, Members::of(batch));
-  return state.solve("jacobian", parameters, batch, true).jacobians.whole();
+  Jacobian result = state.whole(parameters, batch);
+  if (state.options.check)
+    detail::attach(result.solution,
+                   detail::estimate_jacobian(result, state.tight().jacobian(parameters, batch)));
+  return result;
 }
 
 Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Direction& direction) {
   State& state = State::of(state_);
-  detail::Prepared& prepared = state.serve(*Members::of(batch));
-  if (!state.options.by_initial &&
-      (!direction.initial.empty() || direction.start != 0 || direction.end != 0)) {
-    prepared.simulator.note = state.options.ensemble.devices.empty()
-                                  ? ""
-                                  : "solved stage by stage, because a kernel moves the initial states and "
-                                    "the span only with Options::by_initial";
-  } else if (prepared.kernels.serves(KernelJob::jacobian, batch.members())) {
-    return detail::times_direction(prepared.kernels.jacobian("jvp", parameters, Members::of(batch)),
-                                   parameters, direction);
-  }
-  return state.solve("jvp", parameters, batch, true, direction.start != 0 || direction.end != 0)
-      .jacobians.along(direction);
+  Jacobian result = state.along(parameters, batch, direction);
+  if (state.options.check)
+    detail::attach(result.solution,
+                   detail::estimate_jacobian(result, state.tight().jvp(parameters, batch, direction)));
+  return result;
 }
 
 Solution solve(const Model& model, const Parameters& parameters, const Batch& batch, Options options) {

@@ -58,19 +58,27 @@ Seeds direction_seeds(const System& system) {
   });
 }
 
-Seeds probe_seeds(const System& system, std::uint64_t seed) {
+Seeds probe_seeds(const System& system, std::uint64_t seed, std::vector<double>* factors) {
   Random random(seed, "probe");
-  return make_seeds(system, dynamics_of(system), {}, [&](const System::Trainable& parameter, Type type) {
-    const auto draw = [&](Shape shape) {
-      std::vector<double> values(shape.size());
-      for (double& value : values) value = random.near_one();
-      return system.graph->table(std::move(values), type.with(shape));
-    };
-    if (!parameter.in_network)
-      return draw(type.shape) * (parameter.scale > 0 ? parameter.scale : max(abs(parameter.leaf), 1));
-    if (!is_matrix(type.shape)) return draw(type.shape);
-    const Expr column = draw({type.shape.rows, 1});
-    return matmul(column, draw({1, type.shape.columns}));
+  const std::vector<Expr>& leaves = system.sizes.leaves;
+  if (factors != nullptr) factors->assign(rows_of(leaves), 1);
+  const auto draw = [&](Type type) {
+    std::vector<double> values(type.shape.size());
+    for (double& value : values) value = random.near_one();
+    return system.graph->table(std::move(values), type);
+  };
+  return make_seeds(system, dynamics_of(system), leaves, [&](const System::Trainable& parameter, Type type) {
+    if (parameter.in_network) {
+      if (!is_matrix(type.shape)) return draw(type);
+      const Expr column = draw(type.with({type.shape.rows, 1}));
+      return matmul(column, draw(type.with({1, type.shape.columns})));
+    }
+    const Expr size = system.sizes.of(parameter.leaf);
+    const auto own = std::ranges::find(leaves, id_of(size), id_of);
+    if (factors == nullptr || own == leaves.end()) return draw(type) * size;
+    std::generate_n(factors->begin() + rows_of({leaves.begin(), own}), size.size(),
+                    [&] { return random.near_one(); });
+    return typed_like(size, parameter.leaf);
   });
 }
 
@@ -134,7 +142,9 @@ void TangentFlow::run(std::vector<Outcome>& outcomes) {
              .context = context_.data(),
              .outcomes = outcomes_.data(),
              .agenda = run_.agenda.get(),
-             .members = members_});
+             .members = members_,
+             .sizes = run_.sizes.data(),
+             .member_count = run_.timelines.size()});
   for (std::size_t job = 0; job < members_.size(); ++job)
     merge(outcomes[members_[job]], outcomes_[job], Pass::tangent);
 }

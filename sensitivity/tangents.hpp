@@ -25,9 +25,10 @@ Seeds unit_seeds(const System& system, std::span<const Expr> exprs);
 /// The workspace's direction.
 Seeds direction_seeds(const System& system);
 
-/// Random entries of size max(|p|, 1), or the user's scale. A dense layer's has rank one, so it adds no
-/// large product.
-Seeds probe_seeds(const System& system, std::uint64_t seed);
+/// Random entries of each parameter's size, with ParameterSizes::leaves as the context. A dense layer's has
+/// rank one, so it adds no large product.
+/// With `factors`, the context must be those leaves times them, which spares each stage that product.
+Seeds probe_seeds(const System& system, std::uint64_t seed, std::vector<double>* factors = nullptr);
 
 /// The system with its tangent appended to the state, and the seeds' context to its own.
 struct Variational {

@@ -19,6 +19,30 @@ std::vector<Expr> moving_times_of(const System& system) {
   return times;
 }
 
+/// The time of the first output that is not before the given one, or NaN.
+double output_from(double time, const Timeline& line) {
+  int first = 0;
+  for (int last = line.count; first < last;) {
+    const int middle = (first + last) / 2;
+    if (line.before(line.time(middle), time)) {
+      first = middle + 1;
+    } else {
+      last = middle;
+    }
+  }
+  return first < line.count ? line.time(first) : NAN;
+}
+
+/// A time that is no output's, but differs only by rounding from the start or from outputs, becomes the first
+/// of those.
+double snapped(double time, const Timeline& line) {
+  if (output_from(time, line) == time) return time;
+  const double near = 2 * nearness<double>(time, line.span.start, 0);
+  if (std::abs(time - line.span.start) <= near) return line.span.start;
+  const double output = output_from(time - line.stride * near, line);
+  return std::abs(output - time) <= near ? output : time;
+}
+
 }  // namespace
 
 void load_members(const System& system, const Members& batch, std::vector<double>& given,
@@ -64,7 +88,30 @@ class Planner::Writer {
   }
 
   Agenda write() {
-    for (std::size_t member = 0; member < (shared_ ? 1 : batch_.count); ++member) {
+    write_members(shared_ ? 1 : batch_.count);
+    if (shared_ && snaps_for_some()) {
+      shared_ = false;
+      agenda_ = {};
+      taken_.assign(taken_.size(), 0);
+      write_members(batch_.count);
+    }
+    if (shared_) agenda_.offsets.clear();
+    return std::move(agenda_);
+  }
+
+ private:
+  /// Whether members with outputs of their own would not all have their jumps at the given times.
+  bool snaps_for_some() const {
+    for (std::size_t member = 0; !batch_.offsets.empty() && member < batch_.count; ++member) {
+      const Timeline line = batch_.timeline(member);
+      if (std::ranges::any_of(given_times_, [&](double time) { return snapped(time, line) != time; }))
+        return true;
+    }
+    return false;
+  }
+
+  void write_members(std::size_t count) {
+    for (std::size_t member = 0; member < count; ++member) {
       agenda_.offsets.push_back(agenda_.numbers.size());
       line_ = batch_.timeline(member);
       entries_.clear();
@@ -79,11 +126,8 @@ class Planner::Writer {
       agenda_.numbers.insert(agenda_.numbers.end(), cue_data, NAN);
     }
     agenda_.offsets.push_back(agenda_.numbers.size());
-    if (shared_) agenda_.offsets.clear();
-    return std::move(agenda_);
   }
 
- private:
   const Series& list(int schedule, std::size_t member) const {
     const std::vector<Series>& lists = *batch_.schedules[schedule].lists;
     return lists[member % lists.size()];
@@ -123,6 +167,12 @@ class Planner::Writer {
     return entry + cue_data;
   }
 
+  /// The time at which a jump takes place.
+  double instant_of(double given) {
+    if (shared_) given_times_.push_back(given);
+    return snapped(given, line_);
+  }
+
   /// One that all members share may go beyond the end of some.
   bool is_reached(double time) const {
     return !line_.before(time, line_.span.start) && (shared_ || !line_.before(line_.span.end, time));
@@ -143,7 +193,7 @@ class Planner::Writer {
                         times.begin();
     agenda_.numbers.insert(agenda_.numbers.end(), &pieces[piece * size], &pieces[piece * size] + size);
     while (piece != (forward ? times.size() : 0)) {
-      const double knot = times[forward ? piece++ : --piece];
+      const double knot = instant_of(times[forward ? piece++ : --piece]);
       if (!is_reached(knot)) return;
       std::copy_n(&pieces[piece * size], size, add_entry(input.number, knot));
     }
@@ -153,7 +203,8 @@ class Planner::Writer {
     const EventEquations::Timed& event = events_.timed[index];
     const std::vector<double>& times = event.schedule >= 0 ? list(event.schedule, member).times : event.times;
     for (std::size_t i = 0; i < count(event, member); ++i, ++taken_[index]) {
-      const double time = event.moving_times ? moving_[moving_row++ * lanes_ + member % lanes_] : times[i];
+      const double time =
+          instant_of(event.moving_times ? moving_[moving_row++ * lanes_ + member % lanes_] : times[i]);
       if (!is_reached(time)) continue;
       double* data = add_entry(event.number, time);
       *data++ = static_cast<double>(i);
@@ -175,7 +226,7 @@ class Planner::Writer {
   bool shared_;
 
   Timeline line_{};
-  std::vector<double> entries_;
+  std::vector<double> entries_, given_times_;
   std::vector<const double*> order_;
   Agenda agenda_;
 };

@@ -75,6 +75,13 @@ class Controller {
   bool rejected_ = false;
 };
 
+/// The longest size that `step_end` will not stretch beyond `max_step`.
+COSTATE_PORTABLE double within_max_step(double size, double max_step, double to_stop) {
+  const double most =
+      ::fabs(to_stop) > max_step && ::fabs(to_stop) <= 1.01 * max_step ? max_step / 2 : max_step;
+  return size < most ? size : most;
+}
+
 /// Where a step of the given size from t ends. It ends exactly at the stop, rather than just short of it.
 template <class T>
 COSTATE_PORTABLE T step_end(T t, T size, T stop) {
@@ -92,6 +99,16 @@ COSTATE_PORTABLE T grid_point(T origin, T count, T size, T stop, T epsilon) {
 template <class T>
 COSTATE_PORTABLE T smallest_step(T t, T span, T epsilon) {
   return 4 * epsilon * worse(::fabs(t), epsilon * epsilon * span);
+}
+
+/// Unless the user has set a limit, the progress of a solve is looked at after every so many trial steps.
+constexpr unsigned steps_between_reviews = 50000;
+
+/// Whether a solve that was at `earlier` at the last review should end now. At its pace it would need over
+/// 1e8 more steps, and the time since its start is not growing by factors either.
+COSTATE_PORTABLE bool gets_nowhere(double start, double earlier, double t, double end) {
+  const double progress = ::fabs(t - earlier);
+  return progress < 5e-4 * ::fabs(end - t) && progress <= 3 * ::fabs(earlier - start);
 }
 
 // The first step, after Hairer, Norsett and Wanner, section II.4: an Euler step of `trial_step` shows how

@@ -7,6 +7,7 @@
 //
 //   T, guards, switches, first_stop, direction(guard)     what the model is like;
 //   curved                                                whether a guard is not affine in time and state;
+//   differentiates                                        whether a derivative is being taken;
 //   watch[guard], *history, samples[5][guard]             its memory, and scratch.
 #pragma once
 
@@ -17,6 +18,9 @@ namespace costate::detail {
 /// Stands for zero in a switch's guard, with the sign that its comparison gives.
 constexpr double tiny_guard = 1e-37;
 
+/// The direction of a kink's guard. Like that of any switch, it counts as falling.
+constexpr int kink_direction = -2;
+
 /// What is remembered of a guard.
 template <class T>
 struct Watch {
@@ -25,10 +29,13 @@ struct Watch {
   T noise;  ///< How far the tolerances let it err.
   T value, slope, drift;
 
+  T overshoot;       ///< At a crossing that was found, how far its parabola would go beyond zero. Else zero.
+  T reach;           ///< The farthest that it has been from zero since its last event.
   T margin;          ///< What it must exceed to leave its surface.
   signed char side;  ///< Where it is, or on the surface where it is heading; 0 if it rests there.
   bool clear;        ///< It has left the surface.
   bool rebounds;     ///< Its own event has left it with a slope, however small.
+  bool restless;     ///< A kink that has come back without having been beyond its noise.
   bool pending, found, follows, fired, pushed, grazes;  ///< See instant.hpp.
 
   /// Negative once it has crossed.
@@ -39,6 +46,7 @@ struct Watch {
 
   /// Takes note of a value that set off no event.
   COSTATE_PORTABLE void pass(T g) {
+    reach = worse(reach, ::fabs(g));
     if (!(clear ? has_crossed(g) : ::fabs(g) > margin)) return;
     side = g > 0 ? 1 : g < 0 ? -1 : 0;
     clear = side != 0;
@@ -69,6 +77,25 @@ COSTATE_PORTABLE double instant_near(double t, double near, double stop, const L
 template <class E>
 COSTATE_PORTABLE bool counts(const E& e, int guard) {
   return e.direction(guard) * e.watch[guard].side <= 0;
+}
+
+/// Beyond a crossing a trial step follows equations that no longer hold. If a state runs away there, so does
+/// its tolerance, and the part of the step that counts may be far off. Such a step is taken again, this much
+/// shorter.
+constexpr float runaway_share = 0.1F;
+
+template <class T>
+COSTATE_PORTABLE bool runs_away(T y0, T y1, T atol, T rtol) {
+  return rtol * ::fabs(y1) > 1000 * (atol + rtol * ::fabs(y0));
+}
+
+/// Whether an event has been set off on the way to this state.
+template <class E>
+COSTATE_PORTABLE bool lies_beyond_crossing(E& e, double t, const typename E::T* y) {
+  e.values(t, y, e.samples[0]);
+  bool any = false;
+  COSTATE_EACH(i, e.guards) any = any || (counts(e, i) && e.watch[i].has_crossed(e.samples[0][i]));
+  return any;
 }
 
 /// Finds the first crossing that is an event. `Path` gives all guards at a fraction of the step.
@@ -213,17 +240,29 @@ class Search {
     return mark();
   }
 
+  COSTATE_PORTABLE void measure_overshoots() {
+    constexpr T apart = T(0.01);
+    sample(b_ - apart, e_.samples[1]);
+    sample(b_ + apart, e_.samples[3]);
+    COSTATE_EACH(i, e_.guards) {
+      const T rise = (e_.samples[3][i] - e_.samples[1][i]) / 2;
+      const T bend = e_.samples[3][i] + e_.samples[1][i] - 2 * e_.samples[4][i];
+      e_.watch[i].overshoot = ::fabs(rise / bend * rise) / 2;
+    }
+  }
+
   /// An event comes just before its crossing, so a ball is never below the floor. A switch comes just after,
   /// where its new side is defined; unless its guard is flat there, and so cannot say how the time moves.
   COSTATE_PORTABLE T mark() {
     bool after = false;
+    if (e_.differentiates) measure_overshoots();
     sample(b_ + near_, e_.samples[2]);
     COSTATE_EACH(i, e_.guards) {
       e_.watch[i].pending = fires(4, i);
       e_.watch[i].grazes =
           sizeof(T) == 8 && near_ > 1;  // Steps have shrunk to the limit on the way to a singularity.
       after = after || (e_.watch[i].pending && i < e_.switches &&
-                        (!e_.watch[i].clear || ::fabs(e_.samples[2][i]) > T(tiny_guard)));
+                        (!e_.watch[i].clear || ::fabs(e_.samples[2][i]) != T(tiny_guard)));
     }
     return after ? b_ : a_;
   }

@@ -37,12 +37,14 @@ struct Events {
   using T = typename M::T;
   static constexpr int guards = M::guards, switches = M::switches, first_stop = M::first_stop, rows = M::rows,
                        live = M::live;
-  static constexpr bool timed = M::timed, curved = M::curved, differentiates = M::differentiates;
+  static constexpr bool timed = M::timed, curved = M::curved, differentiates = M::differentiates,
+                        is_explicit = !M::implicit && !M::fixed;
   static constexpr int input_size = M::cue + 2 * live;
 
   /// The rate is kept at `slope`.
-  COSTATE_PORTABLE Events(const Member<M>& member, EventMemory<M>& memory, T* slope)
+  COSTATE_PORTABLE Events(const Member<M>& member, const Tolerance<M>& atol, EventMemory<M>& memory, T* slope)
       : member(member),
+        atol(atol),
         forward(member.stride),
         watch(memory.watch),
         history(&memory.history),
@@ -65,7 +67,7 @@ struct Events {
   COSTATE_PORTABLE void noises(double t, const T* y, T* out) const {
     T tolerances[live];
     COSTATE_EACH(i, live)
-    tolerances[i] = static_cast<T>(member.arguments.atol[i] + member.task.rtol * ::fabs(y[i]));
+    tolerances[i] = atol[i] + static_cast<T>(member.task.rtol) * ::fabs(y[i]);
     M::template guard_noises<true>(static_cast<T>(t), y, member.own, member.p, tolerances, out);
   }
 
@@ -81,6 +83,7 @@ struct Events {
   }
 
   const Member<M>& member;
+  const Tolerance<M> atol;
   const int forward;
   Watch<T>* const watch;
   History* const history;

@@ -69,6 +69,10 @@ struct Member {
                (task.agenda_offsets == nullptr ? 0 : task.agenda_offsets[index] - task.agenda_offsets[0]);
       COSTATE_EACH(i, M::input_rows) given[M::first_input_row + i] = static_cast<T>(*agenda++);
     }
+    if constexpr (M::sizes > 0) {
+      const auto last = static_cast<T>(end);
+      M::template find_sizes<true>(static_cast<T>(start), given, own, p, &last, own + M::own - M::sizes);
+    }
   }
 
   COSTATE_PORTABLE double first_step() const {
@@ -155,10 +159,12 @@ COSTATE_PORTABLE void rare_rate(const Member<M>& member, typename M::T t, const 
 /// The tolerance of a tangent is that of the state, for a change of the size that matters.
 template <class M, class T = typename M::T>
 struct Tolerance {
-  const double* atol;
+  const double* given;
+  const T* automatic;  ///< For the first M::scales rows.
   const T* factor;
   COSTATE_PORTABLE T operator[](int i) const {
-    return static_cast<typename M::T>(atol[i % M::rows]) * factor[i / M::rows];
+    if (i % M::rows < M::scales) return automatic[i % M::rows] * factor[i / M::rows];
+    return static_cast<typename M::T>(given[i % M::rows]) * factor[i / M::rows];
   }
 };
 

@@ -73,9 +73,12 @@ EnsembleRunner::Station::Station(const KernelPlan& plan, const Ensemble& options
             .step = stepping.step,
             .first_step = stepping.first_step,
             .rtol = stepping.rtol,
-            .probe_weight = stepping.probe_weight,
             .stiffness_limit = stepping.stiffness_limit(),
-            .max_steps = static_cast<unsigned>(std::min<std::size_t>(stepping.max_steps, 1U << 23))};
+            .max_step = stepping.max_step};
+  // Counts of steps and evaluations are summed over a warp in 32 bits.
+  const unsigned most = device.is_cpu() ? 1U << 27 : 1U << 23;
+  task().max_steps = static_cast<unsigned>(std::min<std::size_t>(stepping.max_steps, most));
+  task().most_steps = stepping.extends ? most : task().max_steps;
 }
 
 void EnsembleRunner::Station::load(const KernelPlan& plan, Loaded& loaded) {

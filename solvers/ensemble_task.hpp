@@ -62,9 +62,10 @@ struct Task {
   int closes = 0, skip_beyond_stop = 0;
 
   double step = 0, first_step = 0, rtol = 0;
-  double probe_weight = 1;
   float stiffness_limit = 2;
+  double max_step = 0;
   unsigned max_steps = 0;
+  unsigned most_steps = 0;           ///< The limit is raised up to this while a member gets somewhere.
   int again = 0;                     ///< Members that `outcomes` holds as failed are left out.
   const void* parameters = nullptr;  ///< Where they are too many for the argument.
 
@@ -103,8 +104,10 @@ COSTATE_PORTABLE void sum_group(const GroupTask& task, long long entry) {
 
 constexpr int checkpoint_slots = 8;
 
-/// Room for one checkpoint of a solve with `width` numbers of `bytes` bytes.
-constexpr int checkpoint_bytes(int width, int bytes) { return 64 + (2 * width * bytes + 7) / 8 * 8; }
+/// Room for one checkpoint of a solve with `width` numbers of `bytes` bytes, and that many scales.
+constexpr int checkpoint_bytes(int width, int bytes, int scales) {
+  return 80 + (2 * width * bytes + 7) / 8 * 8 + (scales + 1) * (6 * bytes + 8);
+}
 
 /// What a slot of the tape holds in double. Without events, only the first are there.
 enum SlotTime : int { slot_start, slot_restarted, slot_next, slot_end, slot_output, slot_times };

@@ -2,18 +2,22 @@
 #pragma once
 
 #include "solvers/ensemble_events.hpp"
+#include "solvers/ensemble_features.hpp"
 #include "solvers/ensemble_implicit.hpp"
+#include "solvers/ensemble_scales.hpp"
 
 namespace costate::detail::ensemble {
 
 template <class M>
 struct Position {
   double t, size, origin, stop;
-  unsigned steps, rejected, evaluations, grid;
+  double reviewed;  ///< Where it was when its limit of trial steps was last raised.
+  unsigned steps, rejected, evaluations, grid, limit;
   Controller controller;
   StiffnessTest stiffness;
   bool probe_dropped;
   typename M::T y[M::width], slope[M::width];
+  Scales<M> scales;
 };
 
 /// All that a solve needs to go on. A checkpoint is a copy of it.
@@ -36,14 +40,13 @@ struct Errors {
 };
 
 template <class M, class T, class Time>
-COSTATE_PORTABLE auto errors_of(const Step<M, M::width, T, Time>& step, const Arguments<M>& arguments,
-                                const T* tolerance) {
+COSTATE_PORTABLE auto errors_of(const Step<M, M::width, T, Time>& step, double rtol,
+                                const Tolerance<M, T>& atol) {
   using Number = typename M::T;
   using Rough = decltype(narrowed<float>(T{}));
   T errors[M::width], scratch[M::width];
   step_errors<Number, float>(M::method(), M::width, step.h, step.y0, step.y1, step.k,
-                             static_cast<Number>(arguments.task.rtol),
-                             Tolerance<M, T>{arguments.atol, tolerance}, errors, scratch);
+                             static_cast<Number>(rtol), atol, errors, scratch);
   Rough state{}, tangent{};
   COSTATE_EACH(i, M::width) {
     const Rough error = narrowed<float>(M::fixed ? 0 * step.y1[i] + 0 * step.k[M::last][i] : errors[i]);
@@ -64,24 +67,17 @@ class Walker {
   using T = typename M::T;
   static constexpr bool runs_ahead = M::fixed && !M::reverses && !M::implicit && !M::has_events;
 
-  COSTATE_PORTABLE explicit Walker(const Member<M>& member)
-      : at{{member.start,
-            M::fixed ? member.task.step : member.first_step(),
-            member.start,
-            member.start,
-            0,
-            0,
-            0,
-            0,
-            {},
-            {},
-            false,
-            {},
-            {}},
-           {}},
-        member_(member) {
-    M::initial(static_cast<T>(member.start), member.given, member.own, member.p, nullptr, at.y);
+  COSTATE_PORTABLE explicit Walker(const Member<M>& member) : member_(member) {
+    go_to_start();
+    at.scales.plan(at.y);
+    at.scales.start(at.y);
     M::tolerances(0, nullptr, member.own, member.p, nullptr, tolerance);
+  }
+
+  /// Goes back to the start, with the guesses that the scales have now.
+  COSTATE_PORTABLE void start_again() {
+    go_to_start();
+    at.scales.start(at.y);
   }
 
   /// Goes on until the end, a failure, or `until` moves. The client sees each of those and may fail the
@@ -92,7 +88,7 @@ class Walker {
       Step<M, M::width> step;
       if (!propose(until, near, client, outcome, step)) return;
       const Ending stages = take(step);
-      const Errors<float> errors = stages == Ending::ok ? errors_of(step, member_.arguments, tolerance)
+      const Errors<float> errors = stages == Ending::ok ? errors_of(step, member_.task.rtol, atol())
                                                         : Errors<float>{static_cast<float>(COSTATE_NAN), 0};
       settle(step, appraise(step, stages, errors), near, client, outcome);
     }
@@ -106,21 +102,27 @@ class Walker {
   template <class Client>
   COSTATE_PORTABLE bool propose(unsigned until, double near, Client& client, MemberOutcome& outcome,
                                 Step<M, M::width>& step) {
+    COSTATE_EACH(i, M::scales)
+    automatic_atol[i] = at.scales.rows[i].tolerance(static_cast<T>(member_.task.rtol));
     for (;;) {
       if constexpr (M::has_events) pass_outputs(near, client, outcome);
       if (at.has_ended(member_.end) || at.moves() >= until || outcome.ending != Ending::ok) return false;
       if (!M::has_events || at.events.phase != Phase::jumping) break;
       if constexpr (M::has_events) jump(client, outcome);
     }
-    if (at.steps + at.rejected >= member_.task.max_steps) {
+    if (at.steps + at.rejected >= at.limit && !raises_limit()) {
       fail(Ending::max_steps, During::forward, outcome);
       return false;
     }
     if (at.t == at.stop) restart();
     if constexpr (runs_ahead && !M::packs) run_ahead(steps_ahead(client.next_time));
     step.t = at.t;
-    step.t_next = M::fixed ? grid_point<double>(at.origin, at.grid + 1, at.size, at.stop, time_epsilon)
-                           : step_end(at.t, at.size, at.stop);
+    step.t_next =
+        M::fixed ? grid_point<double>(at.origin, at.grid + 1, at.size, at.stop, time_epsilon)
+                 : step_end(at.t,
+                            M::has_max_step ? within_max_step(at.size, member_.task.max_step, at.stop - at.t)
+                                            : at.size,
+                            at.stop);
     step.h = {static_cast<T>(step.t_next - step.t)};
     begin(step);
     return true;
@@ -130,12 +132,20 @@ class Walker {
   COSTATE_PORTABLE Verdict appraise(const Step<M, M::width>& step, Ending stages, Errors<float> errors) {
     auto [state, tangent] = errors;
     if (M::probes && is_finite(state)) {
-      tangent *= static_cast<float>(member_.task.probe_weight);
+      tangent *= M::probe_weight;
       const bool lost = !all_finite(step.y1 + M::rows, M::width - M::rows) || tangent != tangent;
       at.probe_dropped = at.probe_dropped || lost ||
                          (state <= 1 && tangent > 1 && ::fabs(step.t_next - step.t) < 8 * least_step());
     }
     const float error = at.probe_dropped ? state : worse(state, tangent);
+    if constexpr (!M::fixed && (M::has_features || M::guards > 0)) {
+      const T share = error <= 1 ? share_of(step) : 1;
+      if (share < 1) {
+        constexpr float too_large = 2;
+        at.controller.factor(false, too_large, M::order);
+        return {stages, too_large, too_large, static_cast<float>(share)};
+      }
+    }
     return {stages, state, error, M::fixed ? 1 : at.controller.factor(error <= 1, error, M::order)};
   }
 
@@ -144,23 +154,16 @@ class Walker {
   COSTATE_PORTABLE void settle(Step<M, M::width>& step, const Verdict& verdict, double& near, Client& client,
                                MemberOutcome& outcome) {
     if (!M::implicit) at.evaluations += M::last;
-    if (!judge(step, verdict, outcome)) return;
-    if constexpr (M::has_events) {
-      near = finish_at_event(step, client, outcome);
-    } else {
-      client.accept(step, at.t == at.origin, outcome);
-      finish(step);
-      at.t = step.t_next;
-    }
-    ++at.steps;
-    ++at.grid;
+    const bool accepted = judge(step, verdict, outcome);
+    if (accepted) accept(step, near, client, outcome);
+    if constexpr (M::scales > 0) at.scales.allow_for_rounding(member_, step, at.size, !accepted);
   }
 
   /// How many fixed steps end well before `until` and the stop, and so can be taken with no thought of
   /// either.
   COSTATE_PORTABLE unsigned steps_ahead(double until) const {
     const double room = ::fabs((member_.before(until, at.stop) ? until : at.stop) - at.t) / at.size - 1.5;
-    const unsigned allowed = member_.task.max_steps - at.steps - 1;
+    const unsigned allowed = at.limit - at.steps - 1;
     if (!(room >= 1) || stumbled_) return 0;
     return room < allowed ? static_cast<unsigned>(room) : allowed;
   }
@@ -182,13 +185,71 @@ class Walker {
 
   Cursor<M> at;
   T tolerance[M::width / M::rows];  ///< The factors of a Tolerance.
+  T automatic_atol[M::scales + 1];  ///< For the step that was last proposed.
 
  private:
+  COSTATE_PORTABLE Tolerance<M> atol() const { return {member_.arguments.atol, automatic_atol, tolerance}; }
+
+  /// Of a step that has passed the error test, the share that can be taken.
+  COSTATE_PORTABLE T share_of(const Step<M, M::width>& step) {
+    if constexpr (M::has_features) {
+      if (const T share = share_to_take(member_, step, atol()); share < 1) return share;
+    }
+    if constexpr (M::guards > 0) {
+      bool any = false;
+      COSTATE_EACH(i, M::live)
+      any |= runs_away(step.y0[i], step.y1[i], atol()[i], static_cast<T>(member_.task.rtol));
+      if (any && ::fabs(step.t_next - step.t) >=
+                     100 * shortest_feature<T>(step.t, ::fabs(member_.end - member_.start))) {
+        Events<M> events(member_, atol(), at.events, at.slope);
+        if (lies_beyond_crossing(events, step.t_next, step.y1)) return runaway_share;
+      }
+    }
+    return 1;
+  }
+
+  /// All but the scales.
+  COSTATE_PORTABLE void go_to_start() {
+    at.t = at.origin = at.stop = at.reviewed = member_.start;
+    at.size = M::fixed ? member_.task.step : member_.first_step();
+    at.steps = at.rejected = at.evaluations = at.grid = 0;
+    at.limit = member_.task.max_steps;
+    at.controller = {};
+    at.stiffness = {};
+    at.probe_dropped = false;
+    at.events = {};
+    COSTATE_EACH(i, M::width) at.slope[i] = 0;
+    M::initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, nullptr, at.y);
+  }
+
+  COSTATE_PORTABLE bool raises_limit() {
+    if (at.limit >= member_.task.most_steps || gets_nowhere(member_.start, at.reviewed, at.t, member_.end))
+      return false;
+    at.limit += steps_between_reviews;
+    at.reviewed = at.t;
+    return true;
+  }
+
+  template <class Client>
+  COSTATE_PORTABLE void accept(Step<M, M::width>& step, double& near, Client& client,
+                               MemberOutcome& outcome) {
+    if constexpr (M::has_events) {
+      near = finish_at_event(step, client, outcome);
+    } else {
+      client.accept(step, at.t == at.origin, outcome);
+      finish(step);
+      at.t = step.t_next;
+    }
+    ++at.steps;
+    ++at.grid;
+    at.scales.follow(step.y0, at.y, at.slope, tolerance, {at.origin, step.t, at.t},
+                     static_cast<T>(member_.task.rtol));
+  }
+
   COSTATE_PORTABLE Ending take(Step<M, M::width>& step) {
     if constexpr (M::implicit) {
-      const float weight =
-          at.probe_dropped ? 0 : probe_iteration_weight * static_cast<float>(member_.task.probe_weight);
-      return solve_stages(member_, step, {member_.arguments.atol, tolerance}, weight, at.evaluations);
+      const float weight = at.probe_dropped ? 0 : probe_iteration_weight;
+      return solve_stages(member_, step, atol(), weight, at.evaluations);
     } else {
       step.take(member_);
       return Ending::ok;
@@ -210,7 +271,7 @@ class Walker {
     at.evaluations += M::stages - M::last - 1;
     interpolant_terms<T>(M::method(), M::width, step.h, step.y0, step.y1, step.k, terms);
     if constexpr (M::guards > 0) {
-      Events<M> events(member_, at.events, at.slope);
+      Events<M> events(member_, atol(), at.events, at.slope);
       const auto path = [&](T fraction, T* out) {
         const Basis<T, M::terms> basis(fraction);
         T y[M::rows];
@@ -244,7 +305,7 @@ class Walker {
       if (phase == Phase::leaving) return void(phase = Phase::stepping);
       phase = Phase::leaving;
       if (client.output == member_.count || (M::guards == 0 && due()[cue_time] != at.t)) continue;
-      Events<M> events(member_, at.events, at.slope);
+      Events<M> events(member_, atol(), at.events, at.slope);
       Instant<Events<M>> instant(events, at.t, at.y);
       if (at.steps == 0) instant.reset();
       go_on(instant, instant.open(at.steps > 0, near), outcome);
@@ -253,7 +314,7 @@ class Walker {
 
   template <class Client>
   COSTATE_PORTABLE void jump(Client& client, MemberOutcome& outcome) {
-    Events<M> events(member_, at.events, at.slope);
+    Events<M> events(member_, atol(), at.events, at.slope);
     Instant<Events<M>> instant(events, at.t, at.y);
     if (const int guard = instant.next(); guard >= 0) {
       instant.cue_of(guard, events.inputs);
@@ -301,8 +362,7 @@ class Walker {
   COSTATE_PORTABLE float norm(const T* values) const {
     float worst = 0;
     COSTATE_EACH(i, M::rows) {
-      const T allowed =
-          static_cast<T>(member_.arguments.atol[i]) + static_cast<T>(member_.task.rtol) * ::fabs(at.y[i]);
+      const T allowed = atol()[i] + static_cast<T>(member_.task.rtol) * ::fabs(at.y[i]);
       worst = worse(worst, static_cast<float>(rough_quotient(::fabs(values[i]), allowed)));
     }
     return worst;
@@ -371,11 +431,10 @@ class Walker {
   }
 
   COSTATE_PORTABLE bool proves_stiff(const Step<M, M::width>& step) {
-    return at.stiffness.is_due() &&
-           at.stiffness.template proves_stiff<T>(
-               M::method(), step.k, step.y1, static_cast<T>(member_.task.rtol),
-               Tolerance<M>{member_.arguments.atol, tolerance}, 0, M::width, 1, step.t_next - step.t,
-               at.stop - step.t_next, member_.end - step.t_next, member_.task.stiffness_limit);
+    return at.stiffness.is_due() && at.stiffness.template proves_stiff<T>(
+                                        M::method(), step.k, step.y1, static_cast<T>(member_.task.rtol),
+                                        atol(), 0, M::width, 1, step.t_next - step.t, at.stop - step.t_next,
+                                        member_.end - step.t_next, member_.task.stiffness_limit);
   }
 
   const Member<M>& member_;

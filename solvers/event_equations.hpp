@@ -13,9 +13,9 @@
 #include <string>
 #include <vector>
 
-namespace costate::detail {
+#include "src/graph/graph.hpp"
 
-class Lowering;
+namespace costate::detail {
 
 struct EventEquations {
   struct Datum {
@@ -39,12 +39,13 @@ struct EventEquations {
   };
 
   bool any() const { return !cue.empty(); }
+  int guard_count() const { return static_cast<int>(directions.size()); }
   /// Everything that the derivative of a jump reads, after time, state and context.
-  std::vector<Expr> jump_inputs() const;
+  std::vector<Expr> jump_inputs() const { return joined(cue, joined(before, after)); }
 
-  /// Switches, then crossings, then stops. Their numbers in a cue are their places here.
+  /// Switches, then crossings, then stops. The numbers in a cue count their entries.
   std::vector<Expr> guards;
-  std::vector<int> directions;
+  std::vector<int> directions;  ///< For each entry. A kink has `kink_direction`.
   int switches = 0, first_stop = 0;
   std::vector<Input> inputs;
   std::vector<Timed> timed;
@@ -57,13 +58,6 @@ struct EventEquations {
   bool times_move = false;               ///< Whether `jump` reads the rates.
   Expr lag;                              ///< The row that keeps the latest d.
   int first_input_row = 0, input_rows = 0;
-
-  std::string refusal;      ///< Why no gradient can be given, if so.
-  bool many_kinks = false;  ///< The right-hand side has relu, or another kink on every entry of an array.
 };
-
-/// Completes a system whose states and columns have been declared: gives it its right-hand side, its initial
-/// state and its events, with the rows that these need.
-void lower_dynamics(Lowering& lowering, const Expr& integrand);
 
 }  // namespace costate::detail

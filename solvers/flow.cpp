@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "solvers/features.hpp"
 #include "solvers/first_steps.hpp"
 
 namespace costate::detail {
@@ -24,7 +25,8 @@ std::size_t bytes_in(const std::vector<T>& values) {
 std::size_t Flow::State::bytes() const {
   return sizeof(State) + bytes_in(jobs.course) + bytes_in(jobs.t) + bytes_in(jobs.fresh) +
          2 * bytes_in(jobs.y) + bytes_in(next_outputs) + bytes_in(events.histories) +
-         bytes_in(events.watches) + bytes_in(events.due);
+         bytes_in(events.watches) + bytes_in(events.due) + bytes_in(jobs.atol) + bytes_in(scales.scales) +
+         bytes_in(scales.watches) + bytes_in(scales.rejections);
 }
 
 Flow::Flow(Setup& setup, Equations equations)
@@ -36,6 +38,8 @@ Flow::Flow(Setup& setup, Equations equations)
       rhs_(*system_.graph, std::move(equations.rhs), setup.workspace),
       jump_(*system_.graph, std::move(equations.jump), setup.workspace),
       events_(setup),
+      features_(setup),
+      scales_(setup, equations.tangents),
       column_(integrator_.rows()),
       moved_(column_.size()),
       context_(bundle_.job_context_rows()) {
@@ -46,12 +50,22 @@ Flow::Flow(Setup& setup, Equations equations)
 
 void Flow::run(const Task& task) {
   start(task);
-  advance();
+  do {
+    advance();
+  } while (revise());
   finish();
 }
 
 void Flow::start(const Task& task) {
   task_ = task;
+  spent_.assign(task.outputs.timelines.size(), 0);
+  features_.start(task.sizes, task.member_count, task.members);
+  if (scales_.any()) scales_.plan(task.initial, spent_.size());
+  start_again();
+}
+
+void Flow::start_again() {
+  const Task& task = task_;
   paused_ = false;
   events_.differentiates = task.log != nullptr || bundle_.tangents() > 0;
   outputs_.start(task.outputs);
@@ -60,6 +74,7 @@ void Flow::start(const Task& task) {
   if (task.agenda != nullptr) events_.reset(*task.agenda, task.members, spans_.size());
   forget();
   integrator_.start(spans_, task.initial, task.context);
+  if (scales_.any()) scales_.start(task.initial, integrator_.own_tolerances());
   if (const int row = first_step_row(system_); row >= 0 && integrator_.stepping().step == 0) {
     for (std::size_t job = 0; job < spans_.size(); ++job) {
       if (const double size = task.context[row * spans_.size() + job]; size > 0)
@@ -75,6 +90,19 @@ bool Flow::advance() {
   return !paused_;
 }
 
+bool Flow::revise() {
+  if (!scales_.any()) return false;
+  const std::vector<Course>& courses = integrator_.jobs.course;
+  bool again = false;
+  for (std::size_t job = 0; job < courses.size(); ++job) {
+    if (courses[job].outcome.status == Status::max_steps || !scales_.revise(job)) continue;
+    spent_[job] += courses[job].outcome.stats.rhs_evals;
+    again = true;
+  }
+  if (again) start_again();
+  return again;
+}
+
 void Flow::forget() {
   rounds_ = 0;
   if (task_.trajectory != nullptr) task_.trajectory->clear(spans_.size(), system_.rows, paused_);
@@ -85,6 +113,7 @@ void Flow::restore(const State& state) {
   integrator_.jobs = state.jobs;
   outputs_.next = state.next_outputs;
   events_.memory = state.events;
+  scales_.memory = state.scales;
   paused_ = true;
   forget();
 }
@@ -97,10 +126,12 @@ std::size_t Flow::signature() const {
 void Flow::finish() {
   setup_.workspace.dismiss();
   outputs_.fill_unreached();
+  if (scales_.any() && task_.peaks != nullptr) scales_.write_peaks(task_.peaks);
   const bool resumes = first_step_row(system_) >= 0;
   for (std::size_t job = 0; job < spans_.size(); ++job) {
     const Course& course = integrator_.jobs.course[job];
     task_.outcomes[job] = course.outcome;
+    task_.outcomes[job].stats.rhs_evals += spent_[job];
     if (resumes && course.outcome.ok()) task_.outcomes[job].step = course.size;
   }
 }
@@ -145,12 +176,36 @@ double Flow::next_stop(int job, double t) {
 
 bool Flow::needs_interpolant(int job, double t_next) {
   return outputs_.has_before(job, t_next) || task_.trajectory != nullptr || events_.guards > 0 ||
+         system_.features.reads_states ||
          (needs_slopes() && integrator_.stepping().method == nullptr &&
           (t_next == spans_[job].end || (task_.agenda != nullptr && t_next == events_.next_due(job))));
 }
 
+void Flow::shorten(const Lanes& lanes, std::span<double> shares) {
+  if (system_.features.any()) features_.shorten(lanes, shares);
+  for (int lane = 0; events_.guards > 0 && system_.stepping.step == 0 && lane < lanes.count; ++lane) {
+    if (shares[lane] == 1 && runs_beyond_crossing(lanes, lane)) shares[lane] = runaway_share;
+  }
+}
+
+bool Flow::runs_beyond_crossing(const Lanes& lanes, int lane) {
+  bool any = false;
+  for (int i = lane; i < system_.live_rows * lanes.count; i += lanes.count)
+    any = any || runs_away(lanes.y[i], lanes.y_next[i], lanes.atol[i], system_.stepping.rtol);
+  const double t = lanes.t[lane];
+  if (!any || std::abs(lanes.t_next[lane] - t) < 100 * shortest_feature<double>(t, lanes.course[lane].span))
+    return false;
+  events_.attend(lanes, lane, task_.outputs.timelines[lanes.jobs[lane]].stride);
+  gather(lanes.y_next, lanes.count, lane, column_);
+  return lies_beyond_crossing(events_, lanes.t_next[lane], column_.data());
+}
+
 void Flow::cut(Lanes& lanes) {
-  if (!needs_slopes()) return;
+  if (needs_slopes()) cut_at_crossings(lanes);
+  if (scales_.any()) scales_.follow(lanes);
+}
+
+void Flow::cut_at_crossings(Lanes& lanes) {
   const int live = system_.live_rows;
   near_.resize(lanes.count);
   slopes_.resize(near_.size() * live);
@@ -234,6 +289,9 @@ bool Flow::take_events(Lanes& lanes, int lane) {
   gather(lanes.context, lanes.count, lane, context_);
 
   Course& course = lanes.course[lane];
+  const Stepping& stepping = system_.stepping;
+  events_.is_explicit = stepping.step == 0 && stepping.kind != Method::esdirk &&
+                        stepping.kind != Method::bdf && !course.outcome.stiff;
   Instant instant(events_, t_, column_.data());
   const bool stepped = lanes.accepted[lane] != 0;
   if (!stepped) instant.reset();

@@ -2,6 +2,8 @@
 
 #include "solvers/bundle.hpp"
 #include "solvers/host_events.hpp"
+#include "solvers/host_features.hpp"
+#include "solvers/host_scales.hpp"
 #include "solvers/integrator.hpp"
 #include "solvers/log.hpp"
 #include "solvers/outputs.hpp"
@@ -25,6 +27,9 @@ class Flow : protected Problem {
     Outcome* outcomes;
     const Agenda* agenda;
     std::span<const int> members{};  ///< Whose agenda each job has. Empty if the jobs are the members.
+    const double* sizes = nullptr;   ///< Run::sizes, if the system has features.
+    std::size_t member_count = 0;
+    double* peaks = nullptr;       ///< Gets HostScales::write_peaks, if the tolerance is automatic.
     double* end_slopes = nullptr;  ///< Gets the live rows' rates on reaching the end, a column for each job.
     Trajectory* trajectory = nullptr;
     Log* log = nullptr;
@@ -37,6 +42,7 @@ class Flow : protected Problem {
     Integrator::Jobs jobs;
     std::vector<int> next_outputs;
     HostEvents::Memory events;
+    HostScales::Memory scales;
 
     std::size_t bytes() const;
   };
@@ -47,11 +53,16 @@ class Flow : protected Problem {
   void run(const Task& task);
 
   void start(const Task& task);
+  /// Goes back to the start of the same solve.
+  void start_again();
   /// Solves to the end, or to a pause, which gives false.
   bool advance();
+  /// After a solve, checks what the automatic tolerance has guessed. If that was wrong, it starts again with
+  /// better guesses and gives true.
+  bool revise();
   /// Drops what has been recorded.
   virtual void forget();
-  State state() const { return {integrator_.jobs, outputs_.next, events_.memory}; }
+  State state() const { return {integrator_.jobs, outputs_.next, events_.memory, scales_.memory}; }
   void restore(const State& state);
   /// A hash of where the jobs are.
   std::size_t signature() const;
@@ -78,10 +89,13 @@ class Flow : protected Problem {
   void solve(int lane, double* x, int stride) final;
   double next_stop(int job, double t) final;
   bool needs_interpolant(int job, double t_next) final;
+  void shorten(const Lanes& lanes, std::span<double> shares) final;
   void cut(Lanes& lanes) final;
   void arrive(Lanes& lanes) final;
   bool pauses() final;
 
+  bool runs_beyond_crossing(const Lanes& lanes, int lane);
+  void cut_at_crossings(Lanes& lanes);
   void cut_at_crossing(Lanes& lanes, int lane, double near);
   void take_outputs(const Lanes& lanes, int lane, bool only_before);
   /// False if the lane has had none.
@@ -96,6 +110,9 @@ class Flow : protected Problem {
   Integrator integrator_;
   Program rhs_, jump_;
   HostEvents events_;
+  HostFeatures features_;
+  HostScales scales_;
+  std::vector<std::size_t> spent_;  // Each job's evaluations in the solves that were done again.
   std::vector<Span> spans_;
   std::size_t rounds_ = 0;  // Since it last forgot.
   bool paused_ = false;

@@ -19,6 +19,25 @@ void ForeignStepper::attempt(Problem& problem, Lanes& lanes) {
     restart();
   }
   step();
+  if (lanes.accepted[0] != 0 && !course().done) look_for_features();
+}
+
+/// Such a stepper cannot take a step back, so it starts afresh.
+void ForeignStepper::look_for_features() {
+  Course& own = course();
+  const double h = lanes_->t_next[0] - time();
+  double share = 1;
+  problem_->shorten(*lanes_, {&share, 1});
+  if (share == 1) {
+    if (!((own.horizon - lanes_->t_next[0]) / h > 0.01)) own.horizon = NAN;
+    return;
+  }
+  lanes_->accepted[0] = 0;
+  --own.outcome.stats.steps;
+  ++own.outcome.stats.rejected_steps;
+  own.size = share * std::abs(h);
+  own.horizon = time() + share * h;
+  starts_over_ = true;
 }
 
 Stage ForeignStepper::at(double t, const double* y, double* dydt) {

@@ -23,7 +23,7 @@ class ForeignStepper : public Stepper {
   Course& course() const { return lanes_->course[0]; }
   double time() const { return lanes_->t[0]; }
   double least_step() const { return smallest_step(time(), course().span, epsilon); }
-  double tolerance(int row, double size) const { return stepping_.atol[row] + stepping_.rtol * size; }
+  double tolerance(int row, double size) const { return lanes_->atol[row] + stepping_.rtol * size; }
   bool needs_interpolant() const { return problem_->needs_interpolant(lanes_->jobs[0], lanes_->t_next[0]); }
 
   /// A point as the problem wants it, with its time moved into the stretch. It lasts until the next call.
@@ -50,6 +50,8 @@ class ForeignStepper : public Stepper {
   bool starts_over_ = false;  ///< The next attempt restarts, even if the lane is not fresh.
 
  private:
+  void look_for_features();
+
   double stage_t_ = 0;
   std::vector<double> work_, terms_;
 };

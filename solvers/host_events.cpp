@@ -13,7 +13,7 @@ Signature with_inputs(Signature signature, const std::vector<Expr>& inputs) {
 }  // namespace
 
 HostEvents::HostEvents(Setup& setup)
-    : guards(static_cast<int>(setup.system.events.guards.size())),
+    : guards(setup.system.events.guard_count()),
       switches(setup.system.events.switches),
       first_stop(setup.system.events.first_stop),
       rows(setup.system.rows),
@@ -67,6 +67,7 @@ void HostEvents::attend(const Lanes& lanes, int lane, int direction) {
   for (std::size_t row = 0; row < context_.size(); ++row)
     context_[row] = lanes.context[row * lanes.count + lane];
   if (!equations_.any()) return;
+  atol_column_ = {&lanes.atol[lane], static_cast<std::size_t>(lanes.count)};
   watch = memory.watches.data() + static_cast<std::size_t>(job_) * guards;
   history = &memory.histories[job_];
 }
@@ -99,7 +100,7 @@ bool HostEvents::take_cue(const Instant<HostEvents>& instant, double t) {
 }
 
 void HostEvents::noises(double t, const double* y, double* out) {
-  for (int row = 0; row < live; ++row) before[row] = stepping_.atol[row] + stepping_.rtol * std::abs(y[row]);
+  for (int row = 0; row < live; ++row) before[row] = *atol_column_[row] + stepping_.rtol * std::abs(y[row]);
   noises_.run(1, {&t, y, context_.data(), before}, {out});
 }
 

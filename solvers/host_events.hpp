@@ -45,7 +45,7 @@ class HostEvents {
 
   const int guards, switches, first_stop, rows, live;
   const bool timed, curved;
-  bool differentiates = false;
+  bool differentiates = false, is_explicit = false;
   int forward = 1;
   Watch<double>* watch = nullptr;
   History* history = nullptr;
@@ -62,6 +62,7 @@ class HostEvents {
   Program rhs_, guards_, slopes_, noises_, act_;
   int job_ = 0;
   std::vector<int> guarded_rows_;  // Those that the guards read.
+  Rows<const double> atol_column_;
   std::vector<double> context_, previous_, inputs_, scratch_;
 };
 

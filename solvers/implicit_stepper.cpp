@@ -65,7 +65,7 @@ class ImplicitStepper final : public RungeKuttaStepper {
     for (int i = 0; i < n; ++i) {
       const double size = std::max(std::abs(y[i]), std::abs(lanes.y[i]));
       spare_[i] = std::abs(method_.diagonal * h_[i] * work_[i]) /
-                  iteration_tolerance(atol_[i] + stepping_.rtol * size, size);
+                  iteration_tolerance(lanes.atol[i] + stepping_.rtol * size, size);
     }
     worst_of(spare_.data(), 0, stepping_.model_rows, of_states_.data());
     worst_of(spare_.data(), stepping_.model_rows, state_rows_, error_.data());
@@ -79,7 +79,7 @@ class ImplicitStepper final : public RungeKuttaStepper {
     Iteration& own = iterations_[lane];
     Outcome& outcome = lanes_->course[lane].outcome;
     ++outcome.stats.rhs_evals;
-    const double probe = probe_iteration_weight * stepping_.probe_weight * probe_error_[lane];
+    const double probe = probe_iteration_weight * probe_error_[lane];
     double change = worse(of_states_[lane], error_[lane]);
     if (!outcome.probe_dropped && std::isfinite(probe)) change = worse(change, probe);
     const Convergence::Verdict verdict = own.convergence.judge(

@@ -8,7 +8,7 @@
 //
 //   rows, live, timed         all rows, those that move, and whether their rates are needed;
 //   forward                   1, or -1 for a backward span;
-//   differentiates            whether a derivative is being taken;
+//   is_explicit               whether the steps are explicit and adaptive, and so short for every mode;
 //   rate[live], defect[live]  memory;
 //   before[live], after[live], previous[rows]   scratch;
 //   rhs(t, y, out), values(t, y, out), slopes(t, y, rate, out), noises(t, y, out)
@@ -59,7 +59,9 @@ class Instant {
     e_.slopes(t_, y_, e_.after, e_.samples[2]);
     e_.noises(t_, y_, e_.samples[3]);
     e_.history->cascade = 0;
-    return survey(near);
+    const Ending ending = survey(near);
+    if (e_.is_explicit && next() >= 0) prefer_right_hand_side();
+    return ending;
   }
 
   /// The guard whose event is next, or -1. Switches come first, since the others need the right side's rates;
@@ -92,7 +94,7 @@ class Instant {
   /// Carries out one event.
   COSTATE_LARGE Ending jump(const T* cue) {
     const int event = static_cast<int>(cue[cue_event]);
-    const bool grazes = e_.differentiates && is_grazed(event), last = stops(cue),
+    const bool grazes = e_.differentiates && !is_kink(event) && is_grazed(event), last = stops(cue),
                finite = e_.act(t_, cue, y_);
     COSTATE_EACH(i, e_.live) e_.after[i] = 0;
     if (e_.timed && !last) e_.rhs(t_, y_, e_.after);
@@ -116,12 +118,17 @@ class Instant {
   }
 
  private:
+  COSTATE_PORTABLE bool is_kink(int guard) const {
+    return guard < e_.switches && e_.direction(guard) == kink_direction;
+  }
+
   COSTATE_PORTABLE Ending endless(int guard) const {
     return guard < e_.switches ? Ending::sliding : Ending::events_accumulate;
   }
 
-  /// Whether the right-hand side gives a guard no slope at its level, or one that falls there like a root, as
-  /// when a tank runs empty. Then `defect` becomes how much the rates change within the tolerance.
+  /// Whether the right-hand side gives a guard no slope at its level, or one that changes much within the
+  /// tolerance: like a root, as when a tank runs empty, or in proportion, as near a peak. Then `defect`
+  /// becomes how much the rates change within the tolerance.
   COSTATE_PORTABLE bool is_grazed(int guard) {
     Watch<T> watch{};
     COSTATE_EACH(i, e_.guards) {
@@ -138,12 +145,23 @@ class Instant {
       COSTATE_EACH(i, e_.guards)
       change[far] += i == guard ? (e_.forward * e_.samples[4][i] + watch.drift) / watch.slope - 1 : 0;
     }
-    if (!watch.grazes &&
-        !(change[1] > T(0.05) && change[1] > T(1.5) * change[0] && change[1] < T(2.8) * change[0]))
-      return false;
+    const bool like_root =
+        change[1] > T(0.05) && change[1] > T(1.5) * change[0] && change[1] < T(2.8) * change[0];
+    // The relative error of the derivative is about that of the guard over its overshoot.
+    const bool near_peak = watch.overshoot > 0 && watch.overshoot < 25 * watch.noise && change[1] > T(0.005);
+    if (!watch.grazes && !like_root && !near_peak) return false;
     COSTATE_EACH(i, e_.live)
     e_.defect[i] = worse(::fabs(e_.defect[i]), op::finite(::fabs(e_.before[i] - e_.rate[i])));
     return true;
+  }
+
+  /// The interpolant's slope errs by about the tolerance over the step's length, which is much in short
+  /// steps. Where nothing is stiff the right-hand side does better, unless a guard's slope is in doubt.
+  COSTATE_PORTABLE void prefer_right_hand_side() {
+    bool is_sound = true;
+    COSTATE_EACH(i, e_.guards) is_sound = is_sound && (!e_.watch[i].pending || agree(i));
+    COSTATE_EACH(i, e_.live) is_sound = is_sound && e_.defect[i] - e_.defect[i] == 0;
+    COSTATE_EACH(i, e_.live) e_.rate[i] = is_sound ? e_.after[i] : e_.rate[i];
   }
 
   /// Finds what is pending on arrival, and whether events have come to follow each other without end.
@@ -154,7 +172,7 @@ class Instant {
     COSTATE_EACH(i, e_.guards) {
       lost = lost || (i >= e_.switches && e_.watch[i].pending && is_lost(i, interval));
       arrive(i, near);
-      crowded = crowded || (e_.watch[i].pending && !e_.watch[i].clear);
+      crowded = crowded || (e_.watch[i].pending && !e_.watch[i].clear && !is_kink(i));
     }
     const int first = next();
     if (first < 0) return Ending::ok;
@@ -194,17 +212,20 @@ class Instant {
     watch.drift = agree(i) || (!watch.clear && watch.drift == 0) ? 0 : op::finite(slope - plain);
     watch.slope = plain + watch.drift;
     watch.grazes = (watch.pending && watch.grazes) || !(::fabs(plain) > T(1e-3) * ::fabs(slope));
-    if (watch.side == 0 && watch.clear) {  // The start.
+    const bool starts = watch.side == 0 && watch.clear;
+    if (starts) {
       watch.clear = ::fabs(g) > watch.band;
       watch.side = i < e_.switches ? 1 : 0;
     }
-    const bool misplaced = i < e_.switches && (g < -watch.band || g == -T(tiny_guard));
+    const T allowed = watch.restless ? worse(watch.band, watch.noise) : watch.band;
+    const bool misplaced = i < e_.switches && (g < -allowed || g == -T(tiny_guard));
     watch.found = watch.pending = watch.pending || is_set_off(i, g, watch.slope, misplaced);
     watch.fired = watch.pushed = false;
     watch.rebounds = watch.rebounds && !watch.clear;
-    // A switch that leaves its surface from rest does so at the jump that let it go.
-    watch.follows =
-        !watch.clear && (since_jump <= near || (slope != 0 && ::fabs(slope) * since_jump <= 16 * ::fabs(g)));
+    // A switch that leaves its surface from rest does so at the jump that let it go. One that is on its way
+    // across at the start has its own time.
+    watch.follows = !watch.clear && !(starts && slope != 0) &&
+                    (since_jump <= near || (slope != 0 && ::fabs(slope) * since_jump <= 16 * ::fabs(g)));
     if (!watch.pending) settle(i, g, watch.slope);
   }
 
@@ -217,11 +238,14 @@ class Instant {
   }
 
   /// Takes note of where a guard is left that is not pending. A stiff state is about to shed its error, which
-  /// may take it back across.
+  /// may take it back across. A restless kink keeps its side within the tolerance, since the state has come
+  /// to rest on it.
   COSTATE_PORTABLE void settle(int i, T g, T slope) {
     Watch<T>& watch = e_.watch[i];
-    watch.margin = watch.drift != 0 ? worse(watch.band, watch.noise) : watch.band;
-    watch.clear = ::fabs(g) > watch.band;
+    watch.overshoot = 0;
+    watch.margin = watch.drift != 0 || watch.restless ? worse(watch.band, watch.noise) : watch.band;
+    watch.reach = worse(watch.reach, ::fabs(g));
+    watch.clear = watch.restless ? g > watch.margin : ::fabs(g) > watch.band;
     const T toward = i < e_.switches ? 1 : watch.clear ? g : g == g ? slope : 0;
     watch.side = toward > 0 ? 1 : toward < 0 ? -1 : 0;
   }
@@ -232,7 +256,11 @@ class Instant {
     if (fired && i < e_.switches) watch.drift = -watch.drift;  // Its guard has changed sign.
     const T g = e_.samples[0][i], slope = e_.forward * e_.samples[1][i] + watch.drift;
     const bool moved = ::fabs(g - watch.value) > watch.band;
-    if (fired) watch.pending = watch.found = watch.clear = false;
+    if (fired) {
+      watch.pending = watch.found = watch.clear = false;
+      watch.restless = is_kink(i) && watch.reach <= watch.noise;
+      watch.reach = 0;
+    }
     watch.rebounds =
         i >= e_.switches && (fired || watch.rebounds) && ::fabs(slope) > T(1e-6) * ::fabs(watch.slope);
     watch.fired = fired;

@@ -41,14 +41,29 @@ void Integrator::start(std::span<const Span> spans, const double* y, const doubl
   jobs.course.clear();
   jobs.t.clear();
   for (const auto [start, end] : spans) {
-    jobs.course.push_back({.end = end,
+    jobs.course.push_back({.start = start,
+                           .end = end,
                            .span = std::abs(end - start),
-                           .size = stepping_.step > 0 ? stepping_.step : stepping_.first_step});
+                           .size = stepping_.step > 0 ? stepping_.step : stepping_.first_step,
+                           .limit = stepping_.max_steps,
+                           .reviewed = start});
     jobs.t.push_back(start);
   }
   jobs.fresh.assign(spans.size(), 1);
   jobs.y.assign(y, y + spans.size() * rows());
   jobs.slope.assign(jobs.y.size(), 0);
+  jobs.atol.clear();
+}
+
+void Integrator::repeat_tolerances(std::vector<double>& matrix, std::size_t columns) const {
+  matrix.resize(rows() * columns);
+  for (int row = 0; row < rows(); ++row)
+    std::fill_n(matrix.data() + row * columns, columns, stepping_.atol[row]);
+}
+
+double* Integrator::own_tolerances() {
+  repeat_tolerances(jobs.atol, jobs.t.size());
+  return jobs.atol.data();
 }
 
 void Integrator::visit(Problem& problem) {
@@ -111,6 +126,11 @@ void Integrator::load() {
   take(jobs.y.data(), lanes.rows, lanes.y);
   take(jobs.slope.data(), lanes.rows, lanes.slope);
   take(context_, context_rows_, lanes.context);
+  if (jobs.atol.empty()) {
+    repeat_tolerances(lanes.atol, lanes.count);
+  } else {
+    take(jobs.atol.data(), lanes.rows, lanes.atol);
+  }
   lanes.t_next = lanes.t_end = lanes.t;
   lanes.accepted.assign(lanes.count, 0);
   lanes.arriving.assign(lanes.count, 0);
@@ -125,6 +145,7 @@ void Integrator::store(int lane) {
   for (int row = 0; row < lanes_.rows; ++row) {
     jobs.y[row * count + job] = lanes_.y[row * lanes_.count + lane];
     jobs.slope[row * count + job] = lanes_.slope[row * lanes_.count + lane];
+    if (!jobs.atol.empty()) jobs.atol[row * count + job] = lanes_.atol[row * lanes_.count + lane];
   }
 }
 
@@ -153,12 +174,20 @@ void Integrator::take_round(Problem& problem, Stepper& stepper) {
   }
   if (arrivals) arrive(problem);
   for (int lane = 0; lane < lanes.count; ++lane) {
-    Course& own = lanes.course[lane];
-    if (own.done || own.outcome.stats.steps + own.outcome.stats.rejected_steps < stepping_.max_steps)
-      continue;
-    lanes.fail(lane, Status::max_steps);
-    own.outcome.step = own.size;
+    const Course& own = lanes.course[lane];
+    if (!own.done && own.outcome.stats.steps + own.outcome.stats.rejected_steps >= own.limit) review(lane);
   }
+}
+
+void Integrator::review(int lane) {
+  Course& own = lanes_.course[lane];
+  if (stepping_.extends && !gets_nowhere(own.start, own.reviewed, lanes_.t[lane], own.end)) {
+    own.limit += steps_between_reviews;
+    own.reviewed = lanes_.t[lane];
+    return;
+  }
+  lanes_.fail(lane, Status::max_steps);
+  own.outcome.step = own.size;
 }
 
 void Integrator::arrive(Problem& problem) {
@@ -194,6 +223,7 @@ void Integrator::drop(Leaves leaves) {
   keep(lanes.fresh, 1);
   keep(lanes.y, lanes.rows);
   keep(lanes.slope, lanes.rows);
+  keep(lanes.atol, lanes.rows);
   keep(lanes.context, context_rows_);
   lanes.count = static_cast<int>(survivors_.size());
 }

@@ -16,6 +16,7 @@ class Integrator {
     std::vector<double> t;
     std::vector<char> fresh;
     std::vector<double> y, slope;  ///< A column for each.
+    std::vector<double> atol;      ///< Likewise; or empty, if all have the stepping's.
     int first_open = 0;            ///< Those before it have ended or wait.
   };
 
@@ -28,6 +29,8 @@ class Integrator {
 
   /// `y` and `context` have a column for each job, and the context must last.
   void start(std::span<const Span> spans, const double* y, const double* context);
+  /// Gives each job tolerances of its own, which begin as the stepping's. Returns their matrix.
+  double* own_tolerances();
   /// Lets each job that has not ended arrive where it is. Needed after `start`, and to end a wait.
   void visit(Problem& problem);
   /// Steps until each job has ended or waits. False if the problem asked for a pause before that.
@@ -42,6 +45,8 @@ class Integrator {
   void begin_stretch(Problem& problem, int lane);
   void take_round(Problem& problem, Stepper& stepper);
   void arrive(Problem& problem);
+  void review(int lane);
+  void repeat_tolerances(std::vector<double>& matrix, std::size_t columns) const;
   /// Stores the lanes that `leaves` picks, and closes the gaps.
   template <class Leaves>
   void drop(Leaves leaves);

@@ -131,6 +131,7 @@ Expr Lowering::shared_parameter(const Node& node) {
                                  .type = model.resolved(node.type),
                                  .symbol = parameter_values,
                                  .offset = offset_of(*parameter) + node.offset});
+  if (parameter->place < 0) system.weights.push_back(leaf);
   if (!parameter->frozen) system.trainable.push_back({leaf, parameter->scale, parameter->place < 0});
   return leaf;
 }

@@ -25,6 +25,8 @@ class Lowering {
   /// Appends the rows of the members' own parameters, which come last.
   void add_own_rows();
 
+  const std::vector<Expr>& own_parameters() const { return own_; }
+
   /// Says what stands for one of the model's symbols while the solve runs.
   void replace(const Expr& symbol, const Expr& value) { running_[id_of(symbol)] = value; }
   void restore(const Expr& symbol) { running_.erase(id_of(symbol)); }

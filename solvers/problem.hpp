@@ -6,6 +6,7 @@
 #include <costate/solution.hpp>
 #include <cstddef>
 #include <functional>
+#include <span>
 
 namespace costate::detail {
 
@@ -81,9 +82,14 @@ class Problem {
   virtual double longest_step(int /*job*/, double /*t*/) { return 0; }
   virtual bool needs_interpolant(int job, double t_next) = 0;
 
+  /// Looks for features that the stages may have missed, in the lanes whose share is 1; the others have 0.
+  /// Lowers it to the share of the step that can be taken. See features.hpp.
+  virtual void shorten(const Lanes& /*lanes*/, std::span<double> /*shares*/) {}
+
   /// Stage 0 has been evaluated, and is used by the lanes that are marked.
   virtual void restarted(const char* /*marked*/) {}
   /// May cut accepted steps short, by changing their Lanes::t_end and y_next and marking them as arriving.
+  /// May also change the tolerances for the next round.
   virtual void cut(Lanes& /*lanes*/) {}
   virtual void stepped(const Round& round) = 0;
   /// The lanes marked as arriving are at their start, a stop or a cut. This may end them, or change their

@@ -41,6 +41,8 @@ struct Record {
   bool skips_failed = false;
   std::string fault;  ///< A failure that is no one member's.
 
+  mutable std::optional<ErrorEstimate> estimate;  ///< It is attached to a finished result.
+
   // A solution.
   Buffer states;
   std::shared_ptr<const Trajectory> trajectory;

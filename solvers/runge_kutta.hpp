@@ -65,6 +65,18 @@ COSTATE_PORTABLE void reverse_stage_state(const Tableau& method, int s, int n, c
   unweigh<T>(method.a[s], s, n, h, bar, k_bar);
 }
 
+/// A fast state that rests exactly does not keep the steps stable, so its costate grows without bound. All
+/// that it multiplies is zero, or the probe would have moved. So it is only kept from overflowing, by this
+/// limit.
+template <class T>
+constexpr T resting_costate = sizeof(T) == 4 ? T(1e8) : static_cast<T>(1e120);
+
+template <class T>
+COSTATE_PORTABLE T tamed(T costate) {
+  constexpr T most = resting_costate<T>;
+  return costate > most ? most : costate < -most ? -most : costate;
+}
+
 /// A CPU's vector stays as it is.
 template <class Rough, class Entry>
 COSTATE_PORTABLE auto narrowed(Entry x) {
@@ -107,8 +119,15 @@ template <class T, class Step, class Vector, class Stages, class Terms>
 COSTATE_PORTABLE void interpolant_terms(const Tableau& method, int n, const Step& h, const Vector& y0,
                                         const Vector& y1, const Stages& k, Terms&& p) {
   COSTATE_EACH(i, n) p[0][i] = y1[i] - y0[i];
-  COSTATE_EACH(i, n) p[1][i] = h[i] * k[0][i] - p[0][i];
-  COSTATE_EACH(i, n) p[2][i] = p[0][i] - h[i] * k[method.last][i] - p[1][i];
+  const bool has_own_slopes = method.start_slope[0] != 0;
+  if (has_own_slopes) {
+    weigh<T>(method.start_slope, method.stages, n, k, p[1]);
+    weigh<T>(method.end_slope, method.stages, n, k, p[2]);
+  }
+  const auto *start = has_own_slopes ? &p[1][0] : &k[0][0],
+             *end = has_own_slopes ? &p[2][0] : &k[method.last][0];
+  COSTATE_EACH(i, n) p[1][i] = h[i] * start[i] - p[0][i];
+  COSTATE_EACH(i, n) p[2][i] = p[0][i] - h[i] * end[i] - p[1][i];
   COSTATE_EACH(m, method.terms - 3) {
     weigh<T>(method.dense[m], method.stages, n, k, p[m + 3]);
     COSTATE_EACH(i, n) p[m + 3][i] *= h[i];
@@ -120,10 +139,16 @@ template <class T, class Step, class Terms, class Out, class Stages>
 COSTATE_PORTABLE void reverse_interpolant_terms(const Tableau& method, int n, const Step& h, Terms&& p_bar,
                                                 Out&& y0_bar, Out&& y1_bar, Stages&& k_bar) {
   COSTATE_EACH(m, method.terms - 3) unweigh<T>(method.dense[m], method.stages, n, h, p_bar[m + 3], k_bar);
-  COSTATE_EACH(i, n) k_bar[method.last][i] -= h[i] * p_bar[2][i];
   COSTATE_EACH(i, n) p_bar[1][i] -= p_bar[2][i];
-  COSTATE_EACH(i, n) k_bar[0][i] += h[i] * p_bar[1][i];
   COSTATE_EACH(i, n) p_bar[0][i] += p_bar[2][i] - p_bar[1][i];
+  if (method.start_slope[0] != 0) {
+    COSTATE_EACH(i, n) p_bar[2][i] = -p_bar[2][i];
+    unweigh<T>(method.start_slope, method.stages, n, h, p_bar[1], k_bar);
+    unweigh<T>(method.end_slope, method.stages, n, h, p_bar[2], k_bar);
+  } else {
+    COSTATE_EACH(i, n) k_bar[method.last][i] -= h[i] * p_bar[2][i];
+    COSTATE_EACH(i, n) k_bar[0][i] += h[i] * p_bar[1][i];
+  }
   COSTATE_EACH(i, n) y1_bar[i] += p_bar[0][i];
   COSTATE_EACH(i, n) y0_bar[i] -= p_bar[0][i];
 }

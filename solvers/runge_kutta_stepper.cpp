@@ -62,6 +62,7 @@ void RungeKuttaStepper::attempt(Problem& problem, Lanes& lanes) {
   take_stages();
   measure_errors();
   build_interpolant();
+  look_for_features();
   for (int lane = 0; lane < lanes.count; ++lane) judge(lane);
   lanes.copy_where(lanes.accepted, stages()[method_.last], lanes.slope.data());
 }
@@ -69,13 +70,12 @@ void RungeKuttaStepper::attempt(Problem& problem, Lanes& lanes) {
 void RungeKuttaStepper::resize() {
   const std::size_t lanes = lanes_->count, size = lanes_->entries();
   h_.clear();  // Its size says that all are ready, so it comes last.
-  for (auto* array : {&stage_t_, &next_stage_t_, &earliest_, &latest_, &error_, &probe_error_})
+  for (auto* array : {&stage_t_, &next_stage_t_, &earliest_, &latest_, &error_, &probe_error_, &shares_})
     array->resize(lanes);
   wants_.resize(lanes);
-  for (auto* matrix : {&atol_, &work_, &spare_}) matrix->resize(size);
+  for (auto* matrix : {&work_, &spare_}) matrix->resize(size);
   k_.resize(std::max(k_.size(), skewed(size) * method_.stages));
   terms_.resize(std::max(terms_.size(), skewed(size) * method_.terms));
-  for (int row = 0; row < rows_; ++row) std::fill_n(atol_.data() + row * lanes, lanes, stepping_.atol[row]);
   h_.resize(size);
 }
 
@@ -111,7 +111,7 @@ void RungeKuttaStepper::choose_first_steps() {
   Lanes& lanes = *lanes_;
   const auto norms = [&](auto entry, double* out) {
     for (int i = 0; i < lanes.entries(); ++i)
-      spare_[i] = std::abs(entry(i)) / (atol_[i] + stepping_.rtol * std::abs(lanes.y[i]));
+      spare_[i] = std::abs(entry(i)) / (lanes.atol[i] + stepping_.rtol * std::abs(lanes.y[i]));
     worst_of(spare_.data(), 0, state_rows_, out);
   };
   double *slope = probe_error_.data(), *other = error_.data(), *trial = lanes.t_next.data();
@@ -140,9 +140,11 @@ void RungeKuttaStepper::plan_steps() {
   Lanes& lanes = *lanes_;
   for (int lane = 0; lane < lanes.count; ++lane) {
     const Course& own = lanes.course[lane];
-    lanes.t_next[lane] = stepping_.step > 0
-                             ? grid_point(own.origin, own.count + 1, own.size, own.stop, epsilon)
-                             : step_end(lanes.t[lane], own.size, own.stop);
+    lanes.t_next[lane] =
+        stepping_.step > 0
+            ? grid_point(own.origin, own.count + 1, own.size, own.stop, epsilon)
+            : step_end(lanes.t[lane], within_max_step(own.size, stepping_.max_step, own.stop - lanes.t[lane]),
+                       own.stop);
     h_[lane] = lanes.t_next[lane] - lanes.t[lane];
     earliest_[lane] = own.interior.start;
     latest_[lane] = own.interior.end;
@@ -202,7 +204,7 @@ void RungeKuttaStepper::ask_for_interpolants() {
 void RungeKuttaStepper::measure_errors() {
   Lanes& lanes = *lanes_;
   Versions<all_errors>::best()(method_, lanes.entries(), h_.data(), lanes.y.data(), lanes.y_next.data(),
-                               stages(), stepping_.rtol, atol_.data(), work_.data(), spare_.data());
+                               stages(), stepping_.rtol, lanes.atol.data(), work_.data(), spare_.data());
   worst_of(work_.data(), 0, state_rows_, error_.data());
   worst_of(work_.data(), state_rows_, rows_, probe_error_.data());
   for (int lane = 0; lane < lanes.count; ++lane) {
@@ -242,11 +244,17 @@ void RungeKuttaStepper::build_interpolant() {
                               stages(), terms());
 }
 
+void RungeKuttaStepper::look_for_features() {
+  const int count = lanes_->count;
+  for (int lane = 0; lane < count; ++lane) shares_[lane] = error_[lane] <= 1 ? 1 : 0;
+  problem_->shorten(*lanes_, std::span(shares_).first(count));
+}
+
 void RungeKuttaStepper::judge(int lane) {
   Lanes& lanes = *lanes_;
   Course& own = lanes.course[lane];
   const double error = error_[lane], taken = std::abs(h_[lane]), t_next = lanes.t_next[lane];
-  const bool accepted = error <= 1;
+  const bool accepted = shares_[lane] == 1;
   lanes.accepted[lane] = static_cast<char>(accepted);
   ++(accepted ? own.outcome.stats.steps : own.outcome.stats.rejected_steps);
 
@@ -254,7 +262,8 @@ void RungeKuttaStepper::judge(int lane) {
     if (!accepted || taken == 0) lanes.fail(lane, accepted ? Status::step_too_small : fault(lane));
     return;
   }
-  const double wanted = taken * own.controller.factor(accepted, static_cast<float>(error), method_.order);
+  const float factor = own.controller.factor(accepted, static_cast<float>(error), method_.order);
+  const double wanted = taken * (error <= 1 && !accepted ? shares_[lane] : factor);
   own.size = accepted && t_next == own.stop ? std::max(own.size, wanted) : wanted;  // A stop cut it short.
   if (!(accepted && t_next == own.end) && own.size < smallest_step(lanes.t[lane], own.span, epsilon))
     return lanes.fail(lane, std::isfinite(error) ? Status::step_too_small : fault(lane));
@@ -263,8 +272,8 @@ void RungeKuttaStepper::judge(int lane) {
   }
   if (accepted && stepping_.kind == Method::automatic && !own.outcome.stiff && own.stiffness.is_due()) {
     own.outcome.stiff = own.stiffness.proves_stiff<double>(
-        method_, stages(), lanes.y_next.data(), stepping_.rtol, atol_, lane, lanes.entries(), lanes.count,
-        taken, own.stop - t_next, own.end - t_next, stiffness_limit_);
+        method_, stages(), lanes.y_next.data(), stepping_.rtol, lanes.atol, lane, lanes.entries(),
+        lanes.count, taken, own.stop - t_next, own.end - t_next, stiffness_limit_);
   }
 }
 

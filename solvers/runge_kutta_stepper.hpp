@@ -33,7 +33,7 @@ class RungeKuttaStepper : public Stepper {
   Problem* problem_ = nullptr;
   Lanes* lanes_ = nullptr;
   std::vector<double> stage_t_, error_, probe_error_;  // One for each lane.
-  std::vector<double> h_, atol_, work_, spare_;        // Matrices.
+  std::vector<double> h_, work_, spare_;               // Matrices.
 
  private:
   Rows<double> terms() { return {terms_.data(), skewed(h_.size())}; }
@@ -48,6 +48,7 @@ class RungeKuttaStepper : public Stepper {
   void ask_for_interpolants();
   void measure_errors();
   void build_interpolant();
+  void look_for_features();
   void judge(int lane);
 
   const float stiffness_limit_;
@@ -56,7 +57,7 @@ class RungeKuttaStepper : public Stepper {
   int prepared_ = 0;  // The stage whose times are in next_stage_t_, and whose earlier terms are in spare_.
   bool asked_ = false;
   std::vector<char> wants_;
-  std::vector<double> k_, terms_, next_stage_t_;
+  std::vector<double> k_, terms_, next_stage_t_, shares_;
   std::vector<double> earliest_,
       latest_;  // Each lane's Course::interior, where a loop can vectorise over it.
 };

@@ -12,6 +12,10 @@ Options suited_to(const Model& model, Options options) {
   return options;
 }
 
+Signature at_start(const System& system, const std::vector<Expr>& values) {
+  return {.inputs = {{system.time}, system.state, system.context, {system.sizes.end}}, .outputs = {values}};
+}
+
 }  // namespace
 
 Setup::Setup(const Model& model, const Members& batch, const Loss& loss, const Options& options)
@@ -23,8 +27,6 @@ Stepping Setup::stepping(std::vector<double> atol) const {
   Stepping result = system.stepping;
   result.atol = std::move(atol);
   result.model_rows = system.symbols->states;
-  if (system.events.many_kinks)
-    result.probe_weight = std::min(1.0, 1e3 * std::max(result.rtol, std::ranges::min(system.stepping.atol)));
   return result;
 }
 
@@ -32,6 +34,8 @@ Simulator::Simulator(const Model& model, const Members& batch, const Loss& loss,
     : Setup(model, batch, loss, options),
       planner(system, workspace),
       initial(*system.graph, function(system.initial), workspace),
+      sizes(*system.graph, at_start(system, system.sizes.values), workspace),
+      sizes_of_rows(*system.graph, at_start(system, system.sizes.of_rows), workspace),
       flow(*this, {function(system.rhs), {}, stepping(system.stepping.atol)}) {}
 
 void Simulator::begin(std::string_view where, const Parameters& parameters,
@@ -44,9 +48,12 @@ void Simulator::begin(std::string_view where, const Parameters& parameters,
   load_members(system, *batch, run.given, run.context);
   run.timelines.resize(members);
   run.starts.resize(members);
+  run.ends.resize(members);
+  run.sizes.clear();
   for (std::size_t member = 0; member < members; ++member) {
     run.timelines[member] = batch->timeline(member);
     run.starts[member] = run.timelines[member].span.start;
+    run.ends[member] = run.timelines[member].span.end;
     for (int i = 0; i < system.events.input_rows; ++i)
       run.given[(system.events.first_input_row + i) * members + member] = run.agenda->of(member)[i];
   }
@@ -61,10 +68,31 @@ void Simulator::begin(std::string_view where, const Parameters& parameters,
     run.trajectory = std::make_shared<Trajectory>();
   }
   initial.run(run.members(), {run.starts.data(), run.given.data(), run.context.data()}, {run.initial.data()});
+  if (system.features.any()) find_sizes();
 }
 
-void Simulator::require_derivatives() const {
-  if (!system.events.refusal.empty()) throw Error(system.events.refusal);
+void Simulator::find_sizes() {
+  if (!run.sizes.empty() || system.sizes.leaves.empty()) return;
+  std::vector<double> found(rows_of(system.sizes.leaves) * run.starts.size());
+  sizes.run(run.members(), {run.starts.data(), run.initial.data(), run.context.data(), run.ends.data()},
+            {found.data()});
+  run.sizes = std::move(found);
+}
+
+std::vector<double> Simulator::context_with_sizes(std::span<const double> factors) {
+  find_sizes();
+  std::vector<double> both = run.context;
+  for (std::size_t i = 0; i < run.sizes.size(); ++i)
+    both.push_back(run.sizes[i] * factors[i / run.members()]);
+  return both;
+}
+
+std::vector<double> Simulator::row_sizes() {
+  std::vector<double> found(run.initial.size());
+  sizes_of_rows.run(run.members(),
+                    {run.starts.data(), run.initial.data(), run.context.data(), run.ends.data()},
+                    {found.data()});
+  return found;
 }
 
 std::vector<double> Simulator::start_slopes() {

@@ -10,7 +10,8 @@ struct Run {
   std::shared_ptr<const Members> batch;
   std::shared_ptr<const Agenda> agenda;
   std::vector<Timeline> timelines;
-  std::vector<double> starts, given, context, initial;
+  std::vector<double> starts, ends, given, context, initial;
+  std::vector<double> sizes;  ///< The values of ParameterSizes::leaves, once Simulator::find_sizes has run.
   /// The whole state at each observation. Beyond a stop it is that at the stop.
   std::vector<double> outputs;
   std::vector<double> end_slopes;  ///< If the end of the span may move. Zero after a stop.
@@ -25,6 +26,8 @@ struct Run {
             .context = context.data(),
             .outcomes = outcomes.data(),
             .agenda = agenda.get(),
+            .sizes = sizes.data(),
+            .member_count = timelines.size(),
             .end_slopes = end_slopes.empty() ? nullptr : end_slopes.data(),
             .trajectory = trajectory.get()};
   }
@@ -38,9 +41,12 @@ struct Simulator : Setup {
   void begin(std::string_view where, const Parameters& parameters, std::shared_ptr<const Members> batch,
              bool dense, bool moves_end = false);
   void solve() { flow.run(run.task(run.initial.data(), system.rows)); }
-  /// Throws if the system has no gradient that can be trusted.
-  void require_derivatives() const;
 
+  void find_sizes();
+  /// The run's context, followed by its sizes.
+  std::vector<double> context_with_sizes(std::span<const double> factors);
+  /// ParameterSizes::of_rows for each member.
+  std::vector<double> row_sizes();
   /// The right-hand side of each member at the start of its span.
   std::vector<double> start_slopes();
   /// A record of the run's outcomes.
@@ -56,7 +62,7 @@ struct Simulator : Setup {
   std::vector<int> differentiated_rows() const { return system.differentiated_rows(options.by_initial); }
 
   Planner planner;
-  Program initial;
+  Program initial, sizes, sizes_of_rows;
   Flow flow;
   Run run;
   Sensitivity sensitivity = Sensitivity::discrete;  ///< For the current run; never automatic.

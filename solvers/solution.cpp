@@ -30,9 +30,9 @@ std::string Outcome::message() const {
   switch (status) {
     case Status::max_steps:
       return fmt::format(
-          "{}: it used up Options::{}, with steps of {:.2g}; raise the limit or the tolerances, or if "
-          "the model is stiff, use esdirk or bdf",
-          where, pass == Pass::backward ? "max_backward_steps" : "max_steps", step);
+          "{}: its steps of {:.2g} are too short to get through; set a higher Options::{} or raise the "
+          "tolerances, or if the model is stiff, use esdirk or bdf",
+          where, step, pass == Pass::backward ? "max_backward_steps" : "max_steps");
     case Status::step_too_small:
       return fmt::format(
           "{}: the step size fell to {:.2g}, the limit of precision there; the solution may blow up, or jump "
@@ -50,8 +50,9 @@ std::string Outcome::message() const {
           where);
     case Status::grazing:
       return fmt::format(
-          "{}: a crossing's value reaches its level with no speed or at a singularity, so the event's time "
-          "has no derivative; "
+          "{}: a crossing's value reaches its level with hardly any speed or at a singularity, so the "
+          "event's time "
+          "has no derivative at this tolerance; "
           "choose a level that it passes through, such as 1e-4 in place of 0",
           where);
     case Status::sliding:
@@ -61,9 +62,10 @@ std::string Outcome::message() const {
           where);
     default:
       return fmt::format(
-          "{}: {} not finite; look for an overflow, or a logarithm, root or division {} its domain", where,
+          "{}: {} not finite; look for an overflow, or a logarithm, root or division {} its domain{}", where,
           pass == Pass::forward ? "the state or its rate is" : "a derivative is",
-          pass == Pass::forward ? "outside" : "at the edge of");
+          pass == Pass::forward ? "outside" : "at the edge of",
+          pass == Pass::forward ? "" : ", or a jump in an external call");
   }
 }
 
@@ -132,6 +134,8 @@ Stats Result::stats() const { return record().totals().stats; }
 
 const Choices& Result::choices() const { return record().choices; }
 
+std::optional<ErrorEstimate> Result::error_estimate() const { return record().estimate; }
+
 std::string Result::report() const {
   const Choices& chosen = choices();
   std::string text(name(chosen.method));
@@ -172,6 +176,10 @@ std::string Result::report() const {
   if (dropped > 0)
     text += fmt::format(
         "\nthe probe was not finite for {} of the members, so their gradient's error is unchecked", dropped);
+  if (const std::optional<ErrorEstimate> error = error_estimate()) {
+    text += fmt::format("\nestimated relative error: {:.1e}", error->values);
+    if (chosen.sensitivity) text += fmt::format(", and {:.1e} in the derivatives", error->derivatives);
+  }
   if (!ok()) return text + '\n' + failure() + '\n';
   if (failed > 0) text += fmt::format("\nfailed members left out: {}", failed);
   return text + '\n';

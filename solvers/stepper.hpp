@@ -15,11 +15,14 @@ namespace costate::detail {
 
 /// How one job is being stepped. With its state and slope, this is all that it needs to go on.
 struct Course {
-  double end = 0, span = 0;
+  double start = 0, end = 0, span = 0;
   double origin = 0, stop = 0;  ///< The stops on either side.
   Span interior{};              ///< The times at which the right-hand side may be evaluated, lowest first.
   double size = 0;              ///< Of the next step; zero until it is chosen.
   double count = 0;             ///< Steps since the origin.
+  double horizon = NAN;         ///< If a feature lies ahead, the time at which the next steps must end.
+  std::size_t limit = 0;        ///< Of its trial steps, for now.
+  double reviewed = 0;          ///< Where it was when that was last raised.
   Controller controller{};
   StiffnessTest stiffness{};
   bool done = false;
@@ -46,7 +49,7 @@ struct Lanes {
   std::vector<char> fresh;  ///< What came before says nothing. The stepper clears this.
   std::vector<char> accepted, arriving;
   // Matrices. `slope` is the stepper's own: whatever it leaves there stays with the lane.
-  std::vector<double> y, y_next, slope, context;
+  std::vector<double> y, y_next, slope, context, atol;
 
   // The interpolant of the last round, in the stepper's memory. No terms if no lane asked for it.
   Rows<const double> terms;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "solvers/scales.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/declarations.hpp"
 
@@ -51,30 +52,38 @@ Sensitivity parse_sensitivity(std::string_view text) {
 
 namespace detail {
 
-const Tableau* tableau_of(Method method) {
+const Tableau* tableau_of(Method method, bool fixed_step) {
   switch (method) {
     case Method::automatic:
     case Method::tsit5: return &stored<tsit5>;
     case Method::dopri5: return &stored<dopri5>;
     case Method::dop853: return &stored<dop853>;
     case Method::rk4: return &stored<rk4>;
-    case Method::esdirk: return &stored<esdirk>;
+    case Method::esdirk: return fixed_step ? &stored<fixed_esdirk> : &stored<esdirk>;
     default: return nullptr;
   }
 }
 
 Stepping::Stepping(const Options& options)
     : kind(options.method),
-      method(tableau_of(options.method)),
+      method(tableau_of(options.method, options.fixed_step > 0)),
       rtol(options.rtol),
       step(options.fixed_step),
       first_step(options.first_step),
-      max_steps(options.max_steps),
+      max_step(options.max_step > 0 ? options.max_step : HUGE_VAL),
+      max_steps(options.max_steps > 0 ? options.max_steps : steps_between_reviews),
+      extends(options.max_steps == 0),
+      automatic_atol(options.atol.values.empty()),
+      in_float(!options.ensemble.devices.empty() && options.ensemble.precision == Precision::f32),
       breakpoints(options.breakpoints),
       atol(options.atol.values) {
   require_size("rtol", rtol);
   require_size("fixed_step", step);
   require_size("first_step", first_step);
+  require_size("max_step", options.max_step);
+  if (step > max_step) fail("Options::fixed_step is {}, which is more than max_step, {}", step, max_step);
+  if (automatic_atol && rtol == 0 && step == 0) fail("Options::rtol is 0, so atol must be given");
+  if (automatic_atol) atol = {rtol > 0 ? floor_share * rtol : 1e-8};
   for (double& tolerance : atol) {
     require_size("atol", tolerance);
     if (tolerance == 0 && rtol == 0) fail("Options::rtol and atol are both 0, which no step can meet");
@@ -103,6 +112,15 @@ void Stepping::check_precision(Precision precision, std::string_view what) const
 
 float Stepping::stiffness_limit() const {
   return static_cast<float>(std::min(2.0, 25 * std::pow(std::max(rtol, std::ranges::min(atol)), 0.2)));
+}
+
+std::vector<double> Stepping::least_sizes(std::size_t first, std::size_t count) const {
+  std::vector<double> sizes(count);
+  for (std::size_t i = 0; !automatic_atol && i < count; ++i) {
+    const double even = rtol > 0 ? atol[first + i] / rtol : 1;  // Where both tolerances allow the same.
+    sizes[i] = std::max(even, std::min(1.0, even / floor_share));
+  }
+  return sizes;
 }
 
 double Stepping::next_breakpoint(double t, double end) const {

@@ -9,7 +9,7 @@
 namespace costate::detail {
 
 /// Null for the methods of other libraries. The automatic method starts with this one.
-const Tableau* tableau_of(Method method);
+const Tableau* tableau_of(Method method, bool fixed_step = false);
 
 /// Options, checked and in the form that a stepping loop wants.
 struct Stepping {
@@ -27,19 +27,25 @@ struct Stepping {
   /// Where steps are limited by the solution's own time scale, h |lambda| is a few times the fifth root of
   /// the tolerance. Above this it is another scale that limits them.
   float stiffness_limit() const;
+  /// For some rows, the size below which a given tolerance says that a state does not matter. Else zeros.
+  std::vector<double> least_sizes(std::size_t first, std::size_t count) const;
   bool is_multistep() const { return kind == Method::bdf || kind == Method::adams; }
 
   Method kind;
   const Tableau* method;
   double rtol, step, first_step;
-  std::size_t max_steps;
+  double max_step;        ///< Infinite if there is no limit.
+  std::size_t max_steps;  ///< With `extends`, where the progress of a solve is first looked at.
+  bool extends;           ///< A solve goes on for as long as it gets somewhere.
+  bool automatic_atol;    ///< `atol` is then only what it would be for a state of size 1; see scales.hpp.
+  bool in_float;          ///< An ensemble computes so.
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
   int model_rows = 0;               ///< The first rows: the model's states, which all others follow.
   int probe_rows = 0;               ///< The last rows. They are dropped if they are not finite.
-  /// Multiplies the probe's error. The probe's slope jumps at each kink, so where there are many, as with
-  /// relu, following it closely would take many times the steps. It is then held to about three digits.
-  double probe_weight = 1;
+  /// Multiplies the probe's error. Its slope jumps at each kink that is not located, and there an estimate
+  /// tells only a small part of the error.
+  int probe_weight = 1;
   /// The right-hand side may jump at breakpoints, so stages keep a few roundings away, on their step's own
   /// side.
   bool one_sided() const { return !breakpoints.empty(); }

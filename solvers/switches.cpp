@@ -1,48 +1,69 @@
 #include "solvers/switches.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <cmath>
 
 #include "solvers/crossings.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
+#include "src/graph/structure.hpp"
 
 namespace costate::detail {
 namespace {
 
-const char* written_as(Op op) {
-  return op == Op::floor ? "floor or mod" : op == Op::sign ? "sign" : "a comparison or select";
-}
-
-/// For each node, whether the values pass through it. The condition of `piecewise` is not one.
+/// For each node, whether the values pass through it. The condition of a `select` is not one.
 std::vector<bool> on_value_path(const Graph& graph, const std::vector<Expr>& values) {
   std::vector<bool> used(graph.size());
   for (const Id id : ids_of(values)) used[id] = true;
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    for (std::size_t i = node.op == Op::piecewise ? 1 : 0; used[id] && i < node.operands.size(); ++i)
+    for (std::size_t i = node.op == Op::select ? 1 : 0; used[id] && i < node.operands.size(); ++i)
       used[node.operands[i]] = true;
   }
   return used;
 }
 
-bool has_own_domain(Op op) {
-  return op == Op::sqrt || op == Op::log || op == Op::log1p || op == Op::pow || op == Op::divide ||
-         op > Op::transfer;
+/// It is NaN for some finite operands.
+bool has_own_domain(const Graph& graph, const Node& node) {
+  return needs_positive(graph, node) || node.op == Op::log1p || is_external(node.op);
+}
+
+Smoothness smoothness_of(const Node& node) {
+  return is_elementwise(node.op) ? info(node.op).smoothness : Smoothness::smooth;
+}
+
+Expr placed_like(const Expr& side, const Node& node) {
+  return move_to(cast(side, node.type.precision), node.type.place, Memory::mapped);
+}
+
+/// Whether `factor` is the square or the magnitude of `value`.
+bool is_even_in(const Expr& factor, const Expr& value) {
+  const Node& node = node_of(factor);
+  return (node.op == Op::square || node.op == Op::abs || node.op == Op::multiply) &&
+         std::ranges::count(node.operands, id_of(value)) == std::ssize(node.operands);
 }
 
 }  // namespace
 
-std::vector<Expr> Switches::freeze(const std::vector<Expr>& exprs) {
-  const std::vector<bool> used = on_value_path(graph_, exprs);
+Expr without_odd_power(const Expr& value) {
+  const Node& node = node_of(value);
+  if (node.op == Op::negate) return -without_odd_power(operand(value, 0));
+  if (node.op == Op::pow && std::fmod(constant_value(operand(value, 1)).value_or(0), 2) == 1)
+    return without_odd_power(operand(value, 0));
+  for (int i = 0; node.op == Op::multiply && i < 2; ++i) {
+    if (is_even_in(operand(value, i), operand(value, 1 - i))) return without_odd_power(operand(value, 1 - i));
+  }
+  return value;
+}
+
+std::vector<Expr> Switches::freeze_jumps(const std::vector<Expr>& exprs) {
   std::vector<Value> values(graph_.size());
+  for (const Expr& leaf : moving_) values[id_of(leaf)].moves = true;
   for (const Id id : graph_.reachable(ids_of(exprs))) {
     std::vector<Value> operands;
     for (const Id from : graph_[id].operands) operands.push_back(values[from]);
-    values[id] = used[id] ? freeze_node(id, operands) : Value{graph_.expr(id), graph_.expr(id)};
-    if (operands.empty()) values[id].moves = std::ranges::count(moving_, id) > 0;
-    if (!used[id]) values[id].moves = values[id].moves || std::ranges::any_of(operands, &Value::moves);
+    values[id] = operands.empty() ? Value{graph_.expr(id), graph_.expr(id), values[id].moves}
+                                  : freeze_node(id, operands);
   }
   std::vector<Expr> result;
   for (const Id id : ids_of(exprs)) result.push_back(values[id].frozen);
@@ -52,37 +73,55 @@ std::vector<Expr> Switches::freeze(const std::vector<Expr>& exprs) {
 Switches::Value Switches::freeze_node(Id id, const std::vector<Value>& operands) {
   const Node& node = graph_[id];
   Value value{graph_.expr(id), graph_.expr(id), std::ranges::any_of(operands, &Value::moves)};
-  value.has_domain =
-      value.moves && (has_own_domain(node.op) || std::ranges::any_of(operands, &Value::has_domain));
-  const Smoothness smoothness =
-      value.moves && is_elementwise(node.op) ? info(node.op).smoothness : Smoothness::smooth;
-  many_kinks = many_kinks || (smoothness == Smoothness::kink && node.size() > 1);
-  if (smoothness == Smoothness::jump && node.size() == 1) {
-    const Expr side = freeze_jump(node.op, operands[0], operands.size() > 1 ? operands[1] : Value{});
-    return {value.written, move_to(cast(side, node.type.precision), node.type.place, Memory::mapped)};
-  }
-  if (smoothness == Smoothness::jump) {
-    refusal = fmt::format(
-        "no gradient can be given: the right-hand side jumps ({}) over an array of {}, and such jumps are "
-        "not "
-        "located. If it is in fact continuous there, write piecewise, min, max or abs; otherwise write a "
-        "jump for "
-        "each entry, or smooth it with sigmoid or tanh",
-        written_as(node.op), describe(node.type.shape));
+  value.has_domain = value.moves && (has_own_domain(graph_, node) || node.op == Op::divide ||
+                                     std::ranges::any_of(operands, &Value::has_domain));
+  if (value.moves && smoothness_of(node) == Smoothness::jump) {
+    const Expr zero = typed_like(0, value.written);
+    const Value second = operands.size() > 1 ? operands[1] : Value{zero, zero};
+    return {value.written, placed_like(freeze_jump(node.op, operands[0], second), node)};
   }
 
-  if (std::ranges::all_of(operands, [](const Value& from) { return same(from.written, from.frozen); }))
-    return value;
   std::vector<Expr> frozen(operands.size());
   std::ranges::transform(operands, frozen.begin(), &Value::frozen);
-  if (node.op == Op::piecewise) frozen[0] = operands[0].written;
-  value.frozen = rebuild(node, node.type, frozen);
+  value.frozen = with_operands(value.written, frozen);
   if (node.op == Op::select && !same(frozen[0], operands[0].written) && value.has_domain) {
     // A stage beyond the switch may lie where the step's own side is not defined.
     frozen[0] = select(value.frozen - value.frozen == 0, frozen[0], operands[0].written);
     value.frozen = rebuild(node, node.type, frozen);
   }
   return value;
+}
+
+std::vector<Expr> Switches::freeze_kinks(const std::vector<Expr>& rates, std::span<const Expr> weights) {
+  const std::vector<bool> used = on_value_path(graph_, rates), moves = graph_.dependents(ids_of(moving_));
+  const std::vector<bool> stays_loose = graph_.dependents(
+      ids_of(joined({moving_.begin() + 1, moving_.end()}, {weights.begin(), weights.end()})));
+  return rewrite(rates, [&](const Expr& y, const std::vector<Expr>& operands) -> std::optional<Expr> {
+    const Node& node = node_of(y);
+    const Id id = id_of(y);
+    // A kink often keeps a value inside a domain, as in sqrt(max(x, 0)). Where a stage beyond it would leave
+    // that, or nothing is known of it, the value stays as it was written. The steps still end at the kink.
+    if (!used[id] || !moves[id] || is_external(node.op)) return y;
+    if (has_own_domain(graph_, node) && !same(operands[0], operand(y, 0))) {
+      std::vector<Expr> inside = operands;
+      inside[0] = select(operands[0] > (node.op == Op::log1p ? -1 : 0), operands[0], operand(y, 0));
+      return with_operands(y, inside);
+    }
+    if (smoothness_of(node) != Smoothness::kink) return std::nullopt;
+    if (node.size() == 1 || !stays_loose[id]) return freeze_kink(y, operands);
+    loose_kinks.push_back(operands.size() == 1 ? operands[0] : operands[0] - operands[1]);
+    return std::nullopt;
+  });
+}
+
+Expr Switches::freeze_kink(const Expr& y, const std::vector<Expr>& operands) {
+  const Node& node = node_of(y);
+  const Expr zero = typed_like(0, y);
+  const Value a{operand(y, 0), operands[0]};
+  const Value b = operands.size() > 1 ? Value{operand(y, 1), operands[1]} : Value{zero, zero};
+  const Expr side = placed_like(node.op == Op::max ? less(a, b, true) : less(b, a, true), node);
+  if (node.op == Op::min || node.op == Op::max) return apply(Op::select, {side, b.frozen, a.frozen});
+  return apply(Op::select, {side, a.frozen, node.op == Op::abs ? -a.frozen : zero});
 }
 
 // All comparisons are made of one, so that a < b and a >= b are the same switch.
@@ -95,23 +134,34 @@ Expr Switches::freeze_jump(Op op, const Value& a, const Value& b) {
   return op == Op::sign ? above - below : op == Op::equal ? 1 - max(above, below) : max(above, below);
 }
 
-Expr Switches::less(const Value& a, const Value& b) {
+Expr Switches::less(const Value& a, const Value& b, bool is_kink) {
   const Expr jump = a.frozen < b.frozen;
   if (sides_.contains(id_of(jump))) return sides_[id_of(jump)];
-  const Expr side = graph_.input(), gap = on_host(b.frozen - a.frozen);
-  return add({side, on_host(a.written < b.written), gap, (2 * detach(side) - 1) * gap, {}, 1 - side}, jump);
+  const Expr side = graph_.input(jump.shape()), gap = on_host(without_odd_power(b.frozen - a.frozen));
+  return add({.side = side,
+              .actual = on_host(a.written < b.written),
+              .watched = gap,
+              .margin = (2 * detach(side) - 1) * gap,
+              .guard = {},
+              .next = 1 - side,
+              .level = 0,
+              .below = 0,
+              .is_kink = is_kink},
+             jump);
 }
 
 Expr Switches::whole_part(const Value& a) {
   const Expr jump = floor(a.frozen);
   if (sides_.contains(id_of(jump))) return sides_[id_of(jump)];
-  const Expr side = graph_.input(), x = on_host(a.frozen), part = x - detach(side);
-  return add({side,
-              on_host(floor(a.written)),
-              x,
-              min(part, 1 - part),
-              {},
-              select(part < 0.5, min(side - 1, floor(x)), max(side + 1, floor(x)))},
+  const Expr side = graph_.input(jump.shape()), x = on_host(a.frozen), part = x - detach(side);
+  return add({.side = side,
+              .actual = on_host(floor(a.written)),
+              .watched = x,
+              .margin = min(part, 1 - part),
+              .guard = {},
+              .next = select(part < 0.5, min(side - 1, floor(x)), max(side + 1, floor(x))),
+              .level = floor(x),
+              .below = floor(x) - 1},
              jump);
 }
 

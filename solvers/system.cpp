@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "solvers/dynamics.hpp"
 #include "solvers/lowering.hpp"
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
@@ -14,13 +15,14 @@ namespace {
 
 using Kind = Symbols::Kind;
 
-void lower_loss(Lowering& lowering, const Loss& loss) {
+void lower_loss(Lowering& lowering, const Loss& loss, const Dynamics& dynamics) {
   System& system = lowering.system;
   for (int mark = 0; mark < marks; ++mark) system.marks.push_back(system.graph->input());
-  system.observed_entries = lowering.copy_entries("Loss::observed", loss.observed, Lowering::Use::observed);
+  const std::vector<Expr>& terms = dynamics.results;
+  system.observed_entries = terms[0];
   const Expr observed = sum(system.observed_entries);
-  Expr last = lowering.copy_term("Loss::final", loss.final, Lowering::Use::running);
-  if (system.events.first_stop < std::ssize(system.events.guards)) {
+  Expr last = terms[1];
+  if (system.events.first_stop < system.events.guard_count()) {
     const Expr time = system.time + select(system.marks[mark_stopped], system.events.lag, 0);
     last = substitute({&last, 1}, {&system.time, 1}, {&time, 1})[0];
   }
@@ -72,14 +74,23 @@ System::System(const Model& model, const Members& batch, const Loss& loss, const
   for (const Members::Schedule& schedule : batch.schedules) schedules.push_back(schedule.symbol);
   context_rows = rows_of(context);
   data_rows = rows_of(data);
-  lower_dynamics(lowering, loss.integral);
-  lower_loss(lowering, loss);
+  const Dynamics dynamics = lower_dynamics(lowering, loss, options.by_initial);
+  lower_loss(lowering, loss, dynamics);
 
   const auto states = static_cast<std::size_t>(symbols->states);
   std::vector<double>& atol = stepping.atol;
-  if (atol.empty() || (atol.size() != 1 && atol.size() != states))
+  if (atol.size() != 1 && atol.size() != states)
     fail("Options::atol has {} entries, but the model has {} states", atol.size(), states);
   atol.resize(rows, std::ranges::min(atol));
+  sizes = ParameterSizes(*this, dynamics.readers.rates);
+  if (stepping.step == 0)
+    features = features_of(*this, dynamics.smooth_rates, dynamics.moving, dynamics.loose_kinks);
+  // Explicit fixed steps use a tolerance for nothing but the search for crossings.
+  if (!dynamics.loose_kinks.empty())
+    stepping.probe_weight = std::clamp(static_cast<int>(stepping.rtol / 1e-7), 1, 10);
+  const bool uses_tolerance = stepping.step == 0 || stepping.kind == Method::esdirk || !events.guards.empty();
+  if (stepping.automatic_atol && uses_tolerance)
+    scales = scales_of(*this, dynamics.moving, dynamics.readers, dynamics.positive);
   check_precision(*this);
 
   devices = {Device::cpu()};

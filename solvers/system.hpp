@@ -4,7 +4,10 @@
 #include <costate/model.hpp>
 
 #include "solvers/event_equations.hpp"
+#include "solvers/feature_equations.hpp"
 #include "solvers/members.hpp"
+#include "solvers/parameter_sizes.hpp"
+#include "solvers/scale_equations.hpp"
 #include "solvers/stepping.hpp"
 #include "src/runtime/deferred.hpp"
 
@@ -45,7 +48,7 @@ struct Symbols {
 struct System {
   struct Trainable {
     Expr leaf;
-    double scale;  ///< Zero for max(|p|, 1).
+    double scale;  ///< The user's, or zero.
     bool in_network;
   };
 
@@ -82,8 +85,12 @@ struct System {
   int integral_row = -1;
   int live_rows = 0, first_own_row = 0, rows = 0, context_rows = 0, data_rows = 0;
   EventEquations events;
+  FeatureEquations features;
+  ScaleEquations scales;
+  ParameterSizes sizes;
 
   std::vector<Trainable> trainable;
+  std::vector<Expr> weights;  ///< The leaves of all networks, frozen ones too.
   std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>();
   std::vector<Expr> columns, schedules;
   std::string

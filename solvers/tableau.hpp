@@ -26,6 +26,8 @@ struct Tableau {
   /// Watches the interpolant, which a stiff component can spoil through the explicit first stage alone.
   double dense_error[most_stages]{};
   double guess[8][8]{};  ///< Each slope's extrapolation from those before it.
+  /// The interpolant's slopes at the two ends, if they are not the first and the last stage.
+  double start_slope[most_stages]{}, end_slope[most_stages]{};
 };
 
 /// Tsitouras, Runge-Kutta pairs of order 5(4) satisfying only the first column simplifying assumption, 2011.
@@ -172,6 +174,28 @@ COSTATE_PORTABLE constexpr Tableau esdirk() {
        {-0.287430197005, 0.094608772079, -0.567582860845, 0.47397854788, -0.419327988456, 1.705753726347}}};
 }
 
+/// The same for fixed steps, which cannot shorten after a restart. The first stage then has a stiff state's
+/// distance from equilibrium times h lambda, and the second its opposite. This interpolant, of order 4,
+/// weighs the two alike, so it stays bounded. Of those that do, it is the closest to exp(lambda t) by least
+/// squares.
+COSTATE_PORTABLE constexpr Tableau fixed_esdirk() {
+  Tableau method = esdirk();
+  constexpr double start[] = {3.062717725950803,  3.062717725950803,   1.7744241897269748,
+                              -4.495893003257406, -1.9973270219021504, -2.0405473074830964,
+                              1.6339076910140704};
+  constexpr double end[] = {-2.2491504920832974, -2.2491504920832974, -4.896044309957466, 4.629349105915696,
+                            4.047463142434097,   3.1622322627512327,  -1.4446992169769648};
+  constexpr double quartic[] = {-13.017945765773451, -13.017945765773451, -14.68316978278956,
+                                25.847785842134442,  10.714532226395706,  13.420345673589631,
+                                -9.263602427783312};
+  for (int j = 0; j < method.stages; ++j) {
+    method.start_slope[j] = start[j];
+    method.end_slope[j] = end[j];
+    method.dense[0][j] = quartic[j];
+  }
+  return method;
+}
+
 /// Each stage's weights sum to its time, and the error and interpolant weights to zero.
 COSTATE_PORTABLE constexpr bool is_consistent(const Tableau& tableau) {
   const auto sums_to = [](const double* weights, double rest) {
@@ -188,6 +212,6 @@ COSTATE_PORTABLE constexpr bool is_consistent(const Tableau& tableau) {
 }
 
 static_assert(is_consistent(tsit5()) && is_consistent(dopri5()) && is_consistent(dop853()) &&
-              is_consistent(rk4()) && is_consistent(esdirk()));
+              is_consistent(rk4()) && is_consistent(esdirk()) && is_consistent(fixed_esdirk()));
 
 }  // namespace costate::detail

@@ -76,14 +76,13 @@ TEST(AutomaticSensitivity, FollowsTheObservationsOfEachBatchAndNotItsHistory) {
   EXPECT_EQ(objective.evaluate(parameters).by_parameters().values(), first.by_parameters().values());
 }
 
-TEST(AutomaticSensitivity, IsDiscreteForANetworkAndWarnsOfKinks) {
+TEST(AutomaticSensitivity, IsDiscreteForANetwork) {
   for (const Activation activation : {Activation::tanh, Activation::relu}) {
     Model model;
     const Expr u = model.state("u", 1.0);
     model.derivative(u, model.network("net", mlp({1, 64, 64, 1}, activation))({u})[0]);
     const Choices choices = Objective(model, {1.0}, u).evaluate(model.parameters()).choices();
     EXPECT_EQ(choices.sensitivity, discrete);
-    EXPECT_EQ(static_cast<bool>(mentions(choices.reason, {"kinks"})), activation == Activation::relu);
   }
 }
 

@@ -115,6 +115,23 @@ TEST_F(FromC, SolvesAndPullsBack) {
   }
 }
 
+TEST_F(FromC, BoundsItsStepsAndEstimatesItsError) {
+  const Numbers times{3};
+  const costate_span span{sizeof span, 0, nullptr, 0, times.data(), 1};
+  options.rtol = options.atol = 1e-2;
+  options.check = 1;
+  for (const double max_step : {0.0, 0.1}) {
+    options.max_step = max_step;
+    const auto solver = made(costate_solver_destroy, costate_solver_create, model.get(), &options);
+    double u = 0, estimate = 0;
+    EXPECT_NE(costate_solver_error_estimate(solver.get(), &estimate, nullptr), 0);
+    EXPECT_TRUE(succeeds(costate_solver_solve(solver.get(), parameters.get(), &span, &u, 1)));
+    EXPECT_TRUE(succeeds(costate_solver_error_estimate(solver.get(), &estimate, nullptr)));
+    EXPECT_EQ(std::abs(u - 0.5) < 1e-7, max_step > 0);
+    EXPECT_TRUE(agree(estimate, std::abs(u / 0.5 - 1), 0.5));
+  }
+}
+
 TEST_F(FromC, StepsAndKeepsTheStateOnFailure) {
   const auto stepper = made(costate_stepper_destroy, costate_stepper_create, model.get(), &options, 0.0);
   double u = 0, reached = 0;

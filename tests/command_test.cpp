@@ -85,6 +85,60 @@ TEST_F(Command, SolveKeepsSmallStatesAccurate) {
   EXPECT_NEAR(y / (1e-15 * std::exp(-3)), 1, 1e-6);
 }
 
+TEST_F(Command, SolveFailsOnAValueThatIsNotFinite) {
+  write("log.model", "state y = 1\ny' = -1\nobserve z = log(y)\n");
+  const Run run = costate("solve log.model --times 0.5,2");
+  EXPECT_EQ(run.status, 1);
+  EXPECT_THAT(run.errors, HasSubstr("z is not finite at t = 2"));
+}
+
+TEST_F(Command, StepsCanBeBoundedAndStopped) {
+  const auto at_two = [&](const std::string& options) -> double {
+    return json("solve decay.model --times 2 --set k=1 " + options)["values"]["y"][0];
+  };
+  EXPECT_NEAR(at_two("--rtol 0.1 --max-step 0.05"), std::exp(-2), 1e-9);
+  EXPECT_NEAR(at_two("--method rk4 --fixed-step 5 --breakpoints 1"), 0.375 * 0.375, 1e-12);
+}
+
+TEST_F(Command, CheckEstimatesTheError) {
+  const Json solved = json("solve decay.model --times 20 --rtol 1e-3 --check");
+  const double error = std::abs(solved["values"]["y"][0].get<double>() / std::exp(-6) - 1);
+  EXPECT_NEAR(solved["error_estimate"]["values"].get<double>() / error, 1, 0.5);
+  EXPECT_LT(json("gradient decay.model decay.csv --check")["error_estimate"]["gradient"], 1e-7);
+  write("lorenz.model",
+        "state x = 1, y = 0, z = 0\nx' = 10*(y - x)\ny' = x*(28 - z) - y\nz' = x*y - 8/3*z\n");
+  EXPECT_THAT(costate("solve lorenz.model --times 40 --check").errors, HasSubstr("few digits are right"));
+}
+
+TEST_F(Command, FitTightensUntilTheSolverDoesNotMatter) {
+  const Json fit = json("fit decay.model decay.csv --rtol 0.01");
+  EXPECT_LT(fit["solver"]["rtol"], 1e-3);
+  EXPECT_LT(fit["error_estimate"]["values"], 1e-6);
+  EXPECT_NEAR(fit["parameters"]["k"], 0.7, 1e-5);
+}
+
+TEST_F(Command, FitFindsASmallStateBesideALargeOne) {
+  write("small.model", "param k = 0.5\nstate V = 1, x = 1e-12\nV' = 0\nx' = -k*x\nobserve y = x*1e12\n");
+  write("small.csv", sampled([](double t) { return std::exp(-0.7 * t); }, 9, 1));
+  EXPECT_NEAR(json("fit small.model small.csv")["parameters"]["k"], 0.7, 1e-6);
+}
+
+TEST_F(Command, FitLeavesALagOfZero) {
+  write("lag.model", "start 0\nparam lag = 0 in [0, 3]\nstate a = 0\na' = select(t >= lag, 10, 0) - 0.2*a\n");
+  write("lag.csv", "t,a\n1,2.7389\n2,11.372\n3,18.748\n4,23.932\n6,32.708\n8,37.978\n");
+  const Json fit = json("fit lag.model lag.csv");  // SciPy's least_squares on the closed form gives these.
+  EXPECT_NEAR(fit["parameters"]["lag"], 0.7096841, 1e-5);
+  EXPECT_NEAR(fit["standard_errors"]["lag"], 0.0168618, 1e-5);
+}
+
+TEST_F(Command, AFitWithNoUsableGradientIsStatusOne) {
+  write("near.csv", sampled([](double t) { return 1.05 * std::exp(-t); }));
+  write("root.model", "param k = 0\nstate y = 1\ny' = -(1 + sqrt(k))*y\n");
+  EXPECT_EQ(costate("fit root.model near.csv").status, 1);
+  write("flat.model", "param k = 1.5\nstate y = 1\ny' = -floor(k)*y\n");
+  EXPECT_EQ(costate("fit flat.model near.csv").status, 1);
+}
+
 TEST_F(Command, ANumericalFailureIsStatusOneAndKeepsTheRowsBeforeIt) {
   write("blow.model", "state y = 1\ny' = y^2\n");
   const Run run = costate("solve blow.model --times 0.5,2");

@@ -30,7 +30,7 @@ class Compare : public testing::Test {
     Options own = options;
     own.sensitivity = mode;
     own.rtol = rtol;
-    own.atol = options.atol.values[0] * rtol / options.rtol;
+    for (double& atol : own.atol.values) atol *= rtol / options.rtol;
     return Objective(model, batch, u, own).evaluate(model.parameters());
   }
   static double exact(double rate) { return -4 * std::exp(-2 * rate); }

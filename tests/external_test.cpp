@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <bit>
 #include <stdexcept>
 #include <utility>
 
 #include "src/graph/derivatives.hpp"
+#include "src/graph/random.hpp"
 #include "src/graph/sparsity.hpp"
 #include "tests/support/settings.hpp"
 
@@ -295,13 +297,49 @@ TEST(Differences, AreNotMisledNearZero) {
   EXPECT_TRUE(agree(slope([](double x) { return std::sin(x); }, 1e5), std::cos(1e5)));
 }
 
+TEST(Differences, SeeThroughARoutineWithFewDigits) {
+  const auto in_float = [](double x) -> double { return 300.F + std::sin(static_cast<float>(x)); };
+  const auto printed = [](double x) { return std::round(1e6 * std::sin(x)) * 1e-6; };
+  const auto noisy = [](double x) {
+    return std::sin(x) + 1e-5 * detail::Random(std::bit_cast<std::uint64_t>(x)).uniform();
+  };
+  for (const External& routine : {scalar(in_float), scalar(printed), scalar(noisy)}) {
+    for (int i = -200; i <= 200; ++i) {
+      const double x = i == 0 ? 1e-5 : 0.02 * i;
+      EXPECT_NEAR(At(routine, {x}).jvp({1})[0], std::cos(x), 2e-3) << x;
+    }
+  }
+}
+
+TEST(Differences, GiveNoSlopeAtAJumpAndTheRightOneBesideAKink) {
+  const External step = scalar([](double x) { return std::sin(x) + (x > 2 ? 0.5 : 0); });
+  EXPECT_TRUE(std::isnan(At(step, {2 - 1e-6}).jvp({1})[0]));
+  EXPECT_TRUE(agree(At(step, {1.99}).jvp({1}), std::cos(1.99)));
+  const External ramp = scalar([](double x) { return std::max(x - 2, 0.0); });
+  for (const double distance : {1e-6, 1e-4, 0.01}) {
+    EXPECT_TRUE(agree(At(ramp, {2 - distance}).jvp({1}), 0));
+    EXPECT_TRUE(agree(At(ramp, {2 + distance}).jvp({1}), 1));
+  }
+}
+
+TEST(Differences, FailAGradientThatWouldLackTheTermOfAJump) {
+  Model model;
+  const Expr u = model.state("u", 0.0);
+  model.derivative(u, model.parameter("p", 1) * scalar([](double x) { return x < 1 ? 2 : 1; })(u));
+  for (const Sensitivity mode : Settings().sensitivities) {
+    const Evaluation result =
+        Objective(model, {2}, u, {.sensitivity = mode, .rtol = 1e-9}).evaluate(model.parameters());
+    EXPECT_TRUE(mentions(result.failure(), {"jump in an external call"})) << name(mode);
+  }
+}
+
 TEST(Differences, TakeTheirStepFromAGivenScale) {
   Numbers points;
   External routine = scalar([&](double x) { return std::sin(points.emplace_back(x)); });
   routine.scale = {64};
   EXPECT_TRUE(agree(At(routine, {1}).jvp({1}), std::cos(1)));
   std::erase(points, 1);
-  EXPECT_EQ(points, (Numbers{1 + 0x1p-10, 1 - 0x1p-10}));
+  EXPECT_EQ(points, (Numbers{1 + 0x1p-10, 1 - 0.7071 * 0x1p-10}));
 }
 
 TEST(Differences, StayInsideTheDomain) {

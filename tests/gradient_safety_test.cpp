@@ -92,15 +92,17 @@ TEST_P(Probe, IsDroppedAndReportedWhenNotFinite) {
 
 TEST_P(Probe, ItsAbsenceIsCaughtByCheckGradient) {
   const Expr u = model.state("u", 0.0);
-  rate(u, -u + model.parameter("p", 0) * cos(10 * t));
+  const Expr x = model.state("x", 0.0);
+  rate(x, model.parameter("p", 0) - 10 * u);
+  rate(u, 10 * x);  // Both rest, so the steps grow far beyond what their derivative can follow.
   options.probe = false;
   Objective objective(model, {2}, u, options);
   expect_setting(objective.evaluate(model.parameters()));
   const GradientCheck check = check_gradient(objective, model.parameters());
   EXPECT_FALSE(check.ok());
   ASSERT_EQ(check.entries.size(), 1);
-  EXPECT_TRUE(agree(check.entries[0].reference, 0.093091082));
-  EXPECT_TRUE(mentions(check.report(), {"\np ", "0.09309108"}));
+  EXPECT_TRUE(agree(check.entries[0].reference, (1 - std::cos(20)) / 10));
+  EXPECT_TRUE(mentions(check.report(), {"\np ", "0.05919179"}));
 }
 
 using CheckGradient = EachSetting;
@@ -119,13 +121,6 @@ TEST_P(CheckGradient, PassesARightGradientOfEveryKindOfBlock) {
   EXPECT_TRUE(check.ok(1e-6)) << check.report();
   EXPECT_EQ(check.entries.size(), 6);
   EXPECT_TRUE(mentions(check.report(), {"own[1]", "shared", "net, direction 3"}));
-}
-
-TEST_P(CheckGradient, CatchesABrokenPromiseOfContinuity) {
-  const Expr u = model.state("u", 0.0);
-  rate(u, piecewise(u < 1, model.parameter("p", 2), 1));
-  Objective objective(model, {2}, u, options);
-  EXPECT_FALSE(check_gradient(objective, model.parameters()).ok());
 }
 
 }  // namespace

@@ -231,7 +231,7 @@ TEST_P(EachKind, BitsDependOnNoOtherLaneOrEarlierCall) {
     const Network network = model.network("n", mlp({1, 19, 1}, Activation::tanh, {.precision = precision}));
     model.derivative(u, network(u) + 1e5 * (u - 1) * shifted(u, 1) - sqrt(u));
     Options settings = options();
-    settings.rtol = settings.atol.values[0] = 1e-3;
+    settings.atol = settings.rtol = 1e-3;
     const Prepared fresh(model, settings), used(model, settings);
     const Vector point = draw(5, 1), b = draw(5, 2);
     fresh.linearise({point});

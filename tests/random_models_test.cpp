@@ -12,6 +12,7 @@
 
 #include "src/graph/random.hpp"
 #include "tests/support/random_model_reference.hpp"
+#include "tests/support/seeds.hpp"
 #include "tests/support/settings.hpp"
 
 namespace costate::test {
@@ -25,11 +26,12 @@ double dot(std::span<const double> a, std::span<const double> b) {
 
 std::string describe(const Options& options) {
   return fmt::format(
-      "{}, {}, rtol {}, fixed_step {}, first_step {}, breakpoints {}, linear_solver {}, seed {}, tape_bytes "
+      "{}, {}, rtol {}, atol {}, fixed_step {}, first_step {}, breakpoints {}, linear_solver {}, seed {}, "
+      "tape_bytes "
       "{}, "
       "activation_bytes {}, resident {}, {} threads, {} ensemble devices, tape_steps {}",
-      name(options.method), name(options.sensitivity), options.rtol, options.fixed_step, options.first_step,
-      options.breakpoints, name(options.linear_solver), options.seed, options.tape_bytes,
+      name(options.method), name(options.sensitivity), options.rtol, options.atol.values, options.fixed_step,
+      options.first_step, options.breakpoints, name(options.linear_solver), options.seed, options.tape_bytes,
       options.activation_bytes, options.resident, options.threads, options.ensemble.devices.size(),
       options.ensemble.tape_steps);
 }
@@ -151,6 +153,7 @@ class Trial {
                    .seed = draws_.next(),
                    .skip_beyond_stop = true,
                    .compile = false};
+    if (draws_.uniform() < 0.5) result.atol = {};
     if (draws_.uniform() < 0.1) result.first_step = 1;
     if (draws_.uniform() < 0.1) result.breakpoints = {2 * draws_.uniform() - 1};
     if (draws_.uniform() < 0.1) result.tape_bytes = 20000;
@@ -170,7 +173,6 @@ class Trial {
       // Nothing controls the error of fixed steps, so all that they promise is to converge.
       for (int i = 0; i < 2 && options.fixed_step > 0 && comparison.worst() > bound(options); ++i) {
         options.fixed_step /= 4;
-        options.max_steps *= 4;
         comparison = (this->*check)(options);
         tally_.add("calls repeated with a shorter fixed step");
       }
@@ -238,9 +240,9 @@ class Trial {
     return distance(gradient, expected);
   }
 
-  /// A kink makes a derivative's rate jump. Error estimates fall short there, and fixed steps have order 1.
+  /// Where a root begins, fixed steps have order 1 at most.
   double bound(const Options& options) const {
-    return !random_.has("kink in a rate") ? 1e-5 : options.fixed_step > 0 ? 1e-2 : 1e-4;
+    return random_.has("root in a rate") && options.fixed_step > 0 ? 1e-2 : 1e-5;
   }
 
   void judge(const Comparison& comparison, const Options& options) {
@@ -262,9 +264,9 @@ class Trial {
     for (const std::string& label : {"calls of " + call, fmt::format("calls by {}, {}", name(options.method),
                                                                      name(options.sensitivity))})
       tally_.add(label);
-    tally_.add(fmt::format("calls with {} steps and {} kink in a rate",
+    tally_.add(fmt::format("calls with {} steps and {} root in a rate",
                            options.fixed_step > 0 ? "fixed" : "adaptive",
-                           random_.has("kink in a rate") ? "a" : "no"),
+                           random_.has("root in a rate") ? "a" : "no"),
                comparison.worst(), seed_);
   }
 
@@ -282,11 +284,6 @@ class Trial {
   std::set<std::string> backends_;
 };
 
-std::uint64_t from_environment(const char* variable, std::uint64_t otherwise) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 class RandomModels : public EachTarget {
  protected:
   /// Tries the seeds of the range that `wanted` picks.
@@ -299,10 +296,8 @@ class RandomModels : public EachTarget {
     bool tried = false;
     for (std::uint64_t seed = first; seed < first + count; ++seed) {
       if (!wanted(seed)) continue;
-      // From 16 members on, a CPU kernel steps them side by side. Simulated GPUs then need kernels of
-      // their own, which the suites' one seed is spared.
-      const bool crowded =
-          comparisons == &Trial::compile && seed > 1 && detail::Random(seed, "crowd").uniform() < 0.5;
+      // From 16 members on, a CPU kernel steps them side by side.
+      const bool crowded = comparisons == &Trial::compile && seed / 10 % 2 == 0;
       SCOPED_TRACE(fmt::format("seed {}: {}", seed,
                                fmt::join(RandomModel(seed, Device::cpu(), crowded).traits, ", ")));
       tried = true;
@@ -329,8 +324,12 @@ TEST_P(RandomModels, AgreeInTheInterpreter) {
 }
 
 TEST_P(RandomKernels, AgreeInKernels) {
-  const std::uint64_t every = from_environment("COSTATE_RANDOM_KERNEL_EVERY", 1);
-  check(&Trial::compile, 1, [&](std::uint64_t seed) { return every > 0 && seed % every == 0; });
+  const std::uint64_t every = from_environment("COSTATE_RANDOM_KERNEL_EVERY", 10);
+  check(&Trial::compile,
+        GetParam() == Target::cpu    ? 100
+        : GetParam() == Target::cuda ? 30
+                                     : 10,
+        [&](std::uint64_t seed) { return every > 0 && seed % every == 0; });
 }
 
 const auto targets = testing::Values(Target::cpu, Target::simulated, Target::cuda);

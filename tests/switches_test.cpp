@@ -118,22 +118,15 @@ TEST_P(Switches, ForEachMember) {
   EXPECT_TRUE(agree(result.buffer(p).values(), {1, 1, 0}));
 }
 
-TEST_P(Switches, PromisedToBeContinuousAreNone) {
+TEST_P(Switches, ThatAreContinuousAddNoTerm) {
   rate(u, p * piecewise(u < 1, 1, u));  // From t = 1 / p on, u = exp(p t - 1).
-  const Evaluation result = evaluate({1}, u);
-  EXPECT_TRUE(agree(result.by_parameters()["p"], 1 / b));
-  EXPECT_EQ(result.stats().events, 0);
+  expect({1}, {u}, 1 / b, 1 / b);
 }
 
-TEST_P(Switches, OverAnArrayAreRefusedButCanBeSolved) {
+TEST_P(CompiledSwitches, OverAnArrayHaveATermForEachEntry) {
+  // The rate is 2 p up to 1, p + 0.5 up to 3, and then 1. So u(2) = 5 - 1 / (2 p) - 2 / (p + 0.5).
   rate(u, sum(select(u < model.array({1, 3}, {2, 1}), p, 0.5)));
-  Solver solver(model, options);
-  const std::initializer_list<std::string_view> words{"jumps", "array of 2 x 1", "piecewise"};
-  EXPECT_TRUE(refuses([&] { evaluate({2}, u); }, words));
-  EXPECT_TRUE(refuses([&] { solver.record(model.parameters(), {2}); }, words));
-  EXPECT_TRUE(refuses([&] { solver.jacobian(model.parameters(), {2}); }, words));
-  EXPECT_TRUE(refuses([&] { solver.jvp(model.parameters(), {2}, {.initial = {1}}); }, words));
-  EXPECT_TRUE(agree(solver.solve(model.parameters(), {2}).states(), 3.95, 1e-5));
+  expect({2}, {u}, 3.95, 0.125 + 0.32);
 }
 
 }  // namespace

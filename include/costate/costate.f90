@@ -15,7 +15,7 @@ module costate
   public :: costate_initial_state, costate_adam_create, costate_adam_set_rate, costate_adam_step
   public :: costate_function_create, costate_function_describe, costate_function_set_parameters
   public :: costate_function_evaluate, costate_function_vjp, costate_function_jacobian_columns
-  public :: costate_solver_create, costate_solver_solve, costate_solver_pullback
+  public :: costate_solver_create, costate_solver_solve, costate_solver_pullback, costate_solver_error_estimate
   public :: costate_stepper_create, costate_stepper_advance
   public :: costate_cells_create, costate_cells_advance, costate_cells_pullback
 
@@ -50,6 +50,8 @@ module costate
     real(c_double) :: rtol = 0, atol = 0, fixed_step = 0
     integer :: max_steps = 0, cell_threads = 0
     logical :: no_compile = .false., skip_failed = .false.
+    real(c_double) :: max_step = 0
+    logical :: check = .false.
   end type
 
   ! Your routines for an `extern` line. Each returns 0, or a positive number where it cannot be evaluated.
@@ -97,6 +99,8 @@ module costate
     integer(c_size_t) :: max_steps = 0
     integer(c_int) :: cell_threads = 0, no_compile = 0, skip_failed = 0
     type(c_ptr) :: arrays_on = c_null_ptr, stream = c_null_ptr
+    real(c_double) :: max_step = 0
+    integer(c_int) :: check = 0
   end type
   type, bind(c) :: c_span
     integer(c_size_t) :: struct_size = 0
@@ -282,6 +286,12 @@ module costate
       type(c_span), intent(in) :: span
       real(c_double) :: states(*)
       integer(c_size_t), value :: n
+    end function
+    integer(c_int) function c_solver_error_estimate(solver, states, gradient) &
+        bind(c, name="costate_solver_error_estimate")
+      import
+      type(c_ptr), value :: solver
+      real(c_double), intent(out) :: states, gradient
     end function
     integer(c_int) function c_solver_pullback(solver, parameters, span, cotangents, n, gradient, by_initial) &
         bind(c, name="costate_solver_pullback")
@@ -646,6 +656,12 @@ contains
                                size(cotangents, kind=c_size_t), gradient%c, by%data)
   end function
 
+  integer function costate_solver_error_estimate(solver, states, gradient) result(status)
+    type(costate_solver), intent(in) :: solver
+    real(c_double), intent(out) :: states, gradient
+    status = c_solver_error_estimate(solver%c, states, gradient)
+  end function
+
   ! One system that your time loop advances
 
   integer function costate_stepper_create(model, start, stepper, options) result(status)
@@ -744,7 +760,7 @@ contains
     c = c_options(c_sizeof(c), to_c(memory(1), options%method), to_c(memory(2), options%sensitivity), &
                   to_c(memory(3), options%device), options%rtol, options%atol, options%fixed_step, &
                   options%max_steps, options%cell_threads, merge(1, 0, options%no_compile), &
-                  merge(1, 0, options%skip_failed))
+                  merge(1, 0, options%skip_failed), max_step=options%max_step, check=merge(1, 0, options%check))
   end function
 
   real(c_double) function or_zero(number)

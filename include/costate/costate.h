@@ -98,17 +98,19 @@ typedef struct costate_options {
   const char* method;      /* "auto", "tsit5", "esdirk", "bdf", ... */
   const char* sensitivity; /* "auto", "forward", "interpolating" or "discrete" */
   const char* device;      /* "cpu", "cuda", "cuda:1" or "auto": of the networks, or of whole cells. */
-  double rtol, atol;       /* 1e-6 and 1e-8 */
+  double rtol, atol;       /* 1e-6, and one that follows the size of each state. */
   double fixed_step;       /* Steps of this size, with no error control. */
-  size_t max_steps;        /* 100000 */
+  size_t max_steps;        /* By default only a solve that is getting nowhere is ended. */
   int cell_threads;        /* That share the cells on the CPU. The default is the calling thread alone. */
   int no_compile;          /* Not 0: compile nothing for the CPU at run time. `cell_threads` above 1 must. */
   int skip_failed;         /* Not 0: costate_cells_pullback leaves failed cells out. */
   const char* arrays_on;   /* The GPU on which a function's arrays are addresses, such as "cuda:1", */
   void* stream;            /* and the cudaStream_t whose work writes them. */
+  double max_step;         /* The longest step, for a pulse that an external routine hides. */
+  int check;               /* Not 0: a solver estimates its errors, for costate_solver_error_estimate. */
 } costate_options;
 #define COSTATE_OPTIONS_INIT \
-  { sizeof(costate_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+  { sizeof(costate_options), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* Plain functions y = f(t, x). The arrays hold any number of cells, one after the other. */
 
@@ -158,6 +160,9 @@ int costate_solver_solve(costate_solver* solver, const costate_parameters* param
 int costate_solver_pullback(costate_solver* solver, const costate_parameters* parameters,
                             const costate_span* span, const double* cotangents, size_t size,
                             costate_parameters* gradient, double* by_initial);
+/* With the option `check`: the relative global errors of the states and of the gradient in the last solve or
+ * pullback. Either pointer may be null. */
+int costate_solver_error_estimate(const costate_solver* solver, double* states, double* gradient);
 void costate_solver_destroy(costate_solver* solver);
 
 /* One system that your time loop advances */

@@ -79,13 +79,12 @@ Expr abs(const Expr& a);
 Expr relu(const Expr& a);
 Expr min(const Expr& a, const Expr& b);
 Expr max(const Expr& a, const Expr& b);
-/// A `select` whose two sides you promise are equal where the condition changes.
-Expr piecewise(const Expr& condition, const Expr& a, const Expr& b);
 
-// These jump. In a right-hand side, a scalar jump is located like an event. One over an array is not, so a
-// gradient through it is refused if it depends on time or a state.
+// These jump. In a right-hand side, each jump is located like an event.
 /// `a` where the condition is not zero, else `b`. The side not taken may be NaN.
 Expr select(const Expr& condition, const Expr& a, const Expr& b);
+/// The same, under the name that SBML and SymPy give it.
+Expr piecewise(const Expr& condition, const Expr& a, const Expr& b);
 Expr sign(const Expr& a);
 Expr floor(const Expr& a);
 /// a - b floor(a / b)

@@ -18,7 +18,8 @@ struct Declarations;
 struct ParameterOptions {
   /// Where the value lives, and so where expressions of it run.
   Device device{};
-  /// The size of a change that matters, for the control of the gradient's error. Zero means max(|p|, 1).
+  /// The size of a change that matters, for the control of the gradient's error. Zero derives it from the
+  /// parameter's effect on the rates.
   double scale = 0;
 };
 

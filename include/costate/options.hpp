@@ -59,8 +59,9 @@ std::string_view name(LinearSolver solver);
 Method parse_method(std::string_view text);
 Sensitivity parse_sensitivity(std::string_view text);
 
-/// One number for all states, or one for each entry of the state vector.
+/// One number for all states, or one for each entry of the state vector. With none, costate chooses.
 struct PerState {
+  PerState() = default;
   // NOLINTBEGIN(google-explicit-constructor)
   PerState(double all) : values{all} {}
   PerState(std::initializer_list<double> each) : values(each) {}
@@ -92,20 +93,25 @@ struct Options {
 
   /// A step is accepted if every state's error is within atol + rtol |y|.
   double rtol = 1e-6;
-  PerState atol = 1e-8;
+  /// Unless it is given, it follows the size of each state, in whatever unit that is.
+  PerState atol{};
   /// If positive, steps of this size with no error control. The last before a stop may be shorter.
   double fixed_step = 0;
   /// The size of the first trial step. Zero chooses one.
   double first_step = 0;
-  /// The most trial steps of one member.
-  std::size_t max_steps = 100000;
+  /// The longest step, for a pulse that an external call hides. Zero means no limit.
+  double max_step = 0;
+  /// The most trial steps of one member. Zero ends only a solve that is getting nowhere.
+  std::size_t max_steps = 0;
   /// The same in the interpolating adjoint's backward solve. Zero means `max_steps`.
   std::size_t max_backward_steps = 0;
 
-  /// Times at which the right-hand side has a kink, or a jump that is not located. No step crosses one.
+  /// Times at which an external call has a kink or a jump. No step crosses one.
   std::vector<double> breakpoints{};
   /// Keeps the whole solution, for Solution::at.
   bool dense_output = false;
+  /// Computes each result a second time and more tightly, for Result::error_estimate.
+  bool check = false;
 
   LinearSolver linear_solver = LinearSolver::automatic;
   /// For GMRES, which it makes the automatic choice.

@@ -86,6 +86,15 @@ struct Choices {
   std::string reason{};  ///< For what Sensitivity::automatic and Device::automatic chose.
 };
 
+/// How far a result is from the exact one. Each figure is relative, and infinite if it could not be found.
+struct ErrorEstimate {
+  /// Of a loss; or of the worst state or predicted value, relative to the largest that it takes.
+  double values = 0;
+  /// Of the worst entry of a gradient or a Jacobian, relative to the largest. Each entry counts times the
+  /// size of its parameter. Zero if the result has none.
+  double derivatives = 0;
+};
+
 /// What every result says about itself. Numerical failure is reported here, and is no exception.
 class Result {
  public:
@@ -101,6 +110,8 @@ class Result {
   /// Summed over the members.
   Stats stats() const;
   const Choices& choices() const;
+  /// With Options::check, the global error: what the errors of all steps have added up to.
+  std::optional<ErrorEstimate> error_estimate() const;
   /// All of this as a few lines of text.
   std::string report() const;
 

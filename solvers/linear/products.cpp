@@ -17,7 +17,7 @@ Signature product_signature(const System& system, bool transposed) {
           {transposed ? vjp(rates, states, vector) : jvp(rates, states, vector)}};
 }
 
-/// Every rule that can meet an infinite partial derivative multiplies by it through `scale`.
+/// Every rule that can meet an infinite partial derivative multiplies by it through `scale` or `damp`.
 Signature with_finite_partials(Graph& graph, Signature signature) {
   const std::vector<bool> linear = graph.dependents(ids_of(signature.inputs.back()));
   std::vector<Expr>& outputs = signature.outputs[0];
@@ -26,7 +26,8 @@ Signature with_finite_partials(Graph& graph, Signature signature) {
     Node node = graph[id];
     if (linear[id]) {
       for (Id& from : node.operands) from = id_of(copies[from]);
-      if (node.op == Op::scale) node.operands[1] = id_of(apply(Op::finite, {graph.expr(node.operands[1])}));
+      if (node.op == Op::scale || node.op == Op::damp)
+        node.operands[1] = id_of(apply(Op::finite, {graph.expr(node.operands[1])}));
     }
     copies[id] = node.operands == graph[id].operands ? graph.expr(id) : graph.add(std::move(node));
   }

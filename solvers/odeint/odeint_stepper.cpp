@@ -62,7 +62,8 @@ class OdeintStepper : public ForeignStepper {
   void step() final {
     Lanes& lanes = *lanes_;
     Course& own = course();
-    const double t_next = lanes.t_next[0] = step_end(time(), std::max(own.size, least_step()), own.stop);
+    const double size = within_max_step(own.size, stepping_.max_step, own.stop - time());
+    const double t_next = lanes.t_next[0] = step_end(time(), std::max(size, least_step()), own.stop);
     h_ = t_next - time();
     spoilt_ = false;
     choose_scale();
@@ -236,7 +237,7 @@ class BulirschStoer final : public OdeintStepper {
     if (!accepted || spoilt_) return {false, std::min(factor, 0.9)};
     const double error = fit_ends();
     const double allowed = std::max(0.2, 0.9 * std::pow(error, -1.0 / (degree_ + 4)));
-    return {error <= 1, std::min(factor, allowed)};
+    return {error <= 1, std::min({factor, allowed, 10.0})};
   }
 
   /// In x = 2 s - 1. Returns the error of the interpolant.

@@ -34,6 +34,8 @@ class CvodesStepper final : public ForeignStepper {
     CVodeSetErrFile(memory(), nullptr);
 #endif
     CVodeSetMaxHnilWarns(memory(), -1);
+    // An automatic tolerance learns the size of a state from the steps, so they must not outrun it.
+    if (stepping.automatic_atol) CVodeSetEtaMaxFirstStep(memory(), 10);
     // It is the least step that ends a run of rejections.
     CVodeSetMaxErrTestFails(memory(), 200);
     CVodeSetMaxConvFails(memory(), 200);
@@ -151,8 +153,10 @@ class CvodesStepper final : public ForeignStepper {
   }
 
   double longest_step() const {
-    const double longest = std::abs(problem_->longest_step(lanes_->jobs[0], time()));
-    return longest > 0 ? std::max(longest, least_step()) : 0;
+    double longest = std::fmin(stepping_.max_step, std::abs(course().horizon - time()));
+    if (const double own = std::abs(problem_->longest_step(lanes_->jobs[0], time())); own > 0)
+      longest = std::min(longest, own);
+    return std::isfinite(longest) ? std::max(longest, least_step()) : 0;
   }
 
   /// CVODES ends a few roundings short of a stop time, and so is told one that is as much later.

@@ -34,6 +34,7 @@ struct costate_solver {
   std::vector<cs::Expr> states;
   cs::Solver plain;
   std::optional<cs::Solver> by_initial{};
+  std::optional<cs::ErrorEstimate> estimate{};
 };
 
 struct costate_stepper {
@@ -74,6 +75,8 @@ costate_options given_options(const costate_options* pointer, Object object) {
   check("atol", c.atol != 0, solves);
   check("fixed_step", c.fixed_step != 0, solves);
   check("max_steps", c.max_steps != 0, solves);
+  check("max_step", c.max_step != 0, solves);
+  check("check", c.check != 0, object == Object::solver);
   check("no_compile", c.no_compile != 0, solves);
   check("cell_threads", c.cell_threads != 0, cells);
   check("skip_failed", c.skip_failed != 0, cells);
@@ -89,8 +92,11 @@ cs::Device device_of(const char* name) {
 }
 
 cs::Options options_of(const costate_options& c) {
-  cs::Options options{
-      .fixed_step = c.fixed_step, .skip_failed = c.skip_failed != 0, .compile = c.no_compile == 0};
+  cs::Options options{.fixed_step = c.fixed_step,
+                      .max_step = c.max_step,
+                      .check = c.check != 0,
+                      .skip_failed = c.skip_failed != 0,
+                      .compile = c.no_compile == 0};
   if (c.method != nullptr) options.method = cs::parse_method(c.method);
   if (c.sensitivity != nullptr) options.sensitivity = cs::parse_sensitivity(c.sensitivity);
   if (c.rtol != 0) options.rtol = c.rtol;
@@ -212,6 +218,7 @@ int costate_solver_solve(costate_solver* solver, const costate_parameters* param
     costate_solver& own = given(solver, "solver");
     const cs::Solution solution =
         own.plain.solve(given(parameters, "parameters").values, batch_of(own, given_span(span)));
+    own.estimate = solution.error_estimate();
     std::ranges::copy(solution.states(),
                       given_array(states, size, "states", solution.states().size()).begin());
     return solution.failure();
@@ -234,8 +241,10 @@ int costate_solver_pullback(costate_solver* solver, const costate_parameters* pa
     cs::Solver& chosen = by_initial != nullptr ? *own.by_initial : own.plain;
     const cs::Solution solution =
         chosen.record(given(parameters, "parameters").values, batch_of(own, given_span(span)));
+    own.estimate = solution.error_estimate();
     if (!solution.ok()) return solution.failure();
     const cs::Gradient found = chosen.pullback(solution, given_array(cotangents, size, "cotangents"));
+    own.estimate = found.error_estimate();
     if (!found.ok()) return found.failure();
     std::vector<double> by_states;
     for (std::size_t i = 0; by_initial != nullptr && i < own.states.size(); ++i)
@@ -243,6 +252,15 @@ int costate_solver_pullback(costate_solver* solver, const costate_parameters* pa
     Vectors::combine(1, Vectors::placed("gradient", found.by_parameters(), Vectors::layout(sum)), 1, sum);
     std::ranges::copy(by_states, by_initial);
     return {};
+  });
+}
+
+int costate_solver_error_estimate(const costate_solver* solver, double* states, double* gradient) {
+  return guarded(__func__, [&] {
+    const std::optional<cs::ErrorEstimate>& estimate = given(solver, "solver").estimate;
+    if (!estimate) fail("there is no estimate; it comes from a solve or a pullback with the option 'check'");
+    if (states != nullptr) *states = estimate->values;
+    if (gradient != nullptr) *gradient = estimate->derivatives;
   });
 }
 

@@ -34,7 +34,12 @@ class Parser {
 
   Parser& times() {
     option("--times", "LIST", "start:step:end, or 1,2,5; by default the table's",
-           [this](Text text) { request_.times = parse_times(text); });
+           [this](Text text) { request_.times = parse_times("--times", text); });
+    return *this;
+  }
+
+  Parser& check() {
+    flag("--check", request_.check, "Estimate the error of the result");
     return *this;
   }
 
@@ -120,12 +125,16 @@ class Parser {
            [this](Text text) { request_.device = Device::parse(text); });
     option("--rtol", "X", "The relative tolerance: 1e-8, or 1e-6 with a network",
            [this](Text text) { request_.rtol = number("--rtol", text); });
-    option("--atol", "X", "The absolute one: rtol / 100, or less for small values",
-           [this](Text text) { request_.atol = number("--atol", text); });
+    option("--atol", "X", "The absolute one; by default it follows the size of each state",
+           [this](Text text) { request_.options.atol = number("--atol", text); });
     option("--fixed-step", "X", "A fixed step, with no error control",
            [this](Text text) { request_.options.fixed_step = number("--fixed-step", text); });
-    option("--max-steps", "N", "Of one trajectory",
-           [this](Text text) { request_.max_steps = whole("--max-steps", text, 1, 1'000'000'000); });
+    option("--max-step", "X", "The longest step",
+           [this](Text text) { request_.options.max_step = number("--max-step", text); });
+    option("--breakpoints", "LIST", "Times that no step crosses: start:step:end, or 1,2,5",
+           [this](Text text) { request_.options.breakpoints = parse_times("--breakpoints", text); });
+    option("--max-steps", "N", "Of one trajectory; by default as many as get somewhere",
+           [this](Text text) { request_.options.max_steps = whole("--max-steps", text, 1, 1'000'000'000); });
     option("--compile", "yes|no", "Compile the model; by default only for a long fit", [this](Text text) {
       if (text != "yes" && text != "no") fail("--compile: '{}' is neither yes nor no", text);
       request_.compile = text == "yes";
@@ -187,11 +196,13 @@ void declare_commands(Parser& parser) {
                "  costate solve cooling.model new-experiment.csv --from results")
       .files(false)
       .times()
+      .check()
       .shared();
   parser
       .command(Command::gradient, "gradient", "Print the loss and its gradient",
                "  costate gradient cooling.model cooling.csv --json")
       .files(true)
+      .check()
       .loss()
       .shared();
   parser

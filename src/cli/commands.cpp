@@ -1,6 +1,7 @@
 // The commands that make one call of the library and print its result.
 #include "src/cli/commands.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <costate/predict.hpp>
 
@@ -44,6 +45,27 @@ void add_group(Rows& rows, const Problem& problem, const Prediction& prediction,
     rows.times.push_back(times[i]);
     rows.values.insert(rows.values.end(), values.data() + i * width, values.data() + (i + 1) * width);
   }
+}
+
+void require_finite(const Problem& problem, const Rows& rows) {
+  const auto bad = std::ranges::find_if_not(rows.values, [](double value) { return std::isfinite(value); });
+  if (bad == rows.values.end()) return;
+  const std::size_t at = bad - rows.values.begin(), row = at / rows.columns.size();
+  throw NumericalFailure(fmt::format(
+      "{} is not finite at t = {}; look for an overflow, or a logarithm, root or division outside its domain",
+      problem.of_group(rows.columns[at % rows.columns.size()], problem.study.groups()[rows.groups[row]].name),
+      rows.times[row]));
+}
+
+void tell_error(const Result& result, std::string_view values) {
+  const std::optional<ErrorEstimate> error = result.error_estimate();
+  if (!error) return;
+  const bool has_gradient = result.choices().sensitivity.has_value();
+  say(fmt::format("The relative error is about {:.1e} in the {}{}.", error->values, values,
+                  has_gradient ? fmt::format(", and {:.1e} in the gradient", error->derivatives) : ""));
+  if (std::max(error->values, error->derivatives) > 0.01)
+    say("warning: few digits are right. Lower --rtol; if that does not help, the model magnifies every "
+        "error, as a chaotic one does.");
 }
 
 void print_entries(const Problem& problem, const std::string& group, const NamedValues& values) {
@@ -91,8 +113,10 @@ void run_solve(const Request& request) {
       predict(problem.placed(), study.model().parameters(), batch, concat(shown), problem.options);
   for (std::size_t group = 0; group < study.groups().size(); ++group)
     add_group(rows, problem, prediction, group);
-  request.json ? print(solution_json(study, rows)) : print_csv(study, rows);
+  request.json ? print(solution_json(study, rows, prediction)) : print_csv(study, rows);
   problem.check(prediction);
+  require_finite(problem, rows);
+  tell_error(prediction, "values");
 }
 
 void run_gradient(const Request& request) {
@@ -101,6 +125,7 @@ void run_gradient(const Request& request) {
   Objective objective = problem.objective(false);
   const Evaluation result = objective.evaluate(objective.model().parameters());
   problem.check(result);
+  tell_error(result, "loss");
   if (const std::size_t beyond = result.outputs_beyond_stop(); beyond > 0)
     say(fmt::format("warning: {} rows lie after a stop, and are left out", beyond));
   FittedValues gradient;

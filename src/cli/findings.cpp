@@ -80,6 +80,13 @@ void warn_of_search(Findings& findings) {
   if (fit.stop == StopReason::failed)
     findings.warnings.push_back("The fit ended where every further step failed: " +
                                 in_terms_of_options(fit.last_failure));
+  if (!findings.search.is_accurate)
+    findings.warnings.push_back(
+        fmt::format("The solver's error is {:.1e} of the data, which is not small beside the residuals. {}",
+                    findings.search.error,
+                    problem.options.fixed_step > 0 ? "Shorten --fixed-step."
+                                                   : "No tighter tolerance is to be had: the model magnifies "
+                                                     "every error, so fit shorter stretches."));
   if (fit.stop == StopReason::iterations)
     findings.warnings.emplace_back(
         "The fit used up its iterations before it converged. Go on with --from, or raise --iterations.");

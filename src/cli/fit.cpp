@@ -49,7 +49,7 @@ void write_results(Folder& folder, const Findings& findings) {
 }  // namespace
 
 void run_fit(const Request& request) {
-  const Problem problem(request);
+  Problem problem(request);
   const Study& study = problem.study;
   study.loss();
   if (study.groups().size() > 1 && problem.own.empty())
@@ -76,6 +76,10 @@ void run_fit(const Request& request) {
              : "Nothing was saved: --out DIR writes these results and a report.");
   if (findings.is_poor && !findings.search.fit.ok())
     throw NumericalFailure("the fit failed: it could go no further, and is far from the data");
+  if (findings.search.is_unmoved)
+    throw NumericalFailure(
+        "the fit failed: the gradient at the first guesses is zero, so they are unchanged. Try others with "
+        "--set, or --starts 50");
 }
 
 }  // namespace costate::cli

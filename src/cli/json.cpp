@@ -66,8 +66,10 @@ NamedValues values_of(const Json& json) {
 
 }  // namespace
 
-std::string solution_json(const Study& study, const Rows& rows) {
+std::string solution_json(const Study& study, const Rows& rows, const Result& result) {
   Json json{{"t", rows.times}, {"values", Json::object()}};
+  if (const std::optional<ErrorEstimate> error = result.error_estimate())
+    json["error_estimate"] = {{"values", error->values}};
   if (!study.groups()[0].name.empty())
     for (const std::size_t group : rows.groups) json["group"].push_back(study.groups()[group].name);
   for (std::size_t i = 0; i < rows.columns.size(); ++i) {
@@ -79,10 +81,13 @@ std::string solution_json(const Study& study, const Rows& rows) {
 }
 
 std::string gradient_json(const Evaluation& evaluation, const FittedValues& gradient) {
-  return dump({{"loss", evaluation.loss()},
-               {"gradient", json_of(gradient.shared)},
-               {"group_gradient", json_of(gradient.groups)},
-               {"solver", json_of(evaluation.choices())}});
+  Json json{{"loss", evaluation.loss()},
+            {"gradient", json_of(gradient.shared)},
+            {"group_gradient", json_of(gradient.groups)},
+            {"solver", json_of(evaluation.choices())}};
+  if (const std::optional<ErrorEstimate> error = evaluation.error_estimate())
+    json["error_estimate"] = {{"loss", error->values}, {"gradient", error->derivatives}};
+  return dump(std::move(json));
 }
 
 std::string comparison_json(const SensitivityComparison& comparison) {
@@ -133,7 +138,9 @@ std::string fit_json(const Findings& findings) {
                {"warnings", findings.warnings},
                {"history", fit.history},
                {"solver", json_of(findings.search.choices)}});
-  json["solver"].update({{"rtol", problem.options.rtol}, {"atol", problem.options.atol.values[0]}});
+  const std::vector<double>& atol = problem.options.atol.values;
+  json["solver"].update({{"rtol", problem.options.rtol}, {"atol", atol.empty() ? Json() : Json(atol[0])}});
+  json["error_estimate"] = {{"values", findings.search.error}};
   for (const Attempt& attempt : findings.search.attempts)
     json["attempts"].push_back({{"description", attempt.way}, {"loss", attempt.loss}});
   if (findings.test) json["test"] = json_of(*findings.test);

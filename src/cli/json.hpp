@@ -11,7 +11,7 @@ struct Findings;
 
 inline constexpr const char* fit_file = "fit.json";
 
-std::string solution_json(const Study& study, const Rows& rows);
+std::string solution_json(const Study& study, const Rows& rows, const Result& result);
 std::string gradient_json(const Evaluation& evaluation, const FittedValues& gradient);
 std::string comparison_json(const SensitivityComparison& comparison);
 std::string devices_json();

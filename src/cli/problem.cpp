@@ -1,7 +1,6 @@
 #include "src/cli/problem.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <costate/weights.hpp>
 
 #include "src/cli/json.hpp"
@@ -49,33 +48,13 @@ StudyOptions choices_after(const Problem& trained, const FittedValues& values) {
   return choices;
 }
 
-double largest(std::span<const double> values) {
-  double most = 0;
-  for (const double value : values) most = std::fmax(most, std::abs(value));
-  return most;
-}
-
-/// 1, or less if the initial states or a measured column are all smaller, as molar concentrations are.
-double smallest_scale(const Study& study) {
-  std::vector<std::vector<double>> starts;
-  for (const Study::Group& group : study.groups()) starts.push_back({group.start});
-  const Solution initial = solve(study.model(), study.batch_at(starts, study.batch()), {.compile = false});
-  std::vector<double> sizes{largest(initial.states())};
-  for (const Study::Comparison& comparison : study.comparisons())
-    sizes.push_back(largest(comparison.measured));
-  double scale = 1;
-  for (const double size : sizes) scale = size > 0 ? std::min(scale, size) : scale;
-  return scale;
-}
-
 Options options_of(const Request& request, const Study& study) {
   Options options = request.options;
   const Parameters declared = study.model().parameters();
   const bool has_network = std::ranges::any_of(declared.blocks(), &Block::is_network);
   const bool has_float = std::ranges::count(declared.blocks(), Precision::f32, &Block::precision) > 0;
   options.rtol = request.rtol.value_or(has_float ? 1e-5 : has_network ? 1e-6 : 1e-8);
-  options.atol = request.atol ? *request.atol : options.rtol / 100 * smallest_scale(study);
-  options.max_steps = request.max_steps.value_or(options.max_steps + 10 * study.batch().outputs());
+  options.check = request.check;
   options.compile = request.compile.value_or(false);
   // With no network to place there, a GPU gets the whole solve.
   if (!has_network && !request.device.is_cpu() && !request.device.is_automatic())

@@ -129,10 +129,12 @@ void add_search(Page& page, const Search& search) {
 void add_recipe(Page& page, const Findings& findings) {
   const Problem& problem = findings.training.problem;
   const Choices& choices = findings.search.choices;
+  const std::vector<double>& atol = problem.options.atol.values;
   page.add("h2", "How to repeat it");
   page.add("pre", findings.command());
-  page.add("p", fmt::format("costate {}, method {}, rtol {:.3g}, atol {:.3g}, on {}.", costate_version(),
-                            name(choices.method), problem.options.rtol, problem.options.atol.values[0],
+  page.add("p", fmt::format("costate {}, method {}, rtol {:.3g}, atol {}, on {}.", costate_version(),
+                            name(choices.method), problem.options.rtol,
+                            atol.empty() ? "automatic" : fmt::format("{:.3g}", atol[0]),
                             choices.devices.empty() ? "cpu" : choices.devices.back().name()));
   page.add("h3", problem.file.name());
   page.add("pre", problem.file.text());

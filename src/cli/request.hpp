@@ -28,7 +28,7 @@ struct Request {
   std::vector<std::string> words;  ///< The arguments as they were given.
   std::string model;
   DataRequest data, test;
-  bool json = false;
+  bool json = false, check = false;
 
   std::string from;
   std::map<std::string, std::vector<double>> set;
@@ -38,8 +38,7 @@ struct Request {
 
   /// Without the fields below, whose defaults depend on the problem.
   Options options;
-  std::optional<double> rtol, atol;
-  std::optional<std::size_t> max_steps;
+  std::optional<double> rtol;
   std::optional<bool> compile;
   Device device = Device::automatic();
 

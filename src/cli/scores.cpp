@@ -57,14 +57,18 @@ std::vector<double> column(const std::vector<double>& rows, std::size_t index, s
 }
 
 std::vector<Score> score(const Problem& problem, const Parameters& parameters, const Batch& fitted) {
+  return score(problem, parameters, fitted, problem.study.model(), problem.plain_options());
+}
+
+std::vector<Score> score(const Problem& problem, const Parameters& parameters, const Batch& fitted,
+                         const Model& model, const Options& options) {
   const std::vector<Study::Comparison>& comparisons = problem.study.comparisons();
   if (comparisons.empty()) return {};
   std::vector<Expr> all;
   for (const Study::Comparison& comparison : comparisons)
     all.insert(all.end(), {comparison.predicted, comparison.sigma});
-  const std::vector<double> values = predict(problem.study.model(), transfer(parameters, Device::cpu()),
-                                             fitted, concat(all), problem.plain_options())
-                                         .values();
+  const std::vector<double> values =
+      predict(model, transfer(parameters, Device::cpu()), fitted, concat(all), options).values();
   std::vector<Score> scores;
   scores.reserve(comparisons.size());
   for (std::size_t i = 0; i < comparisons.size(); ++i)

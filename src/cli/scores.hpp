@@ -23,5 +23,8 @@ std::vector<double> column(const std::vector<double>& rows, std::size_t index, s
 
 /// `fitted` is the study's batch, or that of a Fit.
 std::vector<Score> score(const Problem& problem, const Parameters& parameters, const Batch& fitted);
+/// The same by another copy of the model, with other options.
+std::vector<Score> score(const Problem& problem, const Parameters& parameters, const Batch& fitted,
+                         const Model& model, const Options& options);
 
 }  // namespace costate::cli

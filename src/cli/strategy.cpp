@@ -7,7 +7,9 @@
 #include <cmath>
 #include <costate/predict.hpp>
 #include <iostream>
+#include <utility>
 
+#include "src/cli/accuracy.hpp"
 #include "src/cli/curvature.hpp"
 #include "src/cli/scores.hpp"
 #include "src/cli/words.hpp"
@@ -45,7 +47,7 @@ double root_mean_square(std::span<const double> values, std::size_t first = 0, s
 
 class Strategy {
  public:
-  Strategy(const Problem& problem, std::string checkpoints)
+  Strategy(Problem& problem, std::string checkpoints)
       : problem_(problem),
         study_(problem.study),
         checkpoints_(std::move(checkpoints)),
@@ -81,7 +83,9 @@ class Strategy {
           "the fit failed: {}\nTry other starting values (--set), bounds in the model file, or --starts 50.",
           first.ok() ? last_failure_ : "at the starting values, " + problem_.failure(first)));
     }
+    tighten_until_accurate();
     Fit& fit = result_.fit;
+    result_.is_unmoved = problem_.request.iterations != 0 && is_first_guess(fit) && is_flat(fit);
     objective_.set_batch(fit.batch);
     result_.choices = objective_.value(fit.parameters).choices();
     if (!marquardt_ && !has_network_) fit.standard_errors = errors_from_curvature(problem_, objective_, fit);
@@ -94,12 +98,59 @@ class Strategy {
     Fit fit = body();
     if (!fit.ok()) last_failure_ = fit.last_failure;
     // A fit that ends at the edge of where the model can be solved is still a result.
-    if (fit.history.empty()) fit.loss = HUGE_VAL;
+    if (fit.history.empty() || (!fit.ok() && !has_gradient(fit))) fit.loss = HUGE_VAL;
     result_.attempts.push_back({way, fit.loss});
     const double best = result_.fit.loss;
     if (!(fit.loss < (std::isfinite(best) ? best - 1e-9 * std::abs(best) : best))) return;
     result_.fit = std::move(fit);
     result_.best = result_.attempts.size() - 1;
+  }
+
+  bool has_gradient(const Fit& fit) {
+    objective_.set_batch(fit.batch);
+    return objective_.evaluate(fit.parameters).ok();
+  }
+
+  /// The gradient is exactly zero, though the loss is not.
+  bool is_flat(const Fit& fit) {
+    objective_.set_batch(fit.batch);
+    const Evaluation result = objective_.evaluate(fit.parameters);
+    const auto are_zero = [](const std::vector<double>& values) {
+      return std::ranges::count(values, 0.0) == std::ssize(values);
+    };
+    return result.ok() && result.loss() != 0 && are_zero(result.by_parameters().values()) &&
+           std::ranges::all_of(problem_.own, [&](const ModelFile::Symbol& own) {
+             return are_zero(result.buffer(own.value).values());
+           });
+  }
+
+  bool is_first_guess(const Fit& fit) const {
+    return fit.parameters.values() == given_.parameters.values() &&
+           std::ranges::all_of(problem_.own, [&](const ModelFile::Symbol& own) {
+             return entries(fit, own.name) == entries(given_, own.name);
+           });
+  }
+
+  /// An optimum is only as good as the solves that found it.
+  void tighten_until_accurate() {
+    for (Fit& fit = result_.fit;;) {
+      const Accuracy found = accuracy(problem_, fit.parameters, fit.batch);
+      result_.error = found.error;
+      result_.is_accurate = found.is_enough;
+      const Options before = problem_.options;
+      if (found.is_enough || !tighten(problem_)) return;
+      say(fmt::format("The solver's error is {:.1e} of the data there, so the fit goes on with rtol = {:.1g}",
+                      found.error, problem_.options.rtol));
+      Objective looser = std::exchange(objective_, problem_.objective(objective_.options().compile));
+      Fit tighter = converge(fit);
+      if (!std::isfinite(tighter.loss)) {
+        problem_.options = before;
+        objective_ = std::move(looser);
+        return;
+      }
+      fit = std::move(tighter);
+      result_.attempts[result_.best].loss = fit.loss;
+    }
   }
 
   bool is_poor() const {
@@ -331,7 +382,7 @@ class Strategy {
     return sizes;
   }
 
-  const Problem& problem_;
+  Problem& problem_;
   const Study& study_;
   std::string checkpoints_;
   Objective objective_;
@@ -344,7 +395,7 @@ class Strategy {
 
 }  // namespace
 
-Search search(const Problem& problem, const std::string& checkpoints) {
+Search search(Problem& problem, const std::string& checkpoints) {
   return Strategy(problem, checkpoints).run();
 }
 

@@ -30,21 +30,22 @@ double parse_number(std::string_view option, std::string_view text) {
   return *value;
 }
 
-void append_range(std::vector<double>& times, std::string_view text) {
+void append_range(std::string_view option, std::vector<double>& times, std::string_view text) {
   const std::vector<std::string_view> parts = split(text, ':');
-  if (parts.size() != 3) fail("--times: write a range as start:step:end, such as 0:0.1:10, not '{}'", text);
-  const double start = parse_number("--times", parts[0]), step = parse_number("--times", parts[1]),
-               end = parse_number("--times", parts[2]);
+  if (parts.size() != 3)
+    fail("{}: write a range as start:step:end, such as 0:0.1:10, not '{}'", option, text);
+  const double start = parse_number(option, parts[0]), step = parse_number(option, parts[1]),
+               end = parse_number(option, parts[2]);
   const double steps = std::floor((end - start) / step + 1e-7);
   if (step == 0 || !(steps >= (start == end ? 0 : 1)))
-    fail("--times: steps of {} do not lead from {} to {}; a range is start:step:end", step, start, end);
+    fail("{}: steps of {} do not lead from {} to {}; a range is start:step:end", option, step, start, end);
   if (steps + static_cast<double>(times.size()) >= max_times)
-    fail("--times: '{}' gives {:.3g} times, and the limit is {}", text, steps + 1, max_times);
+    fail("{}: '{}' gives {:.3g} times, and the limit is {}", option, text, steps + 1, max_times);
   // Each time is rounded to the decimal number that was meant, so that 3 * 0.1 meets an event at 0.3.
   const double largest = std::max({std::abs(start), std::abs(end), std::abs(step)});
   const int decimals = std::max(0, 14 - static_cast<int>(std::floor(std::log10(largest))));
   for (int i = 0; i <= steps; ++i)
-    times.push_back(parse_number("--times", fmt::format("{:.{}f}", start + i * step, decimals)) + 0.0);
+    times.push_back(parse_number(option, fmt::format("{:.{}f}", start + i * step, decimals)) + 0.0);
 }
 
 std::string replaced(std::string text, std::string_view from, std::string_view to) {
@@ -68,13 +69,13 @@ std::vector<double> parse_numbers(std::string_view option, std::string_view text
   return numbers;
 }
 
-std::vector<double> parse_times(std::string_view text) {
+std::vector<double> parse_times(std::string_view option, std::string_view text) {
   std::vector<double> times;
   for (const std::string_view part : split(text, ',')) {
     if (part.find(':') == std::string_view::npos) {
-      times.push_back(parse_number("--times", part));
+      times.push_back(parse_number(option, part));
     } else {
-      append_range(times, part);
+      append_range(option, times, part);
     }
   }
   return times;
@@ -122,6 +123,8 @@ std::string in_terms_of_options(std::string message) {
                                       {"Options::max_backward_steps", "--max-steps"},
                                       {"Options::skip_beyond_stop", "--skip-beyond-stop"},
                                       {"Options::fixed_step", "--fixed-step"},
+                                      {"Options::rtol is 0, so atol", "--rtol is 0, so --atol"},
+                                      {"than max_step", "than --max-step"},
                                       {"use esdirk or bdf", "use --method esdirk or bdf"},
                                       {"the option 'decimal'", "--decimal . or --decimal ,"},
                                       {"Sensitivity::automatic", "--sensitivity auto"},

@@ -16,7 +16,7 @@ std::pair<std::string, std::string> parse_assignment(std::string_view option, st
 /// "1,2,5"
 std::vector<double> parse_numbers(std::string_view option, std::string_view text);
 /// The same, where each entry may be "start:step:end".
-std::vector<double> parse_times(std::string_view text);
+std::vector<double> parse_times(std::string_view option, std::string_view text);
 
 /// The name of a scalar, or "name[index]".
 std::string entry_name(std::string_view name, std::size_t index, std::size_t size);

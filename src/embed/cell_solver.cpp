@@ -82,6 +82,7 @@ class CellSolver::State {
       : model_(model), options_(std::move(options)), constants_(std::move(constants)) {
     const Declarations& declared = Declarations::of(model);
     if (declared.states.empty()) fail("CellSolver: the model has no states");
+    if (options_.check) fail("CellSolver: Options::check is for whole solves; use a Solver");
     if (!declared.events.empty())
       fail("CellSolver: the model has events; apply them in your own loop, or use a TimeStepper");
     for (const Declarations::State& state : declared.states) states_.push_back(state.symbol);
@@ -145,7 +146,6 @@ class CellSolver::State {
     const std::vector<Expr> symbols = by_own ? detail::joined(states_, constants_) : states_;
 
     detail::Prepared& prepared = prepare(by_own, count);
-    prepared.simulator.require_derivatives();
     prepared.choice.choose(KernelJob::pullback, *Members::of(Batch(std::max<std::size_t>(count, 1), {to})));
     const bool compiled = prepared.kernels.serves(KernelJob::pullback, count);
     Tally tally(count);

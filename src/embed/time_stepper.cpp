@@ -62,6 +62,7 @@ struct TimeStepper::State {
 
   explicit State(const detail::Placement& placed)
       : assigned(assigned_parameters(Declarations::of(placed.model))) {
+    if (placed.options.check) detail::fail("TimeStepper: Options::check is for whole solves; use a Solver");
     if (!placed.options.ensemble.devices.empty())
       detail::fail("a TimeStepper advances one system, so it takes no Options::ensemble; see CellSolver");
     for (const Declarations::State& state : Declarations::of(placed.model).states)
@@ -96,13 +97,15 @@ struct TimeStepper::State {
     if (memory.begun && run.agenda) run.agenda = without_events_at(memory.time, *run.agenda, system.events);
     detail::Flow& flow = simulator->flow;
     flow.start(run.task(run.initial.data(), system.rows));
-    if (memory.step > 0) {
-      detail::Flow::State resumed = flow.state();
-      resumed.jobs.course[0].size = memory.step;
-      resumed.jobs.course[0].outcome.stiff = memory.stiff;
-      flow.restore(resumed);
-    }
-    flow.advance();
+    do {
+      if (memory.step > 0) {
+        detail::Flow::State resumed = flow.state();
+        resumed.jobs.course[0].size = memory.step;
+        resumed.jobs.course[0].outcome.stiff = memory.stiff;
+        flow.restore(resumed);
+      }
+      flow.advance();
+    } while (flow.revise());
     flow.finish();
     return flow.state().jobs.course[0];
   }

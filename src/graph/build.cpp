@@ -7,6 +7,7 @@
 
 #include "src/device/fail.hpp"
 #include "src/device/numbers.hpp"
+#include "src/graph/overflow.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate {
@@ -54,6 +55,7 @@ std::optional<Expr> shortcut(Op op, const std::vector<Expr>& x) {
       }
       break;
     case Op::scale:
+    case Op::damp:
       if (constant_value(x[0]) || std::isfinite(constant_value(x[1]).value_or(NAN))) return x[0] * x[1];
       break;
     case Op::tanh_slope:
@@ -68,7 +70,6 @@ std::optional<Expr> shortcut(Op op, const std::vector<Expr>& x) {
       if (is(1, 2)) return square(x[0]);
       break;
     case Op::select:
-    case Op::piecewise:
       if (constant_value(x[0])) return is(0, 0) ? x[2] : x[1];
       if (id_of(x[1]) == id_of(x[2])) return x[1];
       break;
@@ -160,6 +161,7 @@ Expr apply(Op op, std::vector<Expr> operands) {
         graph_of(expr) != nullptr ? broadcast(expr, type.shape) : graph->constant(Access::number(expr), type);
   }
   if (std::optional<Expr> simpler = shortcut(op, operands)) return *simpler;
+  if (std::optional<Expr> safer = without_overflow(op, operands)) return *safer;
   std::vector<Id> ids = ids_of(operands);
   if (op == Op::add || op == Op::multiply) std::ranges::sort(ids);
   return graph->add({.op = op, .type = type, .operands = std::move(ids)});
@@ -209,6 +211,11 @@ Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands) {
   }
 }
 
+Expr with_operands(const Expr& y, const std::vector<Expr>& operands) {
+  const Node& node = node_of(y);
+  return ids_of(operands) == node.operands ? y : rebuild(node, node.type, operands);
+}
+
 std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const std::function<Expr(Id)>& leaf,
                             const std::function<Type(Type)>& retype) {
   std::vector<Expr> result(exprs.begin(), exprs.end());
@@ -233,6 +240,21 @@ std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const st
   for (Expr& expr : result) {
     if (graph_of(expr) != nullptr) expr = copies[id_of(expr)];
   }
+  return result;
+}
+
+std::vector<Expr> rewrite(std::span<const Expr> exprs, const Rewriting& rule) {
+  if (exprs.empty()) return {};
+  Graph& graph = *graph_of(exprs[0]);
+  std::vector<Expr> copies(graph.size());
+  for (const Id id : graph.reachable(ids_of(exprs))) {
+    std::vector<Expr> operands;
+    for (const Id from : graph[id].operands) operands.push_back(copies[from]);
+    const std::optional<Expr> replaced = rule(graph.expr(id), operands);
+    copies[id] = replaced ? *replaced : with_operands(graph.expr(id), operands);
+  }
+  std::vector<Expr> result;
+  for (const Expr& expr : exprs) result.push_back(copies[id_of(expr)]);
   return result;
 }
 

@@ -39,6 +39,14 @@ Expr move_to(const Expr& a, Place place, Memory memory);
 /// The operation of `node` on other operands. Casts and transfers go to the precision and place of `type`.
 Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands);
 
+/// The operation of y on other operands.
+Expr with_operands(const Expr& y, const std::vector<Expr>& operands);
+
+/// Gets a node and its rewritten operands, and gives what stands for it; or nothing, to keep its operation.
+using Rewriting = std::function<std::optional<Expr>(const Expr& y, const std::vector<Expr>& operands)>;
+/// Applies the rule to each node that the expressions are computed from, operands first.
+std::vector<Expr> rewrite(std::span<const Expr> exprs, const Rewriting& rule);
+
 /// Copies expressions into `target`, with `leaf` giving what stands for each input and parameter and
 /// `retype` the precision and place of the rest. Plain numbers stay as they are.
 std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const std::function<Expr(Id)>& leaf,

@@ -91,6 +91,12 @@ struct Declarations {
   bool is_static(const Expr& expr) const;
 };
 
+/// A copy of the model with its float networks in double.
+inline Model in_double(Model model) {
+  Declarations::edit(model).all_double = true;
+  return model;
+}
+
 /// Throws, naming the entry, unless all are finite.
 void require_finite(std::string_view what, std::span<const double> values);
 

@@ -26,6 +26,7 @@ class Rules {
 
  private:
   static Expr tanh_slope(const Expr& d, const Expr& y) { return apply(Op::tanh_slope, {d, y}); }
+  static Expr damp(const Expr& d, const Expr& partial) { return apply(Op::damp, {d, partial}); }
   static Expr select(const Expr& condition, const Expr& a, const Expr& b) {
     return apply(Op::select, {condition, a, b});
   }
@@ -37,27 +38,6 @@ class Rules {
 Expr factor(const Expr& value) {
   const Op op = node_of(value).op;
   return op == Op::parameter || op == Op::table ? value : apply(Op::finite, {value});
-}
-
-Expr tangent_of(const Expr& y, std::vector<Expr> d) {
-  const Node& node = node_of(y);
-  Expr total;
-  if (is_elementwise(node.op)) {
-    for (int i = 0; i < std::ssize(d); ++i) {
-      if (!is_zero(d[i])) total += Rules::chain(y, i, d[i]);
-    }
-  } else if (is_external(node.op)) {
-    for (int i = 0; i < std::ssize(d); ++i) {
-      if (!is_zero(d[i])) total += call_tangent(y, i, d[i]);
-    }
-  } else if (node.op == Op::matmul) {
-    if (!is_zero(d[0])) total += matmul(d[0], factor(operand(y, 1)), node.transposed);
-    if (!is_zero(d[1])) total += matmul(factor(operand(y, 0)), d[1], node.transposed);
-  } else {  // A linear operation is its own derivative.
-    for (int i = 0; i < std::ssize(d); ++i) d[i] = typed_like(d[i], operand(y, i));
-    total = rebuild(node, node.type, d);
-  }
-  return typed_like(total, y);
 }
 
 /// The cotangent that y, with cotangent d, passes to its operand number `index`, which starts at entry
@@ -108,6 +88,27 @@ class Cotangent {
 };
 
 }  // namespace
+
+Expr tangent_of(const Expr& y, std::vector<Expr> d) {
+  const Node& node = node_of(y);
+  Expr total;
+  if (is_elementwise(node.op)) {
+    for (int i = 0; i < std::ssize(d); ++i) {
+      if (!is_zero(d[i])) total += Rules::chain(y, i, d[i]);
+    }
+  } else if (is_external(node.op)) {
+    for (int i = 0; i < std::ssize(d); ++i) {
+      if (!is_zero(d[i])) total += call_tangent(y, i, d[i]);
+    }
+  } else if (node.op == Op::matmul) {
+    if (!is_zero(d[0])) total += matmul(d[0], factor(operand(y, 1)), node.transposed);
+    if (!is_zero(d[1])) total += matmul(factor(operand(y, 0)), d[1], node.transposed);
+  } else {  // A linear operation is its own derivative.
+    for (int i = 0; i < std::ssize(d); ++i) d[i] = typed_like(d[i], operand(y, i));
+    total = rebuild(node, node.type, d);
+  }
+  return typed_like(total, y);
+}
 
 std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> inputs,
                       std::span<const Expr> tangents) {

@@ -9,6 +9,9 @@
 
 namespace costate::detail {
 
+/// The tangent of one node, given the tangents d of its operands.
+Expr tangent_of(const Expr& y, std::vector<Expr> d);
+
 /// The tangents of `outputs`, given those of the leaves `inputs`.
 std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> inputs,
                       std::span<const Expr> tangents);

@@ -6,6 +6,7 @@
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/build.hpp"
+#include "src/graph/structure.hpp"
 
 namespace costate {
 
@@ -19,8 +20,7 @@ namespace {
 
 /// 1 where `a` is not zero. Making every condition a comparison lets the graph see where it jumps.
 Expr truth(const Expr& a) {
-  const bool compared = detail::graph_of(a) != nullptr && detail::node_of(a).op >= Op::less &&
-                        detail::node_of(a).op <= Op::not_equal;
+  const bool compared = detail::graph_of(a) != nullptr && detail::is_comparison(detail::node_of(a).op);
   return compared ? a : a != 0;
 }
 
@@ -67,13 +67,11 @@ Expr abs(const Expr& a) { return apply(Op::abs, {a}); }
 Expr relu(const Expr& a) { return apply(Op::relu, {a}); }
 Expr min(const Expr& a, const Expr& b) { return apply(Op::min, {a, b}); }
 Expr max(const Expr& a, const Expr& b) { return apply(Op::max, {a, b}); }
-Expr piecewise(const Expr& condition, const Expr& a, const Expr& b) {
-  return apply(Op::piecewise, {condition, a, b});
-}
 
 Expr select(const Expr& condition, const Expr& a, const Expr& b) {
   return apply(Op::select, {truth(condition), a, b});
 }
+Expr piecewise(const Expr& condition, const Expr& a, const Expr& b) { return select(condition, a, b); }
 Expr sign(const Expr& a) { return apply(Op::sign, {a}); }
 Expr floor(const Expr& a) { return apply(Op::floor, {a}); }
 Expr mod(const Expr& a, const Expr& b) { return a - b * floor(a / b); }

@@ -5,6 +5,8 @@
 #include "src/device/fail.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
+#include "src/graph/structure.hpp"
+#include "src/graph/triggers.hpp"
 
 namespace costate {
 
@@ -74,8 +76,9 @@ detail::Surface checked(const Declarations& model, const Crossing& crossing) {
   if (value.size() != 1)
     fail("a crossing takes one number, but was given an array of {}", detail::describe(value.shape()));
   if (detail::constant_value(value)) fail("a crossing was given a constant, which never crosses");
-  if (const detail::Op op = detail::node_of(value).op; op >= detail::Op::less && op <= detail::Op::not_equal)
+  if (detail::is_comparison(detail::node_of(value).op))
     fail("a crossing takes a value and a level, not a condition: write rises(x, 1) instead of rises(x > 1)");
+  detail::require_crossable(value);
   return {detail::on_host(value), direction};
 }
 

@@ -6,7 +6,8 @@
 // The value is written over numbers a, b, c of type T. A rule is written over expressions: the operands,
 // the result y, and d. It multiplies d by the partial derivative, which for an elementwise operation serves
 // both ways: d is the operand's tangent in a jvp and the result's cotangent in a vjp. Rules multiply through
-// `scale`, in which a zero d wins over NaN and infinity.
+// `scale`, in which a zero d wins over NaN and infinity. In `damp` a zero partial derivative wins too, so
+// that 1 / (1 + exp(x)) and exp(log(x)) keep their derivative where the inner one is infinite.
 #pragma once
 
 #include "src/graph/elementary.hpp"
@@ -19,12 +20,13 @@
   X(add,        2, smooth, a + b,                                d, d, 0) \
   X(subtract,   2, smooth, a - b,                                d, -d, 0) \
   X(multiply,   2, smooth, (a * b),                              scale(d, b), scale(d, a), 0) \
-  X(divide,     2, smooth, a / b,                                scale(d, 1 / b), scale(d, -y / b), 0) \
+  X(divide,     2, smooth, a / b,                                scale(d, 1 / b), damp(d, -y / b), 0) \
   X(scale,      2, smooth, a == 0 ? T(0) : a * b,                scale(d, b), scale(d, a), 0) \
+  X(damp,       2, smooth, ((a == 0) | (b == 0)) ? T(0) : a * b, damp(d, b), damp(d, a), 0) \
   X(pow,        2, smooth, ::pow(a, b),                          scale(d, scale(b, pow(a, b - 1))), scale(d, scale(y, log(a))), 0) \
   X(square,     1, smooth, (a * a),                              scale(d, 2 * a), 0, 0) \
   X(sqrt,       1, smooth, ::sqrt(a),                            scale(d, 0.5 / y), 0, 0) \
-  X(exp,        1, smooth, elementary::exp(a),                   scale(d, y), 0, 0) \
+  X(exp,        1, smooth, elementary::exp(a),                   damp(d, y), 0, 0) \
   X(log,        1, smooth, ::log(a),                             scale(d, 1 / a), 0, 0) \
   X(log1p,      1, smooth, ::log1p(a),                           scale(d, 1 / (1 + a)), 0, 0) \
   X(sin,        1, smooth, ::sin(a),                             scale(d, cos(a)), 0, 0) \
@@ -43,7 +45,6 @@
   X(relu,       1, kink,   a < 0 ? T(0) : a,                     select(y, d, 0), 0, 0) \
   X(min,        2, kink,   a <= b || a != a ? a : b,             select(a <= b, d, 0), select(a <= b, 0, d), 0) \
   X(max,        2, kink,   a >= b || a != a ? a : b,             select(a >= b, d, 0), select(a >= b, 0, d), 0) \
-  X(piecewise,  3, kink,   a != 0 ? b : c,                       0, select(a, d, 0), select(a, 0, d)) \
   X(select,     3, smooth, a != 0 ? b : c,                       0, select(a, d, 0), select(a, 0, d)) \
   X(sign,       1, jump,   a > 0 ? T(1) : a < 0 ? T(-1) : a,     0, 0, 0) \
   X(floor,      1, jump,   ::floor(a),                           0, 0, 0) \

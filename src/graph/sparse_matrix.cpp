@@ -1,6 +1,7 @@
 #include "src/graph/sparse_matrix.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace costate::detail {
@@ -54,6 +55,12 @@ bool counts_up(const std::vector<int>& numbers) {
   return std::ranges::adjacent_find(numbers, [](int a, int b) { return b != a + 1; }) == numbers.end();
 }
 }  // namespace
+
+SparseMatrix SparseMatrix::absolute() const {
+  SparseMatrix result = *this;
+  for (double& value : result.values) value = std::abs(value);
+  return result;
+}
 
 bool SparseMatrix::is_gather() const { return values.empty() && counts_up(starts); }
 

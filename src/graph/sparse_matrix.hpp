@@ -19,6 +19,7 @@ struct SparseMatrix {
   int rows() const { return static_cast<int>(starts.size()) - 1; }
   std::vector<SparseEntry> entries() const;
   SparseMatrix transposed() const;
+  SparseMatrix absolute() const;
   /// Each row copies one entry.
   bool is_gather() const;
   /// The rows copy consecutive entries.

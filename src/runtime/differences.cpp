@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -17,6 +18,19 @@ constexpr int most_shorter = 20, most_longer = 3;
 constexpr double small_input = 1e-3;
 /// Relative to the slope. The error of a difference is about the square of that ratio.
 constexpr double most_bend = 5e-4;
+
+/// With equal steps on both sides, a coarsely rounded output would often look straight.
+constexpr double unevenness = 0.7071;
+/// Relative to the input's size: a step that moves even an output with few digits.
+constexpr double long_step = 0.03;
+
+/// Whether two changes are a few hundred units of one last digit or fewer, by Euclid's algorithm. They can
+/// then look straight by chance.
+bool are_coarse(double a, double b) {
+  const double least_unit = 2e-3 * std::abs(b);
+  while (std::abs(b) > least_unit) a = std::exchange(b, a - b * std::rint(a / b));
+  return std::abs(b) < 1e-4 * least_unit;
+}
 
 }  // namespace
 
@@ -42,7 +56,17 @@ const SparseMatrix& Differences::at(External::In x, External::In y) {
   std::ranges::transform(entries_, result_.values.begin(), &Entry::slope);
   if (!routine_.user.scale.empty()) return result_;
   measure_terms();
-  for (const std::vector<int>& group : groups_) search(group);
+  moved_.assign(y.size(), 0);
+  stairs_.assign(entries_.size(), 0);
+  for (std::size_t at = 0; at < entries_.size(); ++at) {
+    Entry& entry = entries_[at];
+    entry.flat = entry.slope == 0 && entry.bend == 0;
+    if (!entry.flat && entry.bend <= most_bend * std::abs(entry.slope)) moved_[result_.indices[at]] = 1;
+  }
+  for (const std::vector<int>& group : groups_) {
+    search(group);
+    look_for_noise(group);
+  }
   return result_;
 }
 
@@ -65,7 +89,7 @@ bool Differences::sample(std::span<const int> inputs, Side side) {
     const bool clear_of_zero = std::abs(x_[input]) > 2 * steps_[input];
     const double first = side == Side::across || (side == Side::inward && clear_of_zero) ? -out : out;
     x_a_[input] += first;
-    x_b_[input] += side == Side::both && clear_of_zero ? -first : 2 * first;
+    x_b_[input] += side == Side::both && clear_of_zero ? -unevenness * first : 3 * unevenness * first;
   }
   if (!routine_.value(x_a_, y_a_) || !routine_.value(x_b_, y_b_)) return false;
 
@@ -76,6 +100,8 @@ bool Differences::sample(std::span<const int> inputs, Side side) {
       const double secant_a = (y_a_[output] - y_[output]) / a, secant_b = (y_b_[output] - y_[output]) / b;
       entries_[at].slope = secant_a + (secant_a - secant_b) * (a / (b - a));
       entries_[at].bend = std::abs(secant_a - secant_b);
+      if (entries_[at].bend > 2e-6 * std::abs(secant_a) && are_coarse(secant_a * a, secant_b * b))
+        entries_[at].bend += 2 * most_bend * std::abs(secant_a);
       if (std::isfinite(y_[output]) && !std::isfinite(entries_[at].slope)) return false;
     }
   }
@@ -144,7 +170,8 @@ bool Differences::doubt(int input) {
     Entry& entry = entries_[at];
     const bool counts = std::isfinite(y_[result_.indices[at]]);
     const bool straight = entry.bend <= most_bend * std::abs(entry.slope) + noise(input, at);
-    bent = bent || (counts && !straight);
+    entry.bent = counts && !straight;
+    bent = bent || entry.bent;
     entry.previous = entry.slope;
     entry.error = 1;
     entry.open = counts && (!straight || small || faint);
@@ -191,6 +218,64 @@ bool Differences::judge_longer(int input) {
     open = open || entry.open;
   }
   return open && is_faint(input);
+}
+
+// A zero is taken on trust where both the input and the output have shown elsewhere that they have the
+// digits.
+bool Differences::may_be_stair(int input, int at) const {
+  const auto first = entries_.begin() + result_.starts[input],
+             last = entries_.begin() + result_.starts[input + 1];
+  return entries_[at].flat &&
+         (moved_[result_.indices[at]] == 0 || std::all_of(first, last, std::mem_fn(&Entry::flat)));
+}
+
+void Differences::find_stairs(const std::vector<int>& group) {
+  x_a_.assign(x_.begin(), x_.end());
+  bool any = false;
+  for (const int input : group) {
+    for (int at = result_.starts[input]; at < result_.starts[input + 1] && x_a_[input] == x_[input]; ++at) {
+      if (!may_be_stair(input, at)) continue;
+      x_a_[input] += (x_[input] < 0 ? -long_step : long_step) * routine_.size_of(input, x_[input]);
+      any = true;
+    }
+  }
+  if (!any || !routine_.value(x_a_, y_a_)) return;
+  for (const int input : group) {
+    for (int at = result_.starts[input]; at < result_.starts[input + 1]; ++at) {
+      const int output = result_.indices[at];
+      stairs_[at] = static_cast<char>(x_a_[input] != x_[input] && entries_[at].flat &&
+                                      std::abs(y_a_[output] - y_[output]) > 0);
+    }
+  }
+}
+
+bool Differences::is_broken(int input, int at, InputLine& line) const {
+  const double x = x_[input], step = std::copysign(relative_step * routine_.size_of(input, x), x);
+  const bool clear_of_zero = std::abs(x) > 2 * std::abs(step);
+  // An input on a scale of its own is always bent at first, and is fine if the search has settled.
+  const bool settled = std::abs(x) < small_input && !entries_[at].open && entries_[at].slope != 0;
+  return entries_[at].bent && !settled &&
+         line.breaks_between(result_.indices[at], clear_of_zero ? x - unevenness * step : x + 1e-30 * step,
+                             x + (clear_of_zero ? 1 : 3 * unevenness) * step);
+}
+
+void Differences::look_for_noise(const std::vector<int>& group) {
+  find_stairs(group);
+  for (const int input : group) {
+    std::optional<InputLine> line;
+    std::vector<std::optional<double>> slopes;
+    for (int at = result_.starts[input]; at < result_.starts[input + 1]; ++at) {
+      if (stairs_[at] == 0 && !entries_[at].bent) continue;
+      if (!line) line.emplace(routine_, x_, input);
+      if (stairs_[at] == 0 && !is_broken(input, at, *line)) {
+        // With no noise to blame, an output that shorter steps do not move is flat beside a kink.
+        if (std::abs(x_[input]) >= small_input && entries_[at].slope == 0) result_.values[at] = 0;
+        continue;
+      }
+      if (slopes.empty()) slopes = line->slopes_through_noise();
+      result_.values[at] = slopes[result_.indices[at]].value_or(stairs_[at] != 0 ? 0 : NAN);
+    }
+  }
 }
 
 }  // namespace costate::detail

@@ -3,10 +3,11 @@
 //
 // No one step suits every input: 1e-9 may be a concentration, or a position on its way through zero. So the
 // first step is relative to max(|x|, 1), and unless the user gave a scale, a result that gives cause for
-// doubt is taken again with other steps until two agree.
+// doubt is taken again with other steps until two agree. A routine that turns out to be noisy goes to
+// rough_routines.hpp.
 #pragma once
 
-#include "src/graph/routine.hpp"
+#include "src/runtime/rough_routines.hpp"
 
 namespace costate::detail {
 
@@ -18,7 +19,8 @@ class Differences {
  public:
   explicit Differences(const Routine& routine);
 
-  /// The transpose of df/dx, given y = f(x). An input that cannot be moved either way gets NaN.
+  /// The transpose of df/dx, given y = f(x). An input that cannot be moved either way gets NaN, as does an
+  /// output that jumps nearby: the jump would add a term to the gradient that no slope can give.
   const SparseMatrix& at(External::In x, External::In y);
 
  private:
@@ -27,10 +29,11 @@ class Differences {
   enum class Side { both, inward, outward, across };
 
   struct Entry {
-    double slope = 0, bend = 0;  ///< By the latest step. The bend is the difference of its two secants.
-    double previous = 0;         ///< The slope by the step before.
-    double error = 0;            ///< Relative, of the slope that has been chosen so far.
-    bool open = false;           ///< Still in doubt.
+    double slope = 0, bend = 0;       ///< By the latest step. The bend is the difference of its two secants.
+    double previous = 0;              ///< The slope by the step before.
+    double error = 0;                 ///< Relative, of the slope that has been chosen so far.
+    bool open = false;                ///< Still in doubt.
+    bool bent = false, flat = false;  ///< At the first step.
   };
 
   void sample(std::span<const int> inputs);
@@ -48,6 +51,12 @@ class Differences {
   bool judge_shorter(int input);
   bool judge_longer(int input);
 
+  void look_for_noise(const std::vector<int>& group);
+  /// Whether an output moves with a long step, although the first did nothing to it.
+  void find_stairs(const std::vector<int>& group);
+  bool may_be_stair(int input, int at) const;
+  bool is_broken(int input, int at, InputLine& line) const;
+
   const Routine& routine_;
   SparseMatrix result_;
   std::vector<std::vector<int>> groups_;
@@ -57,6 +66,7 @@ class Differences {
   std::vector<double> terms_;            // By output: the size of what was summed to give it.
   std::vector<double> x_a_, x_b_, y_a_, y_b_;
   std::vector<int> doubted_;
+  std::vector<char> moved_, stairs_;  // By output and by entry.
 };
 
 }  // namespace costate::detail

@@ -1,8 +1,10 @@
 #include <cmath>
 #include <costate/objective.hpp>
 
+#include "sensitivity/error_estimate.hpp"
 #include "sensitivity/placement.hpp"
 #include "src/device/fail.hpp"
+#include "src/graph/declarations.hpp"
 #include "src/train/archive.hpp"
 #include "src/train/meeting.hpp"
 #include "src/train/share.hpp"
@@ -39,6 +41,8 @@ struct Objective::State {
   void prepare_share(const Batch& given);
   Evaluation run(KernelJob job, const Parameters& parameters);
   Evaluation over_ranks(KernelJob job, const Parameters& parameters);
+  /// `run`, with the estimate of Options::check.
+  Evaluation run_checked(KernelJob job, const Parameters& parameters);
 
   Model model;
   Batch batch;
@@ -50,6 +54,7 @@ struct Objective::State {
   std::unique_ptr<PreparedLoss> prepared{};
   std::optional<Objective> own{};
   std::unique_ptr<detail::ThreadedLoss> threaded{};  ///< Refers to `prepared`.
+  std::optional<Objective> tighter{};
 };
 
 void Objective::State::prepare(const Batch& given) {
@@ -81,15 +86,14 @@ void Objective::State::prepare_share(const Batch& given) {
   if (own) return own->set_batch(share.of(model, given));
   Loss of_members = loss;
   of_members.penalty = 0;
-  own.emplace(model, share.of(model, given), of_members, options);
+  Options unchecked = options;
+  unchecked.check = false;
+  own.emplace(model, share.of(model, given), of_members, unchecked);
 }
 
 Evaluation Objective::State::run(KernelJob job, const Parameters& parameters) {
   if (ranks.size > 1) return over_ranks(job, parameters);
-  if (job == KernelJob::gradient) {
-    prepared->simulator.require_derivatives();
-    prepared->choice.choose(job, *Members::of(batch));
-  }
+  if (job == KernelJob::gradient) prepared->choice.choose(job, *Members::of(batch));
   if (prepared->kernels.serves(job, batch.members()))
     return finish(prepared->by_kernel(job, parameters, batch));
   const auto threads = static_cast<int>(std::min<std::size_t>(options.threads, batch.members()));
@@ -99,13 +103,25 @@ Evaluation Objective::State::run(KernelJob job, const Parameters& parameters) {
   return finish(threaded->run(job, parameters, batch));
 }
 
+Evaluation Objective::State::run_checked(KernelJob job, const Parameters& parameters) {
+  Evaluation result = run(job, parameters);
+  if (!options.check) return result;
+  if (tighter) {
+    tighter->set_batch(batch);
+  } else {
+    tighter.emplace(detail::in_double(model), batch, loss, detail::much_tighter(options), ranks);
+  }
+  detail::attach(result,
+                 detail::estimate_gradient(result, tighter->state_->run(job, parameters), parameters));
+  return result;
+}
+
 Evaluation Objective::State::over_ranks(KernelJob job, const Parameters& parameters) {
   const std::string_view where = detail::call_of(job);
   const bool with_gradient = job == KernelJob::gradient;
   const auto record = std::make_shared<Record>();
   std::optional<detail::Contribution> contribution;
   detail::together(ranks, where, "their parameters, which must be the same to the last bit", [&] {
-    if (with_gradient) prepared->simulator.require_derivatives();
     prepared->simulator.workspace.load(where, parameters);
     record->batch = Members::of(batch);
     record->symbols = prepared->simulator.system.symbols;
@@ -163,11 +179,11 @@ void Objective::set_batch(const Batch& batch) {
 }
 
 Evaluation Objective::evaluate(const Parameters& parameters) {
-  return State::of(state_).run(KernelJob::gradient, parameters);
+  return State::of(state_).run_checked(KernelJob::gradient, parameters);
 }
 
 Evaluation Objective::value(const Parameters& parameters) {
-  return State::of(state_).run(KernelJob::loss, parameters);
+  return State::of(state_).run_checked(KernelJob::loss, parameters);
 }
 
 const Model& Objective::model() const { return State::of(state_).placement->model; }

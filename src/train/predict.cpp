@@ -1,6 +1,7 @@
 #include <cmath>
 #include <costate/predict.hpp>
 
+#include "sensitivity/error_estimate.hpp"
 #include "sensitivity/placement.hpp"
 #include "sensitivity/row_solver.hpp"
 #include "src/graph/declarations.hpp"
@@ -48,7 +49,7 @@ Prediction predict(const Model& model, const Parameters& parameters, const Batch
   options.compile = false;  // One solve would not repay it.
   const std::shared_ptr<const detail::Members> members = detail::Members::of(batch);
   const Loss loss{.observed = expr};
-  const detail::Placement placed(model, loss, std::move(options), members->count);
+  const detail::Placement placed(model, loss, options, members->count);
   detail::RowSolver solver(placed.model, *members, loss, placed.options);
   detail::Simulator& simulator = solver.simulator;
   simulator.device_reason = placed.reason;
@@ -71,7 +72,12 @@ Prediction predict(const Model& model, const Parameters& parameters, const Batch
       values[list[first + i % count].index * size + i / count] = matrix[i];
   }
   record->states = Buffer(values);
-  return detail::Results::make<Prediction>(record);
+  auto prediction = detail::Results::make<Prediction>(record);
+  if (!options.check) return prediction;
+  const Prediction tight =
+      predict(detail::in_double(model), parameters, batch, expr, detail::much_tighter(options));
+  detail::attach(prediction, detail::estimate_values(prediction, tight, size));
+  return prediction;
 }
 
 }  // namespace costate

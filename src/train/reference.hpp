@@ -9,9 +9,6 @@
 
 namespace costate::detail {
 
-/// A copy of the model with its float networks in double.
-Model in_double(Model model);
-
 /// Options for tight solves, stage by stage. `run` had the given ones, and tells whether the model is stiff.
 Options tightened(Options options, const Result& run, double rtol = 1e-12);
 

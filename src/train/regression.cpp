@@ -151,7 +151,8 @@ class Search {
     std::size_t steps = 0;
     for (std::size_t member = 0; member < trained.members(); ++member)
       steps = std::max(steps, trained.outcome(member).stats.steps);
-    options_.max_steps = std::min(options_.max_steps, 1000 + 100 * steps);
+    options_.max_steps = 1000 + 100 * steps;
+    options_.check = false;
     if (options_.rtol <= loosest_rtol) return;
     for (double& atol : options_.atol.values) atol *= loosest_rtol / options_.rtol;
     options_.rtol = loosest_rtol;

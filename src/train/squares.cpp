@@ -83,7 +83,6 @@ class Walk {
       case Op::add:
       case Op::subtract: pass(at(0), weight); return pass(at(1), node.op == Op::add ? weight : -weight);
       case Op::select:
-      case Op::piecewise:
         if (moves(at(0))) refuse_as_squares(name_, "it has a condition that depends on parameters");
         pass(at(1), select(on_host(at(0)), weight, 0));
         return pass(at(2), select(on_host(at(0)), 0, weight));

@@ -22,6 +22,9 @@ class RandomModel::Generator {
     for (int i = pick(4) - 1; i > 0; --i) draw_input();
     for (int i = pick(4) - 1; i > 0; --i) draw_switch();
     if (trait("kink in a rate", 8)) signals_.push_back(kink(gap()));
+    if (trait("narrow pulse", 6)) signals_.push_back(pulse());
+    if (trait("root in a rate", 10)) signals_.push_back(root());
+    if (trait("steep logistic", 12)) signals_.push_back(logistic());
     if (trait("external call", 16)) signals_.push_back(call_routine());
     if (network_) signals_.push_back(call_network(signals_));
     if (trait("stiff state", 150)) draw_stiff_state();
@@ -155,6 +158,38 @@ class RandomModel::Generator {
   }
   /// Lets an ordinary state bend a crossing, too slowly to turn it round.
   Expr wobble() { return one_in(2) ? 0.02 * sin(any(ordinary_)[0]) : 0; }
+
+  /// In time or in the phase, and far shorter than the steps around it.
+  Expr pulse() {
+    const double width = between(0.002, 0.02);
+    const Exprs parts{progress(), level()};
+    const Expr z = (parts[0] - parts[1]) / width;
+    out_.fixed_step = std::min(out_.fixed_step, width / 4);
+    switch (pick(3)) {
+      case 0: return exp(-square(z));
+      case 1: return 1 / (1 + square(z));
+      default: return sigmoid(z + 2) * sigmoid(2 - z);
+    }
+  }
+
+  /// A power of the time since a lag, or a Hill term of a state that washes out.
+  Expr root() {
+    const Exprs parts{0.7 + 0.6 * steady(), 0.3 * level()};
+    const Expr &n = parts[0], since = elapsed() - parts[1];
+    if (one_in(2)) return select(since > 0, pow(since, n), 0) / 3;
+    const Expr c = state({}, 0.5, 1);
+    model_.derivative(c, -sign_ * 25 * steady() * c);
+    out_.fixed_step = std::min(out_.fixed_step, 0.002);
+    return pow(c, n) / (0.01 + pow(c, n));
+  }
+
+  /// Its exponential overflows at the ends of the span.
+  Expr logistic() {
+    const Exprs parts{progress(), level()};
+    const Expr e = exp(1000 * (parts[0] - parts[1]));
+    out_.fixed_step = std::min(out_.fixed_step, 3e-4);
+    return one_in(2) ? 1 / (1 + e) : e / (1 + e);
+  }
 
   Expr call_network(const Exprs& from) {
     Exprs inputs(network_inputs_);
@@ -354,7 +389,13 @@ class RandomModel::Generator {
     };
     const Exprs parts{bent(), level(), gap(), between(0.05, 0.3)};
     const Expr &value = parts[0], &threshold = parts[1], &other = parts[2], &offset = parts[3];
-    switch (pick(6)) {
+    switch (pick(8)) {
+      case 6: signals_.push_back(piecewise(value < threshold, sides[0], sides[1])); break;
+      case 7:
+        trait("switches over an array");
+        signals_.push_back(
+            sum(select(value < threshold * model_.array({0.55, 0.85, 1.1}, {3, 1}), sides[0], sides[1])) / 3);
+        break;
       case 0: signals_.push_back(select(value < threshold, sides[0], sides[1])); break;
       case 1: signals_.push_back(sides[0] * sign(ball_.empty() ? other : ball_[1])); break;
       case 2: signals_.push_back(0.5 * floor(value / (threshold + 0.2) + offset)); break;
@@ -369,7 +410,7 @@ class RandomModel::Generator {
     constexpr double rate = 2500;
     const Expr drive = bounded(signals_.back()), z = state({}, -1, 1);
     model_.derivative(z, sign_ * rate * steady() * (drive - z));
-    out_.fixed_step = 0.5 / rate;
+    out_.fixed_step = std::min(out_.fixed_step, 0.5 / rate);
   }
 
   void draw_rates() {

@@ -8,17 +8,16 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-constexpr double h = 1e-5;
-
-/// The states and then the loss, at five points h apart.
+/// The states and then the loss, at five points close together.
 class Samples {
  public:
-  Samples(const RandomModel& random, const Options& options, double centre) {
+  Samples(const RandomModel& random, const Options& options, double centre)
+      : h_(random.has("narrow pulse") || random.has("steep logistic") ? 1e-6 : 1e-5) {
     Solver solver(random.model, options);
     Objective objective(random.model, random.batch(centre), random.loss, options);
     for (int i = -2; i <= 2; ++i) {
-      const Parameters parameters = random.parameters(centre + i * h);
-      objective.set_batch(random.batch(centre + i * h));
+      const Parameters parameters = random.parameters(centre + i * h_);
+      objective.set_batch(random.batch(centre + i * h_));
       points_.push_back(Values(succeeded(solver.solve(parameters, objective.batch())).states()));
       points_.back().push_back(succeeded(objective.value(parameters)).loss());
     }
@@ -37,11 +36,12 @@ class Samples {
     Numbers result(values().size());
     for (std::size_t point = 0; point < weights.size(); ++point) {
       for (std::size_t i = 0; i < result.size(); ++i)
-        result[i] += weights.at(point) * (points_[point][i] - values()[i]) / h;
+        result[i] += weights.at(point) * (points_[point][i] - values()[i]) / h_;
     }
     return result;
   }
 
+  double h_;
   std::vector<Numbers> points_;
 };
 

@@ -1,16 +1,19 @@
-#include "solvers/event_equations.hpp"
+#include "solvers/dynamics.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "solvers/instant.hpp"
-#include "solvers/lowering.hpp"
 #include "solvers/pieces.hpp"
 #include "solvers/switches.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/graph/error_bounds.hpp"
+#include "src/graph/structure.hpp"
 #include "src/runtime/program.hpp"
 
 namespace costate::detail {
@@ -24,12 +27,16 @@ int index_of(const Exprs& list, const Expr& wanted) {
   return found == list.end() ? -1 : static_cast<int>(found - list.begin());
 }
 
+/// An array that is 1 where `index` is the number of the entry, counted from `first`.
+Expr one_hot(const Expr& index, Shape shape, std::size_t first = 0) {
+  std::vector<double> counting(shape.size());
+  std::iota(counting.begin(), counting.end(), first);
+  return graph_of(index)->table(std::move(counting), type_of(index).with(shape)) == index;
+}
+
 /// The entry of a vector at an index that is known only at run time.
 Expr entry_at(const Expr& vector, const Expr& index) {
-  std::vector<double> counting(vector.size());
-  std::iota(counting.begin(), counting.end(), 0);
-  return sum(select(graph_of(index)->table(std::move(counting), type_of(index).with(vector.shape())) == index,
-                    vector, 0));
+  return sum(select(one_hot(index, vector.shape()), vector, 0));
 }
 
 /// For each power, a vector with the coefficient of each piece.
@@ -55,20 +62,21 @@ Exprs coefficients_of(const Declarations::Input& input, const Expr& values) {
   return result;
 }
 
-class Dynamics {
+class Builder {
  public:
-  explicit Dynamics(Lowering& lowering)
+  Builder(Lowering& lowering, bool by_initial)
       : lowering_(lowering),
         model_(lowering.model),
         system_(lowering.system),
         graph_(*system_.graph),
-        out_(system_.events) {}
+        out_(system_.events),
+        by_initial_(by_initial) {}
 
-  void build(const Expr& integrand) {
+  Dynamics build(const Loss& loss) {
     for (const Declarations::Input& input : model_.inputs) declare_input(input);
     out_.input_rows = rows_of(still_);
     for (const Declarations::Event& event : model_.events) declare_targets(event);
-    add_live_rows(integrand);
+    add_live_rows(loss.integral);
     for (const Declarations::Event& event : model_.events) {
       if (event.crossing && !event.stops) declare_crossing(event);
     }
@@ -79,7 +87,12 @@ class Dynamics {
     for (const Declarations::Event& event : model_.events) {
       if (!event.crossing) declare_timed(event);
     }
+    result_.readers.results = {lowering_.copy_entries("Loss::observed", loss.observed, Use::observed),
+                               lowering_.copy_term("Loss::final", loss.final, Use::running)};
+    find_positive_states();
     freeze_switches();
+    add_watching_rows();
+    guard_domains();
     add_other_rows();
     compose();
     for (const Expr& symbol : system_.schedules) {
@@ -88,13 +101,17 @@ class Dynamics {
             "Batch::schedule takes a timed event of this model, and Batch::series one of its inputs; the "
             "batch has something else");
     }
+    result_.moving = moving_;
+    return std::move(result_);
   }
 
  private:
   struct Jump {
     Expr symbol;  ///< In the model.
     std::vector<Assignment> assignments{};
-    Expr shift{};  ///< Of its time.
+    Expr shift{};   ///< Of its time.
+    Shape shape{};  ///< An array of switches has a number for each entry, and assigns to that entry alone.
+    bool is_kink = false;
   };
 
   Expr cue(int entry) {
@@ -140,6 +157,7 @@ class Dynamics {
       if (node_of(target).op != Op::parameter || index_of(promoted_, target) >= 0) continue;
       promoted_.push_back(target);
       add_still(graph_.input(target.shape()), lowering_.copy(target, Use::start));
+      promoted_rows_.push_back(still_.back());
       lowering_.replace(target, still_.back());
     }
   }
@@ -159,6 +177,7 @@ class Dynamics {
     }
     system_.live_rows = system_.rows;
     live_ = system_.state;
+    result_.readers.rates = system_.rhs;
     moving_ = {system_.time};
     for (std::size_t i = 0; i < live_.size(); ++i) {
       if (!is_zero(system_.rhs[i])) moving_.push_back(live_[i]);
@@ -201,96 +220,184 @@ class Dynamics {
     out_.timed.push_back(std::move(timed));
   }
 
-  void freeze_switches() {
-    Switches switches(graph_, moving_);
-    system_.rhs = switches.freeze(system_.rhs);
-    out_.many_kinks = switches.many_kinks;
-    watched_ = margins_ = out_.guards = switches.freeze(out_.guards);
-    out_.refusal = switches.refusal;
-    out_.switches = static_cast<int>(switches.found.size());
-    out_.first_stop += out_.switches;
-
-    const Exprs leaves = joined(live_, still_), values = joined(system_.initial, still_initial_);
-    for (int i = 0; i < out_.switches; ++i) {
-      const Switches::Switch& own = switches.found[i];
-      add_still(own.side, detach(substitute({&own.actual, 1}, leaves, values)[0]));
-      crossings_.insert(crossings_.begin() + i, Jump{{}, {{own.side, own.next}}});
-      out_.guards.insert(out_.guards.begin() + i, own.guard);
-      out_.directions.insert(out_.directions.begin(), -1);
-      margins_.insert(margins_.begin() + i, own.margin);
-      watched_.push_back(own.watched);
-    }
-    if (!out_.guards.empty()) add_still(out_.lag = graph_.input(), 0);
+  /// The parameters that derivatives are taken by.
+  Exprs unknowns() const {
+    Exprs leaves = lowering_.own_parameters();
+    for (const System::Trainable& parameter : system_.trainable) leaves.push_back(parameter.leaf);
+    return leaves;
   }
 
-  /// A guard that is affine in time and state is as smooth as the interpolant. Any other gets a row.
-  bool is_affine(const Expr& guard) {
-    Exprs directions;
-    for (const Expr& leaf : moving_) directions.push_back(graph_.input(leaf.shape()));
-    const Expr slope = jvp({&guard, 1}, moving_, directions)[0];
-    return !graph_.dependents(ids_of(moving_))[id_of(slope)];
+  void find_positive_states() {
+    Exprs rates = system_.rhs;
+    std::erase_if(rates, is_zero);
+    result_.positive = {moving_, rates, joined(joined(system_.rhs, out_.guards), result_.readers.results)};
+  }
+
+  /// A value that only jumps, and does so at an equality, has its other value for no time at all.
+  void refuse_equalities(const Exprs& written, const Exprs& frozen) const {
+    const std::vector<Degree> degree = degrees(graph_, moving_);
+    for (std::size_t i = 0; i < written.size(); ++i) {
+      if (degree[id_of(frozen[i])] != Degree::constant) continue;
+      for (const Id id : graph_.reachable(ids_of({&written[i], 1}))) {
+        const Node& node = graph_[id];
+        if ((node.op == Op::equal || node.op == Op::not_equal) &&
+            std::max(degree[node.operands[0]], degree[node.operands[1]]) == Degree::affine) {
+          fail(
+              "a crossing of a == b never takes place, since the two are equal for an instant only; let a "
+              "cross the level b, or for a time write a timed event");
+        }
+      }
+    }
+  }
+
+  void freeze_switches() {
+    Switches switches(graph_, moving_);
+    system_.rhs = switches.freeze_jumps(system_.rhs);
+    const Exprs written = std::exchange(out_.guards, switches.freeze_jumps(out_.guards));
+    refuse_equalities(written, out_.guards);
+    for (Expr& guard : out_.guards) guard = without_odd_power(guard);
+    system_.rhs = switches.freeze_kinks(system_.rhs, system_.weights);
+    result_.loose_kinks = switches.loose_kinks;
+    result_.readers.surfaces = watched_ = out_.guards;
+
+    const Exprs leaves = joined(live_, still_), values = joined(system_.initial, still_initial_);
+    const Exprs starts = substitute(starting_sides(switches.found), leaves, values);
+
+    std::vector<Jump> jumps;
+    std::vector<int> directions;
+    Exprs guards;
+    for (const Switches::Switch& own : switches.found) {
+      add_still(own.side, detach(starts[jumps.size()]));
+      jumps.push_back({{}, {{own.side, own.next}}, {}, own.side.shape(), own.is_kink});
+      guards.push_back(own.guard);
+      directions.insert(directions.end(), own.side.size(), own.is_kink ? kink_direction : -1);
+      margins_.push_back(own.margin);
+      watched_.push_back(own.watched);
+      (own.is_kink ? result_.readers.kinks : result_.readers.surfaces).push_back(own.watched);
+    }
+    out_.switches = static_cast<int>(directions.size());
+    out_.first_stop += out_.switches;
+    margins_ = joined(margins_, out_.guards);
+    out_.guards = joined(guards, out_.guards);
+    crossings_.insert(crossings_.begin(), jumps.begin(), jumps.end());
+    out_.directions.insert(out_.directions.begin(), directions.begin(), directions.end());
+    if (!out_.guards.empty()) add_still(out_.lag = graph_.input(), 0);
+    if (const PositiveStates& positive = result_.positive; positive.any())
+      add_still(positive.row(),
+                detach(positive.at_start(leaves, values, joined(unknowns(), by_initial_ ? live_ : Exprs{}))));
+  }
+
+  /// A switch at a time that parameters set, such as a lag of zero, may lie exactly at the start. It then
+  /// begins on the side before, as if its time were just inside the span: outside it would have no effect,
+  /// and so no derivative.
+  Exprs starting_sides(const std::vector<Switches::Switch>& found) const {
+    Exprs watched, sides;
+    const std::vector<bool> is_set = graph_.dependents(ids_of(joined(unknowns(), promoted_rows_)));
+    const std::vector<bool> reads_state = graph_.dependents(ids_of(std::span(moving_).subspan(1)));
+    for (const Switches::Switch& own : found) watched.push_back(own.watched);
+    const Exprs slopes = jvp(watched, {&system_.time, 1}, Exprs{1});
+    Exprs leaves, actual;
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const Switches::Switch& own = found[i];
+      leaves.push_back(own.side);
+      actual.push_back(own.actual);
+      const Id id = id_of(own.watched);
+      if (own.is_kink || !is_set[id] || reads_state[id]) {
+        sides.push_back(own.actual);
+      } else {
+        sides.push_back(
+            select(own.watched == own.level && slopes[i] != 0, own.below + (slopes[i] < 0), own.actual));
+      }
+    }
+    return found.empty() ? sides : substitute(sides, leaves, actual);
   }
 
   /// A difference with a level that stands still, over that level unless it is zero.
-  Expr in_units_of_level(const Expr& guard) {
-    const std::vector<bool> moves = graph_.dependents(ids_of(moving_));
+  static Expr in_units_of_level(const Expr& guard, const std::vector<Degree>& degree) {
     for (int side = 0; node_of(guard).op == Op::subtract && side < 2; ++side) {
       const Expr level = operand(guard, side);
-      if (!moves[id_of(level)]) return guard / select(level, level, 1);
+      if (degree[id_of(level)] == Degree::constant) return guard / select(level, level, 1);
     }
     return guard;
   }
 
-  void add_other_rows() {
-    for (std::size_t i = 0; i < watched_.size(); ++i) {
-      if (index_of(watched_, watched_[i]) < static_cast<int>(i) || is_affine(watched_[i])) continue;
+  /// A guard that is affine in time and state is as smooth as the interpolant. Any other gets a row.
+  void add_watching_rows() {
+    const std::vector<Degree> degree = degrees(graph_, moving_);
+    std::set<Id> seen;
+    for (const Expr& value : watched_) {
+      if (degree[id_of(value)] != Degree::nonlinear || !seen.insert(id_of(value)).second) continue;
       out_.curved = true;
-      const Expr size =
-          abs(in_units_of_level(watched_[i]));  // Its inverse hyperbolic sine has an integral at poles.
-      lowering_.add_row(graph_.input(),
-                        detach(apply(Op::finite, {sign(watched_[i]) * log(size + sqrt(square(size) + 1))})),
-                        0);
+      // Its inverse hyperbolic sine has an integral at poles.
+      const Expr size = abs(in_units_of_level(value, degree));
+      const Expr rate = sign(value) * log1p(size + square(size) / (1 + sqrt(square(size) + 1)));
+      result_.smooth_rates.push_back(in_units_of_level(value, degree));
+      lowering_.add_row(graph_.input(value.shape()), detach(apply(Op::finite, {rate})), 0);
     }
+    const auto live = system_.rhs.begin() + std::ssize(live_);
+    result_.smooth_rates.insert(result_.smooth_rates.begin(), system_.rhs.begin(), live);
+  }
+
+  void guard_domains() {
+    const double rtol = system_.stepping.rtol;
+    system_.rhs = with_layers_in_time(system_.rhs, moving_, unknowns(), rtol);
+    result_.results = result_.readers.results;
+    for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
+      *exprs = result_.positive.protect(with_margins_under_roots(*exprs, moving_, rtol));
+    system_.rhs = with_limits_at_time_zero(system_.rhs, system_.time);
+  }
+
+  void add_other_rows() {
     out_.first_input_row = system_.rows;
     for (std::size_t i = 0; i < still_.size(); ++i) lowering_.add_row(still_[i], 0, still_initial_[i]);
     lowering_.add_own_rows();
   }
 
-  void compose() {
+  void describe_guards() {
     out_.slopes = jvp(margins_, joined({system_.time}, live_), joined({1}, out_.before));
+    std::map<Id, Expr> errors;
+    for (std::size_t i = 0; i < live_.size(); ++i) errors[id_of(live_[i])] = out_.before[i];
+    out_.noises = error_bounds(margins_, [&](Id id) { return errors.contains(id) ? errors[id] : 0; });
     for (std::size_t i = 0; i < crossings_.size(); ++i) {
       const Expr own = scale(margins_[i] - detach(margins_[i]), detach(-1 / out_.slopes[i]));
-      crossings_[i].shift = select(cue(cue_follows), out_.lag, own);
-      const Exprs normal = vjp({&margins_[i], 1}, live_, Exprs{typed_like(1, margins_[i])});
-      Expr noise;
-      for (std::size_t j = 0; j < live_.size(); ++j) noise += sum(abs(normal[j]) * out_.before[j]);
-      out_.noises.push_back(noise);
+      // A kink changes the rate only if an event has moved it.
+      crossings_[i].shift = select(cue(cue_follows), out_.lag, crossings_[i].is_kink ? 0 : own);
     }
-    Expr shift;
+  }
+
+  void compose() {
+    describe_guards();
+    std::map<Id, std::size_t> places;
+    for (std::size_t i = 0; i < system_.state.size(); ++i) places[id_of(system_.state[i])] = i;
+    Expr shift, at_kink;
     out_.act = system_.state;
     const auto add = [&](const Jump& jump) {
       std::vector<Expr>& symbols = system_.symbols->events;
-      const Expr chosen = cue(cue_event) == static_cast<double>(symbols.size());
+      const std::size_t number = symbols.size();
+      const Expr chosen = one_hot(cue(cue_event), jump.shape, number);
       for (const auto& [target, value] : jump.assignments) {
-        Expr& row = out_.act[index_of(system_.state, target)];
+        Expr& row = out_.act[places.at(id_of(target))];
         row = select(chosen, value, row);
       }
-      if (!is_zero(jump.shift)) shift = select(chosen, jump.shift, shift);
-      symbols.push_back(jump.symbol);
-      return static_cast<int>(symbols.size()) - 1;
+      if (!is_zero(jump.shift)) shift += sum(select(chosen, jump.shift, 0));
+      if (jump.is_kink) at_kink += sum(chosen);
+      symbols.insert(symbols.end(), jump.shape.size(), jump.symbol);
+      return static_cast<int>(number);
     };
     for (const Jump& jump : crossings_) add(jump);
     for (std::size_t i = 0; i < knots_.size(); ++i) out_.inputs[i].number = add(knots_[i]);
     for (std::size_t i = 0; i < timed_.size(); ++i) out_.timed[i].number = add(timed_[i]);
+    if (const PositiveStates& positive = result_.positive; positive.any())
+      out_.act[places.at(id_of(positive.row()))] = positive.after_jump(system_.state, out_.act, unknowns());
 
-    out_.times_move = !is_zero(shift);
+    out_.times_move = !is_zero(shift) || !out_.guards.empty();
     out_.jump = out_.act;
-    if (!out_.times_move) return;
+    if (is_zero(shift)) return;
     Exprs shifted{system_.time + shift};
     for (std::size_t i = 0; i < live_.size(); ++i) shifted.push_back(live_[i] + scale(shift, out_.before[i]));
     out_.jump = substitute(out_.act, joined({system_.time}, live_), shifted);
     for (std::size_t i = 0; i < live_.size(); ++i) out_.jump[i] -= scale(shift, out_.after[i]);
-    if (!out_.guards.empty()) out_.jump[index_of(system_.state, out_.lag)] = shift;
+    if (!out_.guards.empty()) out_.jump[places.at(id_of(out_.lag))] = select(at_kink, out_.lag, shift);
   }
 
   Lowering& lowering_;
@@ -298,17 +405,19 @@ class Dynamics {
   System& system_;
   Graph& graph_;
   EventEquations& out_;
+  const bool by_initial_;
+  Dynamics result_;
 
   Exprs live_, moving_, still_, still_initial_;
   Exprs promoted_, scheduled_;  // The model's symbols.
-  Exprs margins_, watched_;
+  Exprs promoted_rows_, margins_, watched_;
   std::vector<Jump> crossings_, knots_, timed_;
 };
 
 }  // namespace
 
-std::vector<Expr> EventEquations::jump_inputs() const { return joined(cue, joined(before, after)); }
-
-void lower_dynamics(Lowering& lowering, const Expr& integrand) { Dynamics(lowering).build(integrand); }
+Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial) {
+  return Builder(lowering, by_initial).build(loss);
+}
 
 }  // namespace costate::detail

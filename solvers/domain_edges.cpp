@@ -1,0 +1,260 @@
+#include "solvers/domain_edges.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "src/graph/build.hpp"
+#include "src/graph/declarations.hpp"
+#include "src/graph/derivatives.hpp"
+#include "src/graph/error_bounds.hpp"
+#include "src/graph/signs.hpp"
+#include "src/graph/structure.hpp"
+
+namespace costate::detail {
+namespace {
+
+using Exprs = std::vector<Expr>;
+
+/// A layer is this share of the time at which it lies, and at a time of zero this long.
+constexpr double layer_share = 1e-9, thinnest_layer = 1e-30;
+
+Expr exponent_of(const Expr& y) { return node_of(y).op == Op::pow ? operand(y, 1) : 0.5; }
+
+// In a layer, w falls from 1 at its start to 0 at its end, where the parabolas meet their function with its
+// slope.
+
+Expr layered_power(const Expr& u, const Expr& n, const Expr& thickness) {
+  const Expr inside = u >= 0 && u < select(abs(n) < 1, thickness, 0), w = 1 - u / thickness;
+  const Expr parabola = 1 - n * w + 1.5 * n * (n - 1) / (1 + n) * square(w);
+  const Expr base = select(inside, thickness, u);
+  return (constant_value(n) == 0.5 ? sqrt(base) : pow(base, n)) * select(inside, parabola, 1);
+}
+
+Expr layered_logarithm(const Expr& u, const Expr& thickness) {
+  const Expr inside = u >= 0 && u < thickness, w = 1 - u / thickness;
+  return log(select(inside, thickness, u)) - select(inside, w + 1.5 * square(w), 0);
+}
+
+Expr count(const Expr& conditions) { return on_host(sum(conditions)); }
+
+/// How many entries of the values are zero, and yet change with the unknowns.
+Expr count_moved_zeros(const Exprs& values, std::span<const Expr> unknowns) {
+  const Exprs changes = jvp(values, unknowns, Exprs(unknowns.size(), 1));
+  Expr total;
+  for (std::size_t i = 0; i < values.size(); ++i) total += count(values[i] == 0 && changes[i] != 0);
+  return total;
+}
+
+/// The leaves that roots, powers and logarithms read where their operand is zero or infinite with them.
+std::vector<Id> read_at_edges(const Graph& graph, std::span<const Expr> states,
+                              std::span<const Expr> readers) {
+  const std::vector<bool> vanishes = vanishing(graph, states);
+  std::vector<Id> operands;
+  for (const Id id : graph.reachable(ids_of(readers))) {
+    if (!needs_positive(graph, graph[id])) continue;
+    const Id base = graph[id].operands[0];
+    if (vanishes[base] || (graph[base].op == Op::divide && vanishes[graph[base].operands[1]]))
+      operands.push_back(base);
+  }
+  return graph.reachable(operands);
+}
+
+/// For each state that keeps its sign, the signs on which that rests. States that fail take those with them
+/// that relied on them.
+std::map<Id, std::vector<std::pair<Id, Sign>>> prove_signs(const Graph& graph, std::span<const Expr> moving,
+                                                           std::span<const Expr> rates) {
+  Exprs positive(moving.begin(), moving.end());
+  constexpr int most_rounds = 20;
+  for (int round = 0; round < most_rounds; ++round) {
+    Signs signs(graph, moving, positive);
+    std::map<Id, std::vector<std::pair<Id, Sign>>> proofs;
+    Exprs proven{moving[0]};
+    for (std::size_t i = 1; i < moving.size(); ++i) {
+      if (signs.of(id_of(moving[i])) != Sign::plus ||
+          signs.at_zero(moving[i], rates[i - 1]).rate > Sign::plus)
+        continue;
+      proven.push_back(moving[i]);
+      auto& proof = proofs[id_of(moving[i])];
+      for (const Id id : signs.assumptions(rates[i - 1])) proof.emplace_back(id, signs.of(id));
+    }
+    if (proven.size() == positive.size()) return proofs;
+    positive = std::move(proven);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<Expr> with_layers_in_time(const std::vector<Expr>& rates, std::span<const Expr> moving,
+                                      std::span<const Expr> unknowns, double rtol) {
+  Graph& graph = *graph_of(moving[0]);
+  const std::vector<Degree> degree = degrees(graph, moving);
+  const std::vector<bool> reads_state = graph.dependents(ids_of(moving.subspan(1)));
+  const auto is_singular = [&](const Expr& y) {
+    if (!needs_positive(graph, node_of(y))) return false;
+    const Id base = node_of(y).operands[0];
+    return degree[base] == Degree::affine && !reads_state[base] &&
+           std::abs(constant_value(exponent_of(y)).value_or(0)) < 1;
+  };
+
+  Exprs bases;
+  for (const Id id : graph.reachable(ids_of(rates))) {
+    if (is_singular(graph.expr(id))) bases.push_back(operand(graph.expr(id), 0));
+  }
+  if (bases.empty()) return rates;
+  const Exprs offsets = substitute(bases, moving.first(1), Exprs{0}),
+              slopes = jvp(bases, moving.first(1), Exprs{1});
+  Exprs beginnings;
+  for (std::size_t i = 0; i < bases.size(); ++i) beginnings.push_back(offsets[i] / slopes[i]);
+  const Exprs shifts = jvp(beginnings, unknowns, Exprs(unknowns.size(), 1));
+  std::map<Id, std::size_t> numbers;
+  for (std::size_t i = 0; i < bases.size(); ++i) numbers[id_of(bases[i])] = i;
+  const auto thickness = [&](const Expr& u, const Expr& share) {
+    const std::size_t i = numbers.at(id_of(u));
+    return detach(share * abs(offsets[i]) + thinnest_layer * abs(slopes[i]));
+  };
+
+  // The derivative of an infinite power by its lag is the small difference of two terms, which are as large
+  // as the power is in the layer. A thicker layer keeps enough digits. At a lag of zero it has no scale to go
+  // by, so that derivative is made infinite, and fails.
+  const auto power = [&](const Expr& y, double sign) {
+    const Expr u = operand(y, 0), n = sign * exponent_of(y), &offset = offsets[numbers.at(id_of(u))];
+    const Expr cancels = n < 0 && shifts[numbers.at(id_of(u))] != 0;
+    const Expr share = select(cancels, std::max(layer_share, 0.1 * std::sqrt(rtol)), layer_share);
+    return layered_power(u, n, thickness(u, share)) +
+           select(cancels && offset == 0, sqrt(offset - detach(offset)), 0);
+  };
+  return rewrite(rates, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
+    const Op op = node_of(y).op;
+    if (op == Op::divide && is_singular(operand(y, 1)) && node_of(operand(y, 1)).op != Op::log)
+      return operands[0] * power(operand(y, 1), -1);
+    if (!is_singular(y)) return std::nullopt;
+    return op == Op::log ? layered_logarithm(operands[0], thickness(operand(y, 0), layer_share))
+                         : power(y, 1);
+  });
+}
+
+std::vector<Expr> with_limits_at_time_zero(const std::vector<Expr>& rates, const Expr& time) {
+  const Graph& graph = *graph_of(time);
+  const std::vector<bool> vanishes = vanishing(graph, {&time, 1});
+  const bool has_pole = std::ranges::any_of(graph.reachable(ids_of(rates)), [&](Id id) {
+    const Node& node = graph[id];
+    if (node.op == Op::divide) return static_cast<bool>(vanishes[node.operands[1]]);
+    return node.op == Op::pow && vanishes[node.operands[0]] && graph[node.operands[1]].value < 0;
+  });
+  // A pole that cannot be integrated, as that of 1 / t, still ends the solve, since no step is so short.
+  constexpr double just_after = 1e-60;
+  return has_pole ? substitute(rates, {&time, 1}, Exprs{select(time == 0, just_after, time)}) : rates;
+}
+
+std::vector<Expr> with_margins_under_roots(const std::vector<Expr>& exprs, std::span<const Expr> moving,
+                                           double rtol) {
+  Graph& graph = *graph_of(moving[0]);
+  const std::vector<Id> states = ids_of(moving.subspan(1));
+  const std::vector<Degree> degree = degrees(graph, moving);
+  const std::vector<bool> reads_state = graph.dependents(states),
+                          vanishes = vanishing(graph, moving.subspan(1));
+  const auto is_root_of_difference = [&](Id id) {
+    if (!needs_positive(graph, graph[id]) || graph[id].op == Op::log) return false;
+    const Id base = graph[id].operands[0];
+    return degree[base] == Degree::affine && reads_state[base] &&
+           (!vanishes[base] || graph[base].op == Op::subtract);
+  };
+  Exprs bases;
+  for (const Id id : graph.reachable(ids_of(exprs))) {
+    if (is_root_of_difference(id)) bases.push_back(operand(graph.expr(id), 0));
+  }
+  if (bases.empty()) return exprs;
+  const double share = std::clamp(100 * rtol, 1e-10, 1e-3);
+  const Exprs bounds = error_bounds(
+      bases, [&](Id id) { return std::ranges::binary_search(states, id) ? share * abs(graph.expr(id)) : 0; });
+  std::map<Id, Expr> margins;
+  for (std::size_t i = 0; i < bases.size(); ++i) margins[id_of(bases[i])] = bounds[i];
+  return rewrite(exprs, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
+    if (!is_root_of_difference(id_of(y))) return std::nullopt;
+    const Expr& u = operands[0];
+    return select(u <= 0 && u > -margins.at(id_of(operand(y, 0))) && exponent_of(y) > 0, 0,
+                  with_operands(y, operands));
+  });
+}
+
+PositiveStates::PositiveStates(std::span<const Expr> moving, std::span<const Expr> rates,
+                               std::span<const Expr> readers) {
+  Graph& graph = *graph_of(moving[0]);
+  std::vector<Id> pending = read_at_edges(graph, moving.subspan(1), readers);
+  if (pending.empty()) return;
+  const auto proofs = prove_signs(graph, moving, rates);
+  std::erase_if(pending, [&](Id id) { return !proofs.contains(id); });
+
+  std::set<Id> seen(pending.begin(), pending.end());
+  while (!pending.empty()) {
+    const Id state = pending.back();
+    pending.pop_back();
+    for (const auto& [id, sign] : proofs.at(state)) {
+      if (!seen.insert(id).second) continue;
+      if (proofs.contains(id)) {
+        pending.push_back(id);
+      } else if (sign != Sign::any) {
+        atoms_.push_back(sign == Sign::minus ? -graph.expr(id) : graph.expr(id));
+      }
+    }
+  }
+
+  Expr speed;
+  for (std::size_t i = 1; i < moving.size(); ++i) {
+    if (!seen.contains(id_of(moving[i])) || !proofs.contains(id_of(moving[i]))) continue;
+    states_.push_back(moving[i]);
+    speed += sum(abs(rates[i - 1]));
+  }
+  at_rest_ = !(speed > 0);
+  if (any()) row_ = graph.input();
+}
+
+bool PositiveStates::contains(Id state) const {
+  return std::ranges::binary_search(states_, state, {}, id_of);
+}
+
+Expr PositiveStates::at_start(std::span<const Expr> leaves, std::span<const Expr> values,
+                              std::span<const Expr> unknowns) const {
+  const Exprs assumed = substitute(joined(states_, atoms_), leaves, values);
+  Expr negatives;
+  for (const Expr& value : assumed) negatives += count(value < 0);
+  return select(negatives > 0, 0, 1 + (count_moved_zeros(assumed, unknowns) > 0));
+}
+
+Expr PositiveStates::after_jump(std::span<const Expr> leaves, std::span<const Expr> values,
+                                std::span<const Expr> unknowns) const {
+  const Exprs assumed = substitute(joined(states_, atoms_), leaves, values);
+  Expr negatives;
+  for (std::size_t i = 0; i < assumed.size(); ++i)
+    negatives += count(assumed[i] < (i < states_.size() ? min(states_[i], 0) : 0));
+  return detach(
+      select(negatives > 0 || row_ == 0, 0, max(row_, 2 * (count_moved_zeros(assumed, unknowns) > 0))));
+}
+
+std::vector<Expr> PositiveStates::protect(const std::vector<Expr>& exprs) const {
+  if (!any()) return exprs;
+  Graph& graph = *graph_of(row_);
+  // Each node has a twin that reads the states as not negative. The operations in question use only that.
+  std::vector<Expr> twins(graph.size());
+  return rewrite(exprs, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
+    const Node& node = node_of(y);
+    Exprs from;
+    for (const Id id : node.operands) from.push_back(twins[id]);
+    Expr& twin = twins[id_of(y)];
+    twin = contains(id_of(y)) ? select(row_ && y < 0, 0, y) : with_operands(y, from);
+    if (!needs_positive(graph, node) || same(from[0], operands[0])) return std::nullopt;
+    if (node.op == Op::log) return twin;
+    // A state that leaves zero meets the infinite slope for an instant only, which adds nothing to a
+    // derivative.
+    const Expr n = node.op == Op::pow ? from[1] : 0.5;
+    const Expr is_flat =
+        move_to(cast(!(at_rest_ && row_ == 2), node.type.precision), node.type.place, Memory::mapped);
+    twin = select(from[0] == 0 && n > 0 && n < 1 && is_flat, 0, twin);
+    return twin;
+  });
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,199 @@
+// The models of support/hard_models.hpp come out right with no option but the command's rtol, by every
+// method, in every mode and on both back ends.
+#include "tests/support/hard_models.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <costate/table.hpp>
+
+#include "src/io/study.hpp"
+#include "tests/support/settings.hpp"
+
+namespace costate::test {
+namespace {
+
+class HardModels : public EachSetting {
+ protected:
+  void SetUp() override {
+    EachSetting::SetUp();
+    options.rtol = is_multistep() ? 1e-9 : 1e-8;
+    options.atol = {};
+    options.by_initial = false;
+  }
+
+  Evaluation evaluate_text(const std::string& text, const std::string& table,
+                           bool logarithmic = false) const {
+    const detail::Study study(ModelFile::parse(text, "m"), {Table::parse(table, "d")},
+                              {.logarithmic = logarithmic});
+    return checked(
+        Objective(study.model(), study.batch(), study.loss(), options).evaluate(study.model().parameters()));
+  }
+
+  /// An entry counts times its parameter, and one under a thousandth of the largest has the same absolute
+  /// error.
+  void expect(const HardGradient& hard, double error = 1e-5) const {
+    SCOPED_TRACE(hard.name);
+    const Evaluation result = evaluate_text(hard.model, hard.table, hard.logarithmic);
+    ASSERT_TRUE(result.ok()) << result.report();
+    EXPECT_TRUE(agree(result.loss(), hard.loss, 1e-5));
+    const Parameters values = ModelFile::parse(hard.model, "m").model().parameters();
+    const auto size = [&](const std::string& name) { return values[name] != 0 ? std::abs(values[name]) : 1; };
+    double largest = 0;
+    for (const auto& [name, entry] : hard.gradient) largest = std::max(largest, std::abs(entry) * size(name));
+    for (const auto& [name, entry] : hard.gradient)
+      EXPECT_NEAR(result.by_parameters()[name], entry,
+                  error * std::max(std::abs(entry), 1e-3 * largest / size(name)))
+          << name;
+  }
+};
+using HardPaths = HardModels;
+using StiffHardModels = HardModels;
+INSTANTIATE_TEST_SUITE_P(Each, HardModels, Settings().adaptive().only(Target::cpu).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, HardModels, kernels().without(Target::simulated).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Each, HardPaths,
+                         Settings().adaptive().only(Target::cpu).only(Sensitivity::forward).all(),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, HardPaths,
+                         kernels().without(Target::simulated).only(Sensitivity::forward).all(),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Each, StiffHardModels,
+                         (Settings{{Method::automatic, Method::esdirk, Method::bdf}}.only(Target::cpu).all()),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, StiffHardModels,
+                         kernels({Method::automatic}).without(Target::simulated).all(), EachSetting::label);
+
+TEST_P(HardPaths, HaveEachValueRight) {
+  for (const HardPath& hard : hard_paths()) {
+    SCOPED_TRACE(hard.name);
+    const ModelFile file = ModelFile::parse(hard.model, "m");
+    const Prediction result =
+        checked(predict(file.model(), file.model().parameters(), hard.times, file[hard.shown], options));
+    ASSERT_TRUE(result.ok()) << result.report();
+    for (std::size_t i = 0; i < hard.times.size(); ++i)
+      EXPECT_TRUE(agree(result.values()[i], hard.values[i], 1e-6)) << i;
+  }
+}
+
+TEST_P(HardModels, HaveTheirLossAndGradient) {
+  for (const HardGradient& hard : hard_gradients()) expect(hard);
+}
+
+TEST_P(HardModels, RefuseTheGradientOfALevelJustUnderAPeak) {
+  const std::string text =
+      "start 0\nparam A = 1\nconst r = 1\nstate x = 0, v = A, y = 0\nx' = v\nv' = -x\ny' = r\n"
+      "when x rises 0.99999999: r = 0\n";
+  if (is_multistep()) options.rtol = 1e-13;  // At 1e-10 their own error is as large as the gap.
+  const Evaluation result = evaluate_text(text, "t,y\n3,0\n");
+  if (result.ok()) {
+    EXPECT_TRUE(agree(result.by_parameters()["A"], -22212.414524, 1e-3));
+  } else {
+    EXPECT_EQ(result.outcome().status, Status::grazing);
+  }
+}
+
+TEST_P(HardModels, FailWhereARootHasAnInfiniteSlopeThatCounts) {
+  const std::string text =
+      "start 0\nstate c = 0, e = 0\nat 1: c = c + dose\nc' = -k*c\ne' = k + c^0.5\nparam k = 1\n";
+  EXPECT_FALSE(evaluate_text(text + "param dose = 0\n", "t,e\n2,0\n").ok());
+  // Where nothing moves the dose, the slope is only ever multiplied by zero.
+  EXPECT_TRUE(agree(evaluate_text(text + "const dose = 0\n", "t,e\n2,0\n").by_parameters()["k"], 8));
+}
+
+TEST_P(HardModels, ComeToRestWhereADifferenceUnderARootIsZero) {
+  // The backward solve takes the root of the stored state's error, which leaves half its digits.
+  const double error = options.sensitivity != Sensitivity::interpolating ? 1e-5
+                       : is_multistep()                                  ? 3e-3
+                                                                         : 1e-4;
+  expect({"a conversion that completes",
+          "start 0\nparam k = 0.5\nstate a = 0\na' = k*(1 - a)^0.5\n",
+          "t,a\n1,0\n3,0\n10,0\n",
+          2.0703125,
+          {{"k", 2.0625}}},
+         error);
+  expect({"a tank with a raised outlet",
+          "start 0\nparam k = 0.5, z = 1\nstate h = 5\nh' = -k*sqrt(h - z)\n",
+          "t,h\n1,0\n4,0\n20,0\n",
+          21.50390625,
+          {{"k", -30.21875}, {"z", 5.015625}}},
+         error);
+}
+
+TEST_P(HardModels, HaveHalfTheDigitsByTheLagOfAnInfinitePower) {
+  for (const double shape : {0.3, 0.6}) {
+    const double loss = std::exp(-2 * std::pow(0.5, shape));
+    expect(
+        {"a falling Weibull",
+         fmt::format(
+             "start 0\nparam lag = 0.5\nstate a = 1\na' = -select(t > lag, {0}*(t - lag)^({0} - 1), 0)*a\n",
+             shape),
+         "t,a\n1,0\n",
+         loss,
+         {{"lag", 2 * loss * shape * std::pow(0.5, shape - 1)}}},
+        shape < 0.5 ? 3e-3 : 1e-4);
+  }
+}
+
+TEST_P(HardModels, FailAtAPoleInTimeThatCounts) {
+  const std::string text = "start 0\nstate a = 1\nparam lag = 0\n";
+  EXPECT_FALSE(evaluate_text(text + "a' = lag + 1/t\n", "t,a\n1,0\n").ok());
+  EXPECT_FALSE(evaluate_text(text + "a' = -select(t > lag, (t - lag)^-0.4, 0)*a\n", "t,a\n1,0\n").ok());
+}
+
+TEST_P(StiffHardModels, HaveAGradientBesideAFastStateAtRest) {
+  std::string table = "t,x\n";
+  double loss = 0, by_a = 0, by_b = 0;
+  for (int time = 0; time <= 300; time += 5) {
+    const double x = std::exp(-0.01 * time);
+    table += fmt::format("{},1\n", time);
+    loss += (x - 1) * (x - 1);
+    by_a -= 2 * (x - 1) * time * x;
+    by_b += 2 * (x - 1) * x;
+  }
+  expect({"a control arm",
+          "start 0\nparam a = 0.01, b = 1, c = 1, d = 1, k = 10000\nconst drug = 0\nstate x = b, y = 0\n"
+          "x' = -a*x - d*x*y\ny' = c*drug*x - k*y\n",
+          table,
+          loss,
+          {{"a", by_a}, {"b", by_b}, {"c", 0}, {"d", 0}, {"k", 0}}});
+}
+
+TEST_P(StiffHardModels, StayOnTheirSideOfAPoleJustBelowZero) {
+  for (const double half : {1e-5, 1e-7, 1e-10}) {
+    expect({"saturated elimination",
+            fmt::format("start 0\nparam v = 10\nstate c = 100\nc' = -v*c/({} + c)\n", half),
+            "t,c\n5,0\n11,1\n100,1\n",
+            2502,
+            {{"v", -500}}});
+  }
+}
+
+TEST_P(StiffHardModels, GoOnForAsManyStepsAsTheyNeed) {
+  options.rtol = 1e-12;
+  options.ensemble.tape_steps = 1 << 18;
+  const Evaluation result = evaluate_text(
+      "start 0\nparam mu = 1000\nstate x = 2, v = 0\nx' = v\nv' = mu*((1 - x^2)*v - x)\n", "t,x\n20,0\n");
+  EXPECT_TRUE(agree(result.loss(), 1.8978085012)) << result.report();  // By Radau IIA at 1e-11.
+}
+
+TEST(Triggers, ThatCanNeverFireAreRefusedWithWhatToWrite) {
+  const auto solving = [](const std::string& trigger) {
+    return [trigger] {
+      solve(ModelFile::parse("state x = 0\nx' = 1\nwhen " + trigger + ": x = x + 1\n", "m").model(), {30});
+    };
+  };
+  EXPECT_TRUE(refuses(solving("(t == 10) rises 0.5"), {"a == b", "timed event"}));
+  EXPECT_TRUE(refuses(solving("mod(t, 0.1) crosses 0"), {"mod(a, b)", "b / 2"}));
+  EXPECT_TRUE(refuses(solving("mod(x, 1) rises 1"), {"mod(a, b)"}));
+  EXPECT_TRUE(refuses(solving("abs(x - 3) falls 0"), {"magnitude"}));
+  EXPECT_TRUE(refuses(solving("sin(t) rises 1"), {"peaks"}));
+}
+
+TEST(Triggers, FireAtEachWrapAsThatAdviceSays) {
+  const ModelFile file =
+      ModelFile::parse("state a = 0\na' = 0\nwhen mod(t, 0.1) falls 0.05: a = a + 1\n", "m");
+  EXPECT_TRUE(agree(solve(file.model(), {0.95, 9.95}).states(), {9, 99}));
+}
+
+}  // namespace
+}  // namespace costate::test

@@ -15,7 +15,7 @@ target_include_directories(costate-models PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(costate-models INTERFACE COSTATE_REFERENCES="${PROJECT_SOURCE_DIR}/tests/reference/")
 target_link_libraries(costate-models PRIVATE costate::costate nlohmann_json::nlohmann_json)
 
-add_executable(costate-bench from_c.cpp main.cpp problems.cpp runs.cpp stiff.cpp workloads.cpp)
+add_executable(costate-bench from_c.cpp main.cpp problems.cpp runs.cpp step_control.cpp stiff.cpp workloads.cpp)
 costate_configure(costate-bench)
 target_link_libraries(costate-bench PRIVATE costate::costate costate-measure costate-models)
 

@@ -5,6 +5,7 @@
 
 #include "from_c.hpp"
 #include "runs.hpp"
+#include "step_control.hpp"
 #include "stiff.hpp"
 
 namespace bench {
@@ -158,6 +159,7 @@ std::vector<Workload> workloads() {
       {"lorenz-scaling", lorenz_scaling},
       {"prepare", prepare},
       {"from-c", calls_from_c},
+      {"step-control", step_control},
   };
 }
 

@@ -75,7 +75,7 @@ class Planner::Writer {
         pieces_(events.inputs.size()),
         data_(events.timed.size()),
         taken_(events.timed.size()),
-        shared_(lanes == 1) {
+        shared_(lanes == 1 && (!events.has_span_row || batch.offsets.empty())) {
     for (const Members::Schedule& schedule : batch.schedules)
       shared_ = shared_ && schedule.lists->size() == 1;
     const Timeline first = batch.timeline(0);
@@ -117,6 +117,7 @@ class Planner::Writer {
       entries_.clear();
       for (std::size_t i = 0; i < events_.inputs.size(); ++i)
         add_input(events_.inputs[i], pieces_[i], member);
+      if (events_.has_span_row) agenda_.numbers.push_back(std::abs(line_.span.end - line_.span.start));
       for (std::size_t i = 0, row = 0; i < events_.timed.size(); ++i) add_timed(i, member, row);
       order_.clear();
       for (std::size_t at = 0; at < entries_.size(); at += width_) order_.push_back(&entries_[at]);

@@ -17,26 +17,6 @@ namespace {
 
 using Exprs = std::vector<Expr>;
 
-/// A layer is this share of the time at which it lies, and at a time of zero this long.
-constexpr double layer_share = 1e-9, thinnest_layer = 1e-30;
-
-Expr exponent_of(const Expr& y) { return node_of(y).op == Op::pow ? operand(y, 1) : 0.5; }
-
-// In a layer, w falls from 1 at its start to 0 at its end, where the parabolas meet their function with its
-// slope.
-
-Expr layered_power(const Expr& u, const Expr& n, const Expr& thickness) {
-  const Expr inside = u >= 0 && u < select(abs(n) < 1, thickness, 0), w = 1 - u / thickness;
-  const Expr parabola = 1 - n * w + 1.5 * n * (n - 1) / (1 + n) * square(w);
-  const Expr base = select(inside, thickness, u);
-  return (constant_value(n) == 0.5 ? sqrt(base) : pow(base, n)) * select(inside, parabola, 1);
-}
-
-Expr layered_logarithm(const Expr& u, const Expr& thickness) {
-  const Expr inside = u >= 0 && u < thickness, w = 1 - u / thickness;
-  return log(select(inside, thickness, u)) - select(inside, w + 1.5 * square(w), 0);
-}
-
 Expr count(const Expr& conditions) { return on_host(sum(conditions)); }
 
 /// How many entries of the values are zero, and yet change with the unknowns.
@@ -86,68 +66,6 @@ std::map<Id, std::vector<std::pair<Id, Sign>>> prove_signs(const Graph& graph, s
 }
 
 }  // namespace
-
-std::vector<Expr> with_layers_in_time(const std::vector<Expr>& rates, std::span<const Expr> moving,
-                                      std::span<const Expr> unknowns, double rtol) {
-  Graph& graph = *graph_of(moving[0]);
-  const std::vector<Degree> degree = degrees(graph, moving);
-  const std::vector<bool> reads_state = graph.dependents(ids_of(moving.subspan(1)));
-  const auto is_singular = [&](const Expr& y) {
-    if (!needs_positive(graph, node_of(y))) return false;
-    const Id base = node_of(y).operands[0];
-    return degree[base] == Degree::affine && !reads_state[base] &&
-           std::abs(constant_value(exponent_of(y)).value_or(0)) < 1;
-  };
-
-  Exprs bases;
-  for (const Id id : graph.reachable(ids_of(rates))) {
-    if (is_singular(graph.expr(id))) bases.push_back(operand(graph.expr(id), 0));
-  }
-  if (bases.empty()) return rates;
-  const Exprs offsets = substitute(bases, moving.first(1), Exprs{0}),
-              slopes = jvp(bases, moving.first(1), Exprs{1});
-  Exprs beginnings;
-  for (std::size_t i = 0; i < bases.size(); ++i) beginnings.push_back(offsets[i] / slopes[i]);
-  const Exprs shifts = jvp(beginnings, unknowns, Exprs(unknowns.size(), 1));
-  std::map<Id, std::size_t> numbers;
-  for (std::size_t i = 0; i < bases.size(); ++i) numbers[id_of(bases[i])] = i;
-  const auto thickness = [&](const Expr& u, const Expr& share) {
-    const std::size_t i = numbers.at(id_of(u));
-    return detach(share * abs(offsets[i]) + thinnest_layer * abs(slopes[i]));
-  };
-
-  // The derivative of an infinite power by its lag is the small difference of two terms, which are as large
-  // as the power is in the layer. A thicker layer keeps enough digits. At a lag of zero it has no scale to go
-  // by, so that derivative is made infinite, and fails.
-  const auto power = [&](const Expr& y, double sign) {
-    const Expr u = operand(y, 0), n = sign * exponent_of(y), &offset = offsets[numbers.at(id_of(u))];
-    const Expr cancels = n < 0 && shifts[numbers.at(id_of(u))] != 0;
-    const Expr share = select(cancels, std::max(layer_share, 0.1 * std::sqrt(rtol)), layer_share);
-    return layered_power(u, n, thickness(u, share)) +
-           select(cancels && offset == 0, sqrt(offset - detach(offset)), 0);
-  };
-  return rewrite(rates, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
-    const Op op = node_of(y).op;
-    if (op == Op::divide && is_singular(operand(y, 1)) && node_of(operand(y, 1)).op != Op::log)
-      return operands[0] * power(operand(y, 1), -1);
-    if (!is_singular(y)) return std::nullopt;
-    return op == Op::log ? layered_logarithm(operands[0], thickness(operand(y, 0), layer_share))
-                         : power(y, 1);
-  });
-}
-
-std::vector<Expr> with_limits_at_time_zero(const std::vector<Expr>& rates, const Expr& time) {
-  const Graph& graph = *graph_of(time);
-  const std::vector<bool> vanishes = vanishing(graph, {&time, 1});
-  const bool has_pole = std::ranges::any_of(graph.reachable(ids_of(rates)), [&](Id id) {
-    const Node& node = graph[id];
-    if (node.op == Op::divide) return static_cast<bool>(vanishes[node.operands[1]]);
-    return node.op == Op::pow && vanishes[node.operands[0]] && graph[node.operands[1]].value < 0;
-  });
-  // A pole that cannot be integrated, as that of 1 / t, still ends the solve, since no step is so short.
-  constexpr double just_after = 1e-60;
-  return has_pole ? substitute(rates, {&time, 1}, Exprs{select(time == 0, just_after, time)}) : rates;
-}
 
 std::vector<Expr> with_margins_under_roots(const std::vector<Expr>& exprs, std::span<const Expr> moving,
                                            double rtol) {

@@ -1,11 +1,5 @@
-// Roots, powers and logarithms at the edge of their domain. Four things bring a solve there.
-//
-// A power of the time since something began, as in (t - lag)^(b - 1), has a rate or a derivative that is
-// infinite at first, but can be integrated. No step can be shorter than a few roundings of the time, so in a
-// thin layer the power is replaced by a parabola with the same integral. Beyond the layer nothing changes.
-//
-// A quotient by a power of the time, as in exp(-1 / t) / t, is not defined at a time of zero, though it has a
-// limit. There the time is read as later by less than any step.
+// Roots, powers and logarithms of states at the edge of their domain. Two things bring a solve there. Those
+// of the time are in time_layers.hpp.
 //
 // A state may come to rest where a difference under a root reaches zero, as in sqrt(h - outlet). Within a
 // margin of some tolerances beyond, the root is zero.
@@ -18,12 +12,7 @@
 
 namespace costate::detail {
 
-/// `moving` are the leaves that change between events, with time first. Derivatives are taken by `unknowns`.
-std::vector<Expr> with_layers_in_time(const std::vector<Expr>& rates, std::span<const Expr> moving,
-                                      std::span<const Expr> unknowns, double rtol);
-
-std::vector<Expr> with_limits_at_time_zero(const std::vector<Expr>& rates, const Expr& time);
-
+/// `moving` are the leaves that change between events, with time first.
 std::vector<Expr> with_margins_under_roots(const std::vector<Expr>& exprs, std::span<const Expr> moving,
                                            double rtol);
 

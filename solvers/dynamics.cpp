@@ -227,6 +227,32 @@ class Builder {
     return leaves;
   }
 
+  /// The rows that only jumps change, and whose values may have a derivative.
+  Exprs rows_set_by_unknowns() const {
+    const std::vector<bool> is_set = graph_.dependents(ids_of(unknowns()));
+    const std::vector<bool> varies = graph_.dependents(ids_of(joined(joined(unknowns(), live_), still_)));
+    Exprs rows;
+    const auto add = [&](const Expr& row) {
+      if (index_of(moving_, row) < 0 && index_of(rows, row) < 0) rows.push_back(row);
+    };
+    for (std::size_t i = 0; i < live_.size(); ++i) {
+      if (by_initial_ || is_set[id_of(system_.initial[i])]) add(live_[i]);
+    }
+    for (const Expr& row : promoted_rows_) {
+      if (is_set[id_of(still_initial_[index_of(still_, row)])]) add(row);
+    }
+    for (const Jump& jump : timed_) {
+      for (const auto& [target, value] : jump.assignments) {
+        if (!is_zero(jump.shift) || varies[id_of(value)]) add(target);
+      }
+    }
+    for (const Jump& jump : crossings_) {
+      if (graph_of(jump.symbol) == nullptr) continue;  // It is a switch.
+      for (const auto& [target, value] : jump.assignments) add(target);
+    }
+    return rows;
+  }
+
   void find_positive_states() {
     Exprs rates = system_.rhs;
     std::erase_if(rates, is_zero);
@@ -340,11 +366,27 @@ class Builder {
 
   void guard_domains() {
     const double rtol = system_.stepping.rtol;
-    system_.rhs = with_layers_in_time(system_.rhs, moving_, unknowns(), rtol);
+    result_.layers = with_layers_in_time(system_.rhs, moving_, joined(unknowns(), rows_set_by_unknowns()),
+                                         system_.stepping);
+    system_.rhs = result_.layers.rates;
+    if (!result_.layers.too_long.empty()) {
+      add_span_row(result_.layers.span);
+      if (system_.stepping.is_multistep())
+        system_.stepping.rtol = std::min(rtol, std::max(1e-4 * rtol, 1e-13));
+    }
     result_.results = result_.readers.results;
     for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
       *exprs = result_.positive.protect(with_margins_under_roots(*exprs, moving_, rtol));
     system_.rhs = with_limits_at_time_zero(system_.rhs, system_.time);
+  }
+
+  /// The agenda gives it, after the first pieces of the inputs.
+  void add_span_row(const Expr& leaf) {
+    cue(cue_event);
+    still_.insert(still_.begin() + out_.input_rows, leaf);
+    still_initial_.insert(still_initial_.begin() + out_.input_rows, leaf);
+    ++out_.input_rows;
+    out_.has_span_row = true;
   }
 
   void add_other_rows() {

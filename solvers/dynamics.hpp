@@ -4,6 +4,7 @@
 
 #include "solvers/domain_edges.hpp"
 #include "solvers/lowering.hpp"
+#include "solvers/time_layers.hpp"
 
 namespace costate::detail {
 
@@ -16,6 +17,7 @@ struct Dynamics {
   /// Of all rows that have a rate: with their switches frozen, but nothing done about the edges of domains.
   std::vector<Expr> smooth_rates;
   std::vector<Expr> loose_kinks;  ///< See Switches.
+  TimeLayers layers;
 };
 
 Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial);

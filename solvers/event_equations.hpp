@@ -58,6 +58,7 @@ struct EventEquations {
   bool times_move = false;               ///< Whether `jump` reads the rates.
   Expr lag;                              ///< The row that keeps the latest d.
   int first_input_row = 0, input_rows = 0;
+  bool has_span_row = false;  ///< The last of those rows is the length of the span; see TimeLayers.
 };
 
 }  // namespace costate::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "solvers/dynamics.hpp"
 #include "solvers/system.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
@@ -75,13 +76,16 @@ class Transformation {
         reads_time_(graph_.dependents(ids_of(moving.first(1)))),
         opaque_(opaque_nodes()) {}
 
-  FeatureEquations build(std::span<const Expr> loose_kinks) {
+  FeatureEquations build(std::span<const Expr> loose_kinks, const TimeLayers& layers) {
     if (loose_kinks.empty() && std::ranges::none_of(order_, [&](Id id) { return can_be_rough(id); }))
       return {};
     declare_inputs();
     enclose_all();
     Expr excursions;
     for (const Points& at : at_points(loose_kinks)) excursions += on_host(sum(has_excursion(at)));
+    const Expr length = abs(ends_[0] - system_.time);
+    for (const Expr& too_long : layers.too_long)
+      excursions += on_host(sum(substitute({&too_long, 1}, {&layers.step, 1}, {&length, 1})[0]));
     out_.survey = {typed_like(rough_, system_.time), typed_like(excursions, system_.time)};
     const std::vector<Id> read = graph_.reachable(ids_of(out_.survey));
     out_.reads_states = std::ranges::any_of(std::span(moving_).subspan(1), [&](const Expr& state) {
@@ -257,9 +261,9 @@ class Transformation {
 
 }  // namespace
 
-FeatureEquations features_of(const System& system, std::span<const Expr> rates, std::span<const Expr> moving,
-                             std::span<const Expr> loose_kinks) {
-  return Transformation(system, rates, moving).build(loose_kinks);
+FeatureEquations features_of(const System& system, const Dynamics& dynamics) {
+  return Transformation(system, dynamics.smooth_rates, dynamics.moving)
+      .build(dynamics.loose_kinks, dynamics.layers);
 }
 
 }  // namespace costate::detail

@@ -17,6 +17,7 @@
 
 namespace costate::detail {
 
+struct Dynamics;
 struct System;
 
 struct FeatureEquations {
@@ -30,9 +31,6 @@ struct FeatureEquations {
   bool reads_states = false;  ///< The survey depends on them, and so needs an interpolant.
 };
 
-/// `rates` are the system's, with their switches frozen. `moving` are the leaves that change between events,
-/// with time first, and `loose_kinks` are as in Switches.
-FeatureEquations features_of(const System& system, std::span<const Expr> rates, std::span<const Expr> moving,
-                             std::span<const Expr> loose_kinks);
+FeatureEquations features_of(const System& system, const Dynamics& dynamics);
 
 }  // namespace costate::detail

@@ -83,8 +83,7 @@ System::System(const Model& model, const Members& batch, const Loss& loss, const
     fail("Options::atol has {} entries, but the model has {} states", atol.size(), states);
   atol.resize(rows, std::ranges::min(atol));
   sizes = ParameterSizes(*this, dynamics.readers.rates);
-  if (stepping.step == 0)
-    features = features_of(*this, dynamics.smooth_rates, dynamics.moving, dynamics.loose_kinks);
+  if (stepping.step == 0) features = features_of(*this, dynamics);
   // Explicit fixed steps use a tolerance for nothing but the search for crossings.
   if (!dynamics.loose_kinks.empty())
     stepping.probe_weight = std::clamp(static_cast<int>(stepping.rtol / 1e-7), 1, 10);

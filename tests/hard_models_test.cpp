@@ -119,25 +119,33 @@ TEST_P(HardModels, ComeToRestWhereADifferenceUnderARootIsZero) {
          error);
 }
 
-TEST_P(HardModels, HaveHalfTheDigitsByTheLagOfAnInfinitePower) {
-  for (const double shape : {0.3, 0.6}) {
-    const double loss = std::exp(-2 * std::pow(0.5, shape));
-    expect(
-        {"a falling Weibull",
-         fmt::format(
-             "start 0\nparam lag = 0.5\nstate a = 1\na' = -select(t > lag, {0}*(t - lag)^({0} - 1), 0)*a\n",
-             shape),
-         "t,a\n1,0\n",
-         loss,
-         {{"lag", 2 * loss * shape * std::pow(0.5, shape - 1)}}},
-        shape < 0.5 ? 3e-3 : 1e-4);
+TEST_P(HardModels, HaveAGradientByTheLagOfAnInfinitePower) {
+  for (const double shape : {0.3, 0.6, 0.9}) {
+    for (const double lag : {0.0, 1e-6, 0.5, 0.999}) {
+      const double loss = std::exp(-2 * std::pow(1 - lag, shape));
+      expect({fmt::format("a Weibull of shape {} after a lag of {}", shape, lag),
+              fmt::format("start 0\nparam lag = {}\nconst b = {}\nstate a = 1\n"
+                          "a' = -select(t > lag, b*(t - lag)^(b - 1), 0)*a\n",
+                          lag, shape),
+              "t,a\n1,0\n",
+              loss,
+              {{"lag", 2 * loss * shape * std::pow(1 - lag, shape - 1)}}});
+    }
   }
 }
 
+TEST_P(HardModels, HaveAGradientByTheTimeOfADoseWithAnInfinitePower) {
+  const double loss = std::exp(-2 * std::sqrt(0.75));
+  expect({"a falling Weibull from a dose",
+          "start 0\nparam when = 0.25\nstate a = 0, since = -1\nsince' = 0\nat when: a = 1; since = t\n"
+          "a' = -0.5*(t - since)^-0.5*a\n",
+          "t,a\n1,0\n",
+          loss,
+          {{"when", loss / std::sqrt(0.75)}}});
+}
+
 TEST_P(HardModels, FailAtAPoleInTimeThatCounts) {
-  const std::string text = "start 0\nstate a = 1\nparam lag = 0\n";
-  EXPECT_FALSE(evaluate_text(text + "a' = lag + 1/t\n", "t,a\n1,0\n").ok());
-  EXPECT_FALSE(evaluate_text(text + "a' = -select(t > lag, (t - lag)^-0.4, 0)*a\n", "t,a\n1,0\n").ok());
+  EXPECT_FALSE(evaluate_text("start 0\nstate a = 1\nparam p = 0\na' = p + 1/t\n", "t,a\n1,0\n").ok());
 }
 
 TEST_P(StiffHardModels, HaveAGradientBesideAFastStateAtRest) {

@@ -29,4 +29,7 @@ bool is_whole_power(const Graph& graph, const Node& node);
 /// Whether the node is NaN where its first operand is negative, as roots and logarithms are.
 bool needs_positive(const Graph& graph, const Node& node);
 
+/// Of a power or a square root.
+inline Expr exponent_of(const Expr& y) { return node_of(y).op == Op::pow ? operand(y, 1) : 0.5; }
+
 }  // namespace costate::detail

@@ -13,6 +13,7 @@
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/graph/error_bounds.hpp"
+#include "src/graph/removable.hpp"
 #include "src/graph/structure.hpp"
 #include "src/runtime/program.hpp"
 
@@ -168,7 +169,7 @@ class Builder {
       system_.initial.push_back(system_.symbols->entries[i].column < 0 ? model_.states[i].initial : 0);
     }
     system_.rhs = lowering_.copy(system_.rhs, Use::running);
-    system_.initial = lowering_.copy(system_.initial, Use::start);
+    system_.initial = without_removable_singularities(lowering_.copy(system_.initial, Use::start));
     for (std::size_t i = 0; i < model_.states.size(); ++i) system_.initial[i] += system_.state[i];
     if (!is_zero(integrand) || model_.states.empty()) {  // A stepper needs a row.
       system_.integral_row = system_.rows;
@@ -189,7 +190,9 @@ class Builder {
   Jump jump_of(const Declarations::Event& event) {
     Jump jump{event.symbol};
     for (const auto& [target, value] : event.assignments)
-      jump.assignments.push_back({lowering_.copy(target, Use::running), lowering_.copy(value, Use::running)});
+      jump.assignments.push_back(
+          {lowering_.copy(target, Use::running),
+           without_removable_singularities(Exprs{lowering_.copy(value, Use::running)})[0]});
     return jump;
   }
 
@@ -378,6 +381,8 @@ class Builder {
     for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
       *exprs = result_.positive.protect(with_margins_under_roots(*exprs, moving_, rtol));
     system_.rhs = with_limits_at_time_zero(system_.rhs, system_.time);
+    for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
+      *exprs = without_removable_singularities(*exprs);
   }
 
   /// The agenda gives it, after the first pieces of the inputs.

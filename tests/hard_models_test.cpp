@@ -144,6 +144,31 @@ TEST_P(HardModels, HaveAGradientByTheTimeOfADoseWithAnInfinitePower) {
           {{"when", loss / std::sqrt(0.75)}}});
 }
 
+TEST_P(HardModels, HaveTheLimitOfAQuotientOfZeros) {
+  // Each rate is 1 where v is -40, with a slope of 0.05.
+  for (const char* rate : {"0.1*(v + 40)/(1 - exp(-(v + 40)/10))", "(-40 - v)/(10*(exp(-0.1*v - 4) - 1))",
+                           "1/(1 - exp(-(v + 40)/10))*(4 + v/10)", "(exp((v + 40)/10) - 1)/(v + 40)*10",
+                           "sin(v + 40)/(40 + v) + (v + 40)/20"}) {
+    expect({rate,
+            fmt::format("start 0\nparam clamp = -40\nstate v = clamp, m = 0\nv' = 0\nm' = {}\n", rate),
+            "t,m\n2,0\n",
+            4,
+            {{"clamp", 0.4}}});
+  }
+  expect({"an initial value, and an observed one",
+          "start 0\nparam k = 0\nstate x = k/(exp(k) - 1)\nx' = 0\nobserve y = x + (1 - exp(-k*t))/k\n",
+          "t,y\n2,0\n",
+          9,
+          {{"k", 6 * (-0.5 - 2)}}});
+  const double z = 0.09, value = z / std::expm1(z);
+  expect({"beside the point",
+          "start 0\nparam z = 0.09\nstate x = 0\nx' = z/(exp(z) - 1)\n",
+          "t,x\n1,0\n",
+          value * value,
+          {{"z", 2 * value * value * (1 / z - std::exp(z) / std::expm1(z))}}},
+         1e-9);
+}
+
 TEST_P(HardModels, FailAtAPoleInTimeThatCounts) {
   EXPECT_FALSE(evaluate_text("start 0\nstate a = 1\nparam p = 0\na' = p + 1/t\n", "t,a\n1,0\n").ok());
 }

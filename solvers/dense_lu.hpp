@@ -4,6 +4,9 @@
 // L has a unit diagonal, and the diagonal of `a` holds the reciprocals of U's. Step k exchanged the rows k
 // and pivots[k]. No pivot counts as too small, because the entries of a stiff model span many decades; a zero
 // one makes solutions not finite.
+//
+// The matrix is Newton's, 1 - h J. Its own diagonal is preferred, since an exchange mixes the rounding of a
+// large state into a small one, which then cannot meet its tolerance.
 #pragma once
 
 #include "src/device/portable.hpp"
@@ -25,6 +28,13 @@ COSTATE_PORTABLE void exchange_if(bool condition, T& a, T& b) {
   const T first = condition ? b : a, second = condition ? a : b;
   a = first;
   b = second;
+}
+
+/// Whether the diagonal entry will do, given the largest below it and the one that lies opposite that.
+/// The test does not depend on the units of the states, as the size of a single entry does.
+template <class T>
+COSTATE_PORTABLE bool keeps_diagonal(T diagonal, T largest, T opposite) {
+  return magnitude(diagonal) >= T(0.5) && largest * magnitude(opposite) <= 10 * diagonal * diagonal;
 }
 
 /// y -= factor x
@@ -70,6 +80,7 @@ COSTATE_PORTABLE void eliminate(int n, int k, T* a, int* pivots) {
     const T size = magnitude(a[i * n + k]);
     if (size > largest) largest = size, pivot = i;
   }
+  if (keeps_diagonal(top[k], largest, top[pivot])) pivot = k;
   pivots[k] = pivot;
   if (pivot != k) {
     COSTATE_KEEP_ROLLED
@@ -136,10 +147,14 @@ template <int N, class T>
 COSTATE_PORTABLE void factor_unrolled(T* a, int* pivots) {
   COSTATE_ENTRIES(k, N) {
     int pivot = k;
-    T largest = magnitude(a[k * N + k]);
+    T largest = magnitude(a[k * N + k]), opposite = 0;
     COSTATE_ENTRIES(i, N) {
-      if (i > k && magnitude(a[i * N + k]) > largest) largest = magnitude(a[i * N + k]), pivot = i;
+      if (i <= k || !(magnitude(a[i * N + k]) > largest)) continue;
+      largest = magnitude(a[i * N + k]);
+      opposite = a[k * N + i];
+      pivot = i;
     }
+    if (keeps_diagonal(a[k * N + k], largest, opposite)) pivot = k;
     pivots[k] = pivot;
     COSTATE_ENTRIES(i, N) {
       if (i > k) COSTATE_ENTRIES(j, N) exchange_if(pivot == i, a[k * N + j], a[i * N + j]);

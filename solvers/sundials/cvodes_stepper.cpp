@@ -106,8 +106,14 @@ class CvodesStepper final : public ForeignStepper {
                     sunbooleantype* renewed, double gamma, void* data, N_Vector, N_Vector, N_Vector) {
     CvodesStepper& self = of(data);
     return self.relay_.guard([&] {
-      *renewed = !may_keep;
-      if (!may_keep) self.problem_->linearise(self.at(self.time_at(tau), entries(y).data(), nullptr));
+      // A Jacobian from far shorter steps may be much too large. It would damp each correction, and so feign
+      // convergence.
+      const double reach = std::abs(self.unit_ * gamma);
+      *renewed = !may_keep || reach > 100 * self.jacobian_reach_;
+      if (*renewed) {
+        self.problem_->linearise(self.at(self.time_at(tau), entries(y).data(), nullptr));
+        self.jacobian_reach_ = reach;
+      }
       self.problem_->factor(0, self.unit_ * gamma);
       ++self.course().outcome.stats.factorisations;
       return 0;
@@ -305,6 +311,7 @@ class CvodesStepper final : public ForeignStepper {
   std::vector<double> predicted_ =
       std::vector<double>(rows_);  ///< The first state that a trial of Adams evaluated.
   double predicted_tau_ = 0;
+  double jacobian_reach_ = 0;  ///< The step times gamma, when the Jacobian was taken.
   double origin_ = 0, unit_ = 1;
   double tau_ = 0, last_ = 0;  ///< Where CVODES is, and its step to there.
   /// What rounding has kept from `tau_` of the steps that the state has taken. An adjoint must see the same

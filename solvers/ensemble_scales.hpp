@@ -44,11 +44,12 @@ struct Scales {
     if (!watch.is_due(rejected) && !M::fixed) return;
     T rounding[M::scales + 1];
     M::template rounding<true>(static_cast<T>(step.t), step.y0, member.own, member.p, nullptr, rounding);
+    const double h = ::fmin(::fabs(step.t_next - step.t), size);
+    const bool damps = M::implicit && !M::fixed && may_damp(h, step.t);
     bool matters = false;
     COSTATE_EACH(i, M::scales) {
-      matters |=
-          rows[i].allow_for_rounding(rounding[i], static_cast<T>(::fmin(::fabs(step.t_next - step.t), size)),
-                                     ::fabs(step.y0[i]), static_cast<T>(member.task.rtol));
+      matters |= rows[i].allow_for_rounding(rounding[i], static_cast<T>(h), ::fabs(step.y0[i]),
+                                            static_cast<T>(member.task.rtol), damps);
     }
     watch.found(matters);
   }

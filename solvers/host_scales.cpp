@@ -13,6 +13,10 @@ double largest(const double* column, std::size_t stride, std::size_t first, std:
   return result;
 }
 
+bool is_implicit(const Stepping& stepping, const Course& course) {
+  return stepping.kind == Method::esdirk || stepping.is_multistep() || course.outcome.stiff;
+}
+
 }  // namespace
 
 HostScales::HostScales(Setup& setup, int tangents)
@@ -95,8 +99,7 @@ void HostScales::follow_step(const Lanes& lanes, int lane) {
 
 double HostScales::growth_of(const Lanes& lanes, int lane, std::size_t row) {
   const Stepping& stepping = system_.stepping;
-  if (stepping.kind != Method::esdirk && !stepping.is_multistep() && !lanes.course[lane].outcome.stiff)
-    return 0;
+  if (!is_implicit(stepping, lanes.course[lane])) return 0;
   // CVODES leaves no slope with the lane.
   if (stepping.is_multistep() && !std::exchange(has_end_rates_, true)) {
     end_rates_.resize(system_.rows);
@@ -111,11 +114,13 @@ void HostScales::allow_for_rounding(const Lanes& lanes, int lane) {
   Scale<double>* scale = scales_of(lanes.jobs[lane]);
   const double taken = std::abs(lanes.t_next[lane] - lanes.t[lane]), next = lanes.course[lane].size;
   const double h = next > 0 ? std::min(taken, next) : taken;
+  const bool damps = is_implicit(system_.stepping, lanes.course[lane]) && system_.stepping.step == 0 &&
+                     may_damp(h, lanes.t[lane]);
   bool matters = false;
   for (const Group& group : groups_) {
-    matters |=
-        scale++->allow_for_rounding(largest(&roundings_[lane], lanes.count, group.first, group.count), h,
-                                    largest(&lanes.y[lane], lanes.count, group.first, group.count), rtol_);
+    matters |= scale++->allow_for_rounding(largest(&roundings_[lane], lanes.count, group.first, group.count),
+                                           h, largest(&lanes.y[lane], lanes.count, group.first, group.count),
+                                           rtol_, damps);
   }
   memory.watches[lanes.jobs[lane]].found(matters);
 }

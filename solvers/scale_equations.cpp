@@ -192,17 +192,18 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
   for (const Expr& value : readers.surfaces)
     depths.need(value, depths.vanishes(value) ? Depth::full : Depth::far);
   for (const Expr& value : readers.kinks) depths.need(value, Depth::far);
-  for (const Expr& term : readers.results)
-    depths.need(term, depths.vanishes(term) ? Depth::far : Depth::peak);
+  for (const Expr& term : readers.results) depths.need(term, Depth::far);
 
   const bool states_are_result = system.integral_row < 0 && std::ranges::all_of(readers.results, is_zero);
   std::map<Id, int> numbers;
   for (std::size_t i = 0; i < rates.size(); ++i) numbers[id_of(system.state[i])] = static_cast<int>(i);
   std::vector<std::vector<int>> feeders(rates.size());
+  std::vector<bool> has_source(rates.size());
   Signs signs(graph, joined({system.time}, system.state), moving);
   for (std::size_t i = 0; i < rates.size(); ++i) {
     const Expr& state = system.state[i];
     const Signs::AtZero found = signs.at_zero(state, rates[i]);
+    has_source[i] = found.rate != Sign::zero;
     const bool grows = found.slope == Sign::plus || found.slope == Sign::any;
     depths.need(state, grows ? Depth::full : states_are_result ? Depth::far : Depth::peak);
     for (const Id leaf : found.leaves) {
@@ -226,7 +227,7 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
     const bool adapts = is_live && system.stepping.step == 0;
     for (int first = row; first < row + size; first += count)
       result.groups.push_back({first, count, adapts ? depths.of(system.state[i]) : Depth::peak,
-                               adapts && loops[i] && gains_change});
+                               adapts && loops[i] && has_source[i] && gains_change});
   }
   result.rounding = rounding_of(system, all_rates, moving);
   return result;

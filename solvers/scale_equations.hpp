@@ -2,8 +2,8 @@
 //
 // A state's small values matter if something magnifies them. In full, that is a logarithm, a division or a
 // comparison with zero, and growth in proportion to the state itself. Far below the peak, it is any other
-// function with a scale of its own, such as x / (K + x), and the user, where the states themselves are the
-// result. What feeds such a state matters as much.
+// function with a scale of its own, such as x / (K + x), and the user, who reads the results or the states
+// themselves. What feeds such a state matters as much.
 #pragma once
 
 #include <vector>

@@ -44,6 +44,10 @@ COSTATE_PORTABLE T least_positive(T a, T b) {
   return b > 0 && (a == 0 || b < a) ? b : a;
 }
 
+/// Whether an implicit step is so long that stiffness, and not the rounding of the time, may be what makes a
+/// rate seem noisy.
+COSTATE_PORTABLE bool may_damp(double h, double t) { return h > 1e-7 * ::fabs(t); }
+
 /// The times of that step.
 struct StepTimes {
   double origin;  ///< The latest restart.
@@ -59,6 +63,7 @@ class Scale {
   COSTATE_PORTABLE void plan(Depth depth, bool in_loop, T smallest) {
     depth_ = depth;
     in_loop_ = in_loop;
+    knows_seed_ = false;
     guess_ = worse(T(1e-3) * margin() * (smallest > 0 ? smallest : 1), least);
   }
 
@@ -68,7 +73,8 @@ class Scale {
     peak_ = trough_ = magnitude;
     size_ = young_ ? guess_ : worse(magnitude, least);
     needed_ = static_cast<T>(COSTATE_INFINITY);
-    noise_ = 0;
+    noise_ = loudest_ = 0;
+    is_signal_ = !young_;
     steep_ = crossed_ = regrew_ = false;
     rises_ = 0;
   }
@@ -106,18 +112,31 @@ class Scale {
 
   /// Keeps the tolerance of the next step, of size h, above what the rounding of the rate adds to it. Says
   /// whether that is more than the state would be allowed otherwise.
-  COSTATE_PORTABLE bool allow_for_rounding(T rounding, T h, T magnitude, T rtol) {
+  ///
+  /// An implicit step `damps` the rounding of a stiff rate, so there the bound may be far too large. It then
+  /// holds in full only for a state that is nothing but noise.
+  COSTATE_PORTABLE bool allow_for_rounding(T rounding, T h, T magnitude, T rtol, bool damps) {
     const T noise = 32 * ::fabs(h) * rounding;
     noise_ = noise - noise == 0 && rtol > 0 ? noise : 0;
+    if (damps) {
+      loudest_ = worse(loudest_, noise_);
+      is_signal_ = is_signal_ || peak_ > 1000 * loudest_;
+      const T most = worse(rtol * magnitude, worse(T(1e-4) * rtol, T(sizeof(T) == 4 ? 1e-6 : 1e-13)) * peak_);
+      if (is_signal_ && noise_ > most) noise_ = most;
+    }
     return noise_ > T(floor_share) * rtol * magnitude && 2 * noise_ > tolerance(rtol);
   }
 
   /// After a solve: corrects the guesses. True if one was wrong, and the solve must be done again.
   COSTATE_PORTABLE bool revise() {
     const T reached = margin() * (unborn() ? trough_ : peak_);
-    const T needed = needed_ < reached ? needed_ : reached;
+    // At a singular start, a state is first right at about its guess, whatever that is. So a seed counts
+    // once.
+    const bool by_seed = !knows_seed_ && needed_ < reached;
+    const T needed = by_seed ? needed_ : reached;
     const bool was_loose = guessed_ && needed > 0 && guess_ > 10 * needed && guess_ > least;
     if (was_loose) guess_ = worse(needed / 100, least);
+    knows_seed_ = knows_seed_ || (was_loose && by_seed);
     if (regrew_) depth_ = Depth::full;
     return was_loose || regrew_;
   }
@@ -157,11 +176,12 @@ class Scale {
     if (magnitude < trough_ || magnitude > T(0.03) * size_) trough_ = magnitude;
   }
 
-  T guess_, size_, peak_, noise_;
+  T guess_, size_, peak_, noise_, loudest_;
   T trough_;  // The least magnitude since it sank. While it is unborn, the peak of its tangents.
   T needed_;  // The largest guess that will do.
   Depth depth_;
-  bool in_loop_, guessed_, young_, steep_, crossed_, regrew_;
+  bool in_loop_, guessed_, young_, steep_, crossed_, regrew_, knows_seed_;
+  bool is_signal_;  // It has stood clear of its noise.
   unsigned char rises_;
 };
 

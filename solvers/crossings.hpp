@@ -251,20 +251,36 @@ class Search {
     }
   }
 
+  COSTATE_PORTABLE void sample_halves() {
+    sample(0, e_.samples[0]);
+    sample(T(0.5), e_.samples[1]);
+    sample(1, e_.samples[3]);
+  }
+  /// After that: whether a guard moves faster in the second half of the step than in the first.
+  COSTATE_PORTABLE bool speeds_up(int i) const {
+    return ::fabs(e_.samples[3][i] - e_.samples[1][i]) > ::fabs(e_.samples[1][i] - e_.samples[0][i]);
+  }
+
   /// An event comes just before its crossing, so a ball is never below the floor. A switch comes just after,
   /// where its new side is defined; unless its guard is flat there, and so cannot say how the time moves.
+  ///
+  /// On the way to a singularity the steps shrink until they are all one instant. A guard that slows down
+  /// there grazes. One that speeds up, as in a spike, has its event at the end of the step at the latest,
+  /// since the interpolant's derivatives do not hold beyond.
   COSTATE_PORTABLE T mark() {
-    bool after = false;
+    bool after = false, spikes = near_ > T(1e-3);
     if (e_.differentiates) measure_overshoots();
+    if (spikes) sample_halves();
     sample(b_ + near_, e_.samples[2]);
     COSTATE_EACH(i, e_.guards) {
-      e_.watch[i].pending = fires(4, i);
-      e_.watch[i].grazes =
-          sizeof(T) == 8 && near_ > 1;  // Steps have shrunk to the limit on the way to a singularity.
-      after = after || (e_.watch[i].pending && i < e_.switches &&
-                        (!e_.watch[i].clear || ::fabs(e_.samples[2][i]) != T(tiny_guard)));
+      Watch<T>& watch = e_.watch[i];
+      watch.pending = fires(4, i);
+      watch.grazes = sizeof(T) == 8 && near_ > 1 && (i < e_.switches || !speeds_up(i));
+      spikes = spikes && (!watch.pending || (i >= e_.switches && speeds_up(i)));
+      after = after || (watch.pending && i < e_.switches &&
+                        (!watch.clear || ::fabs(e_.samples[2][i]) != T(tiny_guard)));
     }
-    return after ? b_ : a_;
+    return after ? b_ : spikes && a_ > 1 ? 1 : a_;
   }
 
   E& e_;

@@ -99,9 +99,13 @@ void SensitivityChoice::choose(KernelJob job, const Members& batch) {
   if (!costs_) costs_.emplace(simulator_);
 
   std::vector<Candidate> ranked{{Sensitivity::forward, Backend::kernel}};
-  if (simulator_.system.stepping.method != nullptr)
-    ranked.push_back({Sensitivity::discrete, Backend::kernel});
-  if (options.ensemble.devices.empty()) ranked.push_back({Sensitivity::interpolating, Backend::interpreter});
+  const bool has_discrete = simulator_.system.stepping.method != nullptr;
+  if (has_discrete) ranked.push_back({Sensitivity::discrete, Backend::kernel});
+  // The interpolating adjoint needs more steps where a state comes to rest under a root, and cannot
+  // follow a spike.
+  const bool is_delicate = simulator_.system.has_roots() || !simulator_.system.events.guards.empty();
+  if (options.ensemble.devices.empty() && !(has_discrete && is_delicate))
+    ranked.push_back({Sensitivity::interpolating, Backend::interpreter});
   // Only trying tells whether a mode has a kernel. The best is tried, which is the one that would be compiled
   // anyway, and if it has none it is ranked again.
   for (;;) {

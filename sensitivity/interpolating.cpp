@@ -91,15 +91,6 @@ double least_share(const System& system, double atol) {
   return kinked ? std::clamp(1e-14 / atol, 1e-6, 1.0) : 1e-6;
 }
 
-/// Whether the right-hand side has a root or a power of a state.
-bool has_roots(const System& system) {
-  const Graph& graph = *system.graph;
-  const std::vector<bool> reads_state = graph.dependents(ids_of(system.state));
-  return std::ranges::any_of(graph.reachable(ids_of(system.rhs)), [&](Id id) {
-    return graph[id].op != Op::log && needs_positive(graph, graph[id]) && reads_state[graph[id].operands[0]];
-  });
-}
-
 /// The smallest of some sizes that is not zero, or a share of the largest if that is more.
 double least_significant(std::span<const double> sizes, double share) {
   const double largest = std::ranges::max(sizes);
@@ -115,7 +106,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
         run_(simulator.run),
         rows_(simulator.system.rows),
         has_parameters_(!equations.quadrature.gradients.empty()),
-        has_roots_(has_roots(simulator.system)),
+        has_roots_(simulator.system.has_roots()),
         checkpoints_(simulator.flow, simulator.options),
         unwinder_(simulator),
         integrator_(backward_stepping(simulator, rows_of(equations.backward.outputs[0])),

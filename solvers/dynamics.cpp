@@ -9,10 +9,12 @@
 #include "solvers/instant.hpp"
 #include "solvers/pieces.hpp"
 #include "solvers/switches.hpp"
+#include "solvers/time_layers.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/graph/error_bounds.hpp"
+#include "src/graph/gates.hpp"
 #include "src/graph/removable.hpp"
 #include "src/graph/structure.hpp"
 #include "src/runtime/program.hpp"
@@ -65,13 +67,16 @@ Exprs coefficients_of(const Declarations::Input& input, const Expr& values) {
 
 class Builder {
  public:
-  Builder(Lowering& lowering, bool by_initial)
+  Builder(Lowering& lowering, const Options& options)
       : lowering_(lowering),
         model_(lowering.model),
         system_(lowering.system),
         graph_(*system_.graph),
         out_(system_.events),
-        by_initial_(by_initial) {}
+        by_initial_(options.by_initial),
+        may_interpolate_(
+            options.sensitivity == Sensitivity::interpolating ||
+            (options.sensitivity == Sensitivity::automatic && system_.stepping.method == nullptr)) {}
 
   Dynamics build(const Loss& loss) {
     for (const Declarations::Input& input : model_.inputs) declare_input(input);
@@ -90,6 +95,7 @@ class Builder {
     }
     result_.readers.results = {lowering_.copy_entries("Loss::observed", loss.observed, Use::observed),
                                lowering_.copy_term("Loss::final", loss.final, Use::running)};
+    result_.readers.results = with_gates_as_choices(result_.readers.results);
     find_positive_states();
     freeze_switches();
     add_watching_rows();
@@ -113,6 +119,8 @@ class Builder {
     Expr shift{};   ///< Of its time.
     Shape shape{};  ///< An array of switches has a number for each entry, and assigns to that entry alone.
     bool is_kink = false;
+
+    bool is_switch() const { return graph_of(symbol) == nullptr; }
   };
 
   Expr cue(int entry) {
@@ -168,13 +176,14 @@ class Builder {
       system_.rhs.push_back(*model_.states[i].derivative);
       system_.initial.push_back(system_.symbols->entries[i].column < 0 ? model_.states[i].initial : 0);
     }
-    system_.rhs = lowering_.copy(system_.rhs, Use::running);
+    system_.rhs = with_gates_as_choices(lowering_.copy(system_.rhs, Use::running));
     system_.initial = without_removable_singularities(lowering_.copy(system_.initial, Use::start));
     for (std::size_t i = 0; i < model_.states.size(); ++i) system_.initial[i] += system_.state[i];
     if (!is_zero(integrand) || model_.states.empty()) {  // A stepper needs a row.
       system_.integral_row = system_.rows;
       const Expr leaf = graph_.input();
-      lowering_.add_row(leaf, lowering_.copy_term("Loss::integral", integrand, Use::running), leaf);
+      const Expr rate = lowering_.copy_term("Loss::integral", integrand, Use::running);
+      lowering_.add_row(leaf, with_gates_as_choices({&rate, 1})[0], leaf);
     }
     system_.live_rows = system_.rows;
     live_ = system_.state;
@@ -250,7 +259,7 @@ class Builder {
       }
     }
     for (const Jump& jump : crossings_) {
-      if (graph_of(jump.symbol) == nullptr) continue;  // It is a switch.
+      if (jump.is_switch()) continue;
       for (const auto& [target, value] : jump.assignments) add(target);
     }
     return rows;
@@ -369,20 +378,39 @@ class Builder {
 
   void guard_domains() {
     const double rtol = system_.stepping.rtol;
-    result_.layers = with_layers_in_time(system_.rhs, moving_, joined(unknowns(), rows_set_by_unknowns()),
-                                         system_.stepping);
-    system_.rhs = result_.layers.rates;
-    if (!result_.layers.too_long.empty()) {
-      add_span_row(result_.layers.span);
-      if (system_.stepping.is_multistep())
-        system_.stepping.rtol = std::min(rtol, std::max(1e-4 * rtol, 1e-13));
-    }
+    add_time_layers();
+    Exprs distances;
+    system_.rhs = result_.positive.protect(with_margins_under_roots(system_.rhs, moving_, rtol, &distances));
     result_.results = result_.readers.results;
-    for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
+    for (Exprs* exprs : {&out_.guards, &margins_, &result_.results})
       *exprs = result_.positive.protect(with_margins_under_roots(*exprs, moving_, rtol));
+    if (may_interpolate_) close_in_on_roots(distances);
+    system_.rhs = result_.positive.with_extinctions(system_.rhs, system_.time, system_.state);
     system_.rhs = with_limits_at_time_zero(system_.rhs, system_.time);
     for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
       *exprs = without_removable_singularities(*exprs);
+  }
+
+  void add_time_layers() {
+    Stepping& stepping = system_.stepping;
+    const TimeLayers layers =
+        with_layers_in_time(system_.rhs, moving_, joined(unknowns(), rows_set_by_unknowns()), stepping);
+    system_.rhs = layers.rates;
+    result_.longest_steps = layers.longest_steps;
+    if (layers.longest_steps.empty()) return;
+    add_span_row(layers.span);
+    if (stepping.is_multistep())
+      stepping.rtol = std::min(stepping.rtol, std::max(1e-4 * stepping.rtol, 1e-13));
+  }
+
+  /// The interpolating adjoint takes roots of the stored solution, which no tangent has steered. So the steps
+  /// must close in on their zeros.
+  void close_in_on_roots(const Exprs& distances) {
+    if (distances.empty()) return;
+    const Exprs rates(system_.rhs.begin(), system_.rhs.begin() + std::ssize(live_));
+    const Exprs speeds = jvp(distances, joined({system_.time}, live_), joined({1}, rates));
+    for (std::size_t i = 0; i < distances.size(); ++i)
+      result_.longest_steps.push_back(distances[i] / (4 * abs(speeds[i])));
   }
 
   /// The agenda gives it, after the first pieces of the inputs.
@@ -406,7 +434,10 @@ class Builder {
     for (std::size_t i = 0; i < live_.size(); ++i) errors[id_of(live_[i])] = out_.before[i];
     out_.noises = error_bounds(margins_, [&](Id id) { return errors.contains(id) ? errors[id] : 0; });
     for (std::size_t i = 0; i < crossings_.size(); ++i) {
-      const Expr own = scale(margins_[i] - detach(margins_[i]), detach(-1 / out_.slopes[i]));
+      // A state may come to rest on a switch across which its rate is continuous, as in sign(d) sqrt(abs(d)).
+      const Expr pace = -1 / out_.slopes[i];
+      const Expr own = scale(margins_[i] - detach(margins_[i]),
+                             detach(crossings_[i].is_switch() ? apply(Op::finite, {pace}) : pace));
       // A kink changes the rate only if an event has moved it.
       crossings_[i].shift = select(cue(cue_follows), out_.lag, crossings_[i].is_kink ? 0 : own);
     }
@@ -452,7 +483,7 @@ class Builder {
   System& system_;
   Graph& graph_;
   EventEquations& out_;
-  const bool by_initial_;
+  const bool by_initial_, may_interpolate_;
   Dynamics result_;
 
   Exprs live_, moving_, still_, still_initial_;
@@ -463,8 +494,8 @@ class Builder {
 
 }  // namespace
 
-Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial) {
-  return Builder(lowering, by_initial).build(loss);
+Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, const Options& options) {
+  return Builder(lowering, options).build(loss);
 }
 
 }  // namespace costate::detail

@@ -4,7 +4,6 @@
 
 #include "solvers/domain_edges.hpp"
 #include "solvers/lowering.hpp"
-#include "solvers/time_layers.hpp"
 
 namespace costate::detail {
 
@@ -17,9 +16,10 @@ struct Dynamics {
   /// Of all rows that have a rate: with their switches frozen, but nothing done about the edges of domains.
   std::vector<Expr> smooth_rates;
   std::vector<Expr> loose_kinks;  ///< See Switches.
-  TimeLayers layers;
+  /// Limits on the length of a step, as functions of its start. Each entry counts that is positive.
+  std::vector<Expr> longest_steps;
 };
 
-Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial);
+Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, const Options& options);
 
 }  // namespace costate::detail

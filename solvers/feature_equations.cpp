@@ -76,16 +76,17 @@ class Transformation {
         reads_time_(graph_.dependents(ids_of(moving.first(1)))),
         opaque_(opaque_nodes()) {}
 
-  FeatureEquations build(std::span<const Expr> loose_kinks, const TimeLayers& layers) {
-    if (loose_kinks.empty() && std::ranges::none_of(order_, [&](Id id) { return can_be_rough(id); }))
+  FeatureEquations build(std::span<const Expr> loose_kinks, std::span<const Expr> longest_steps) {
+    if (loose_kinks.empty() && longest_steps.empty() &&
+        std::ranges::none_of(order_, [&](Id id) { return can_be_rough(id); }))
       return {};
     declare_inputs();
     enclose_all();
     Expr excursions;
     for (const Points& at : at_points(loose_kinks)) excursions += on_host(sum(has_excursion(at)));
     const Expr length = abs(ends_[0] - system_.time);
-    for (const Expr& too_long : layers.too_long)
-      excursions += on_host(sum(substitute({&too_long, 1}, {&layers.step, 1}, {&length, 1})[0]));
+    for (const Expr& longest : longest_steps)
+      excursions += sum(on_host(longest) > 0 && length > on_host(longest));
     out_.survey = {typed_like(rough_, system_.time), typed_like(excursions, system_.time)};
     const std::vector<Id> read = graph_.reachable(ids_of(out_.survey));
     out_.reads_states = std::ranges::any_of(std::span(moving_).subspan(1), [&](const Expr& state) {
@@ -263,7 +264,7 @@ class Transformation {
 
 FeatureEquations features_of(const System& system, const Dynamics& dynamics) {
   return Transformation(system, dynamics.smooth_rates, dynamics.moving)
-      .build(dynamics.loose_kinks, dynamics.layers);
+      .build(dynamics.loose_kinks, dynamics.longest_steps);
 }
 
 }  // namespace costate::detail

@@ -16,7 +16,7 @@ namespace costate::detail {
 /// The results of the first function.
 enum Survey : int {
   survey_rough,       ///< Operations that the samples cannot represent.
-  survey_excursions,  ///< Kinks of arrays that are passed twice, so that neither end shows them.
+  survey_excursions,  ///< Kinks of arrays that are passed twice, and limits on its length that it breaks.
   survey_results,
 };
 

@@ -8,6 +8,7 @@
 #include "src/device/fail.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/graph/structure.hpp"
 #include "src/runtime/program.hpp"
 
 namespace costate::detail {
@@ -74,7 +75,7 @@ System::System(const Model& model, const Members& batch, const Loss& loss, const
   for (const Members::Schedule& schedule : batch.schedules) schedules.push_back(schedule.symbol);
   context_rows = rows_of(context);
   data_rows = rows_of(data);
-  const Dynamics dynamics = lower_dynamics(lowering, loss, options.by_initial);
+  const Dynamics dynamics = lower_dynamics(lowering, loss, options);
   lower_loss(lowering, loss, dynamics);
 
   const auto states = static_cast<std::size_t>(symbols->states);
@@ -147,6 +148,14 @@ std::vector<ParameterCotangent> System::parameter_cotangents(std::span<const Exp
   result.reserve(leaves.size());
   for (std::size_t i = 0; i < leaves.size(); ++i) result.push_back({leaves[i], bars[i]});
   return result;
+}
+
+bool System::has_roots() const {
+  const std::vector<bool> reads_state = graph->dependents(ids_of(state));
+  return std::ranges::any_of(graph->reachable(ids_of(rhs)), [&](Id id) {
+    const Node& node = (*graph)[id];
+    return node.op != Op::log && needs_positive(*graph, node) && reads_state[node.operands[0]];
+  });
 }
 
 std::vector<Expr> System::like_state() const {

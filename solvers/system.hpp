@@ -66,6 +66,8 @@ struct System {
   /// The cotangents of those leaves, given the cotangents of `exprs`.
   std::vector<ParameterCotangent> parameter_cotangents(std::span<const Expr> exprs,
                                                        std::span<const Expr> cotangents) const;
+  /// Whether the right-hand side has a root or a power of a state.
+  bool has_roots() const;
   /// New inputs, shaped like the state.
   std::vector<Expr> like_state() const;
 

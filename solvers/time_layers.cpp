@@ -21,13 +21,13 @@ constexpr double layer_share = 1e-9, thinnest_layer = 1e-30;
 /// What stands for the distance u in a layer. With it the integral of u^n is taken as u value^n / (n + 1).
 struct Smoothed {
   Smoothed(const Expr& u, const Expr& thickness, const Expr& applies) {
-    const Expr inside = applies && u >= 0 && u < 36 * thickness;
+    inside = applies && u >= 0 && u < 36 * thickness;
     const Expr rest = exp(select(inside, -u / thickness, 0));
     value = select(inside, u + thickness * rest, u);
     lack = select(inside, 1 - u * (1 - rest) / value, 0);
   }
 
-  Expr value;
+  Expr inside, value;
   Expr lack;  ///< 1 - d log(value) / d log(u), which falls from 1 to 0.
 };
 
@@ -40,6 +40,31 @@ Expr layered_power(const Expr& u, const Expr& n, const Expr& thickness) {
 Expr layered_logarithm(const Expr& u, const Expr& thickness) {
   const Smoothed base(u, thickness, 1);
   return log(base.value) - base.lack;
+}
+
+/// Roots of any other function of time, such as max(t - lag, 0), become straight in a layer at their zeros,
+/// if the unknowns move those.
+Exprs with_straight_roots(const Exprs& rates, std::span<const Expr> moving, std::span<const Expr> unknowns,
+                          double share) {
+  const Graph& graph = *graph_of(moving[0]);
+  const Expr& time = moving[0];
+  const std::vector<Degree> degree = degrees(graph, moving);
+  const std::vector<bool> reads_state = graph.dependents(ids_of(moving.subspan(1))),
+                          is_set = graph.dependents(ids_of(unknowns));
+  return rewrite(rates, [&](const Expr& y, const Exprs& from) -> std::optional<Expr> {
+    if (!needs_positive(graph, node_of(y)) || node_of(y).op == Op::log) return std::nullopt;
+    const Id base = node_of(y).operands[0];
+    const Expr n = exponent_of(y), &u = from[0];
+    const double exponent = constant_value(n).value_or(0.5);
+    if (degree[base] != Degree::nonlinear || reads_state[base] || !is_set[base] || exponent < 0 ||
+        exponent > 1)
+      return std::nullopt;
+    const Expr slope = abs(jvp({&u, 1}, {&time, 1}, Exprs{1})[0]);
+    const Smoothed root(u, detach(slope * (share * abs(time) + thinnest_layer)), n > 0 && n < 1);
+    Exprs smoothed = from;
+    smoothed[0] = root.value;
+    return with_operands(y, smoothed) * select(root.inside, u / root.value, 1);
+  });
 }
 
 /// The operand of a power is offset + slope * t.
@@ -77,15 +102,18 @@ Expr power_with_moving_lag(const Expr& u, const Expr& n, const Base& base, const
   const Expr thickness =
       select(cancels, detach(share * abs(base.offset) + share_of_span * span), thin_layer(base));
   const Expr distance = u + thickness, allowed = std::max(rtol, 1e-12) * pow(distance / span, -n);
-  layers.too_long.push_back(cancels && u >= 0 &&
-                            layers.step * abs(base.slope) > 3 * distance * pow(allowed, 0.2));
+  layers.longest_steps.push_back(
+      select(cancels && u >= 0, 3 * distance * pow(allowed, 0.2) / abs(base.slope), 0));
   return layered_power(u, n, thickness);
 }
 
 }  // namespace
 
-TimeLayers with_layers_in_time(const std::vector<Expr>& rates, std::span<const Expr> moving,
+TimeLayers with_layers_in_time(const std::vector<Expr>& written, std::span<const Expr> moving,
                                std::span<const Expr> unknowns, const Stepping& stepping) {
+  // A multistep method starts at order one, with steps so short that the rounding of time would be noise.
+  const Exprs rates =
+      with_straight_roots(written, moving, unknowns, (stepping.is_multistep() ? 100 : 1) * layer_share);
   Graph& graph = *graph_of(moving[0]);
   const std::vector<Degree> degree = degrees(graph, moving);
   const std::vector<bool> reads_state = graph.dependents(ids_of(moving.subspan(1)));
@@ -100,10 +128,10 @@ TimeLayers with_layers_in_time(const std::vector<Expr>& rates, std::span<const E
   for (const Id id : graph.reachable(ids_of(rates))) {
     if (is_singular(graph.expr(id))) operands.push_back(operand(graph.expr(id), 0));
   }
-  if (operands.empty()) return {rates, {}, {}, {}};
+  if (operands.empty()) return {rates, {}, {}};
   const std::map<Id, Base> bases = describe(operands, moving.first(1), unknowns);
 
-  TimeLayers layers{{}, {}, graph.input(), graph.input()};
+  TimeLayers layers{{}, {}, graph.input()};
   const auto power = [&](const Expr& y, double sign) {
     const Expr u = operand(y, 0), n = sign * exponent_of(y);
     const Base& base = bases.at(id_of(u));

@@ -16,14 +16,12 @@ namespace costate::detail {
 
 struct TimeLayers {
   std::vector<Expr> rates;
-  /// Conditions on the leaves and on `step`. Each says that a step of that length from there is too long.
-  std::vector<Expr> too_long;
-  Expr step;
-  Expr span;  ///< A leaf for the length of the solve, which is read only if there are such conditions.
+  std::vector<Expr> longest_steps;  ///< See Dynamics.
+  Expr span;  ///< A leaf for the length of the solve, which is read only if there are any of those.
 };
 
 /// `moving` are the leaves that change between events, with time first. Derivatives are taken by `unknowns`.
-TimeLayers with_layers_in_time(const std::vector<Expr>& rates, std::span<const Expr> moving,
+TimeLayers with_layers_in_time(const std::vector<Expr>& written, std::span<const Expr> moving,
                                std::span<const Expr> unknowns, const Stepping& stepping);
 
 /// A quotient by a power of the time, as in exp(-1 / t) / t, is not defined at a time of zero, though it has

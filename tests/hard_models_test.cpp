@@ -101,22 +101,111 @@ TEST_P(HardModels, FailWhereARootHasAnInfiniteSlopeThatCounts) {
 }
 
 TEST_P(HardModels, ComeToRestWhereADifferenceUnderARootIsZero) {
-  // The backward solve takes the root of the stored state's error, which leaves half its digits.
-  const double error = options.sensitivity != Sensitivity::interpolating ? 1e-5
-                       : is_multistep()                                  ? 3e-3
-                                                                         : 1e-4;
   expect({"a conversion that completes",
           "start 0\nparam k = 0.5\nstate a = 0\na' = k*(1 - a)^0.5\n",
           "t,a\n1,0\n3,0\n10,0\n",
           2.0703125,
-          {{"k", 2.0625}}},
-         error);
+          {{"k", 2.0625}}});
   expect({"a tank with a raised outlet",
           "start 0\nparam k = 0.5, z = 1\nstate h = 5\nh' = -k*sqrt(h - z)\n",
           "t,h\n1,0\n4,0\n20,0\n",
           21.50390625,
-          {{"k", -30.21875}, {"z", 5.015625}}},
-         error);
+          {{"k", -30.21875}, {"z", 5.015625}}});
+  // The difference of the levels is (sqrt(h) - k t)^2.
+  expect({"two tanks that level out",
+          "start 0\nparam k = 0.5, h = 1\nstate a = h, b = 0\nlet q = k*sign(a - b)*sqrt(abs(a - b))\n"
+          "a' = -q\nb' = q\n",
+          "t,a\n1,0\n10,0\n",
+          0.640625,
+          {{"k", -0.625}, {"h", 1.4375}}});
+}
+
+TEST_P(HardModels, PassTheTangentOfAStateThatRunsOutToItsProduct) {
+  // The fuel is (f^(1 - n) - (1 - n) k t)^(1 / (1 - n)) until it is gone, and the product is the rest.
+  for (const double n : {0.2, 0.5, 0.7}) {
+    const double base = 1 - (1 - n) / 2, fuel = std::pow(base, 1 / (1 - n)), product = 1 - fuel;
+    expect({fmt::format("a reaction of order {}", n),
+            fmt::format("start 0\nparam k = 1, f = 1\nconst n = {}\nstate fuel = f, product = 0\n"
+                        "fuel' = -k*fuel^n\nproduct' = k*fuel^n\n",
+                        n),
+            "t,product\n0.5,0\n5,0\n",
+            product * product + 1,
+            {{"k", product * fuel / base}, {"f", 2 * product * (1 - fuel / base) + 2}}});
+  }
+}
+
+TEST_P(HardModels, StartAtASingularPoint) {
+  expect({"the centre of a star, where y = (1 + t^2 / 3)^-0.5",
+          "start 0\nparam c = 1\nstate y = c, z = 0\ny' = z\nz' = -y^5 - 2*z/t\n",
+          "t,y\n3,0\n",
+          0.25,
+          {{"c", -0.25}}});
+  // From the closed form of the time as a function of the difference.
+  expect({"two tanks that start level",
+          "start 0\nparam k = 0.3\nstate a = 0, b = 0\nlet q = k*sign(a - b)*sqrt(abs(a - b))\n"
+          "a' = 0.2 - q\nb' = q\n",
+          "t,a\n1,0\n",
+          0.0188950475788,
+          {{"k", -0.0358731982}}});
+}
+
+TEST_P(HardModels, AreZeroBehindAClosedGate) {
+  expect({"a synapse whose exponential overflows before it begins",
+          "start 0\nparam tau = 0.05\nstate q = 0\nq' = (t > 100)*(t - 100)/tau*exp(-(t - 100)/tau)\n",
+          "t,q\n200,0\n",
+          0.0025,
+          {{"tau", 0.1}}});
+  for (const char* rate : {"(t - lag)^0.3*(t > lag)", "max(t - lag, 0)^0.3"}) {
+    expect({rate,
+            fmt::format("start 0\nparam lag = 0.5\nstate a = 0\na' = {}\n", rate),
+            "t,a\n1.5,0\n",
+            1 / 1.69,
+            {{"lag", -2 / 1.3}}});
+  }
+}
+
+TEST_P(HardModels, HaveAGradientThroughSpikes) {
+  // From the m-th spike on, v = -log(m + 1 - a t). It passes the level far faster than the time can tell.
+  if (options.sensitivity == Sensitivity::interpolating) options.sensitivity = Sensitivity::automatic;
+  const double v = std::log(2.0);
+  expect({"an exponential neuron",
+          "start 0\nparam a = 1\nstate v = 0\nv' = a*exp(v)\nwhen v rises 31: v = 0\n",
+          "t,v\n2.5,0\n",
+          v * v,
+          {{"a", 2 * v * 5}}});
+}
+
+TEST_P(HardModels, HaveALossFarBelowThePeakOfAState) {
+  expect({"a late sample",
+          "start 0\nparam k = 1\nstate x = 1\nx' = -k*x\n",
+          "t,x\n20,1e-9\n",
+          std::pow(std::exp(-20.0) - 1e-9, 2),
+          {{"k", -40 * std::exp(-20.0) * (std::exp(-20.0) - 1e-9)}}});
+}
+
+TEST_P(StiffHardModels, KeepTheirToleranceInAVeryFastEquilibrium) {
+  // From scipy's Radau on the logarithm at 1e-12, with central differences.
+  options.rtol = 1e-10;
+  expect({"a relic that freezes out",
+          "start 1\nparam lam = 1e13\nstate y = 0.145*exp(-1)\n"
+          "y' = -lam/t^2*(y^2 - (0.145*t^1.5*exp(-t))^2)\n",
+          "t,y\n1000,0\n",
+          7.25855371e-24,
+          {{"lam", -1.3959112e-36}}});
+}
+
+TEST_P(StiffHardModels, GoOnAfterAFastStateHasVanished) {
+  // All of y becomes heat within a microsecond, which then decays.
+  const double heat = 1800 * std::exp(-2.0) * 1e7 / (1e7 - 3);
+  for (const char* rate : {"(1 - k)*y", "-(k - 1 + 1e-20*heat)*y"}) {
+    expect({rate,
+            fmt::format("start 0\nparam q = 1800\nconst k = 1e7\nstate y = 1, heat = 0\ny' = {}\n"
+                        "heat' = q*k*y - 2*heat + 1e-9*sin(t)\n",
+                        rate),
+            "t,heat\n1,0\n",
+            heat * heat,
+            {{"q", 2 * heat * heat / 1800}}});
+  }
 }
 
 TEST_P(HardModels, HaveAGradientByTheLagOfAnInfinitePower) {

@@ -33,6 +33,7 @@ Costs::Costs(const Simulator& simulator)
       ensemble_on_gpu_(has_gpu(simulator.options.ensemble)),
       probes_(simulator.options.probe && simulator.options.fixed_step == 0) {
   for (const System::Trainable& parameter : system_.trainable) directions_ += parameter.leaf.size();
+  is_abrupt_ = system_.has_roots() || !system_.events.guards.empty();
   const Graph& graph = *system_.graph;
   keeps_values_ = std::ranges::any_of(graph.reachable(ids_of(system_.rhs)), [&](Id id) {
     return graph[id].per_lane && (graph[id].op == Op::matmul || is_external(graph[id].op));
@@ -48,7 +49,8 @@ double Costs::of(std::optional<Sensitivity> mode, Backend backend, const Members
   if (!mode) return solve * (1 + outputs);
 
   if (mode == Sensitivity::interpolating) {  // The backward solve restarts at each observation.
-    return 1 + (keeps_values_ ? 6 : 2.2) * (1 + observations * (stepping.is_multistep() ? 8 : 1));
+    const double restarts = observations * (stepping.is_multistep() ? 8 : 1);
+    return (is_abrupt_ ? 4 : 1) * (1 + (keeps_values_ ? 6 : 2.2) * (1 + restarts));
   }
   const double passes = backend == Backend::kernel ? in_kernel(*mode) : by_stages(*mode, batch);
   return solve * (mode == Sensitivity::forward ? passes + outputs * static_cast<double>(1 + directions_)
@@ -99,13 +101,9 @@ void SensitivityChoice::choose(KernelJob job, const Members& batch) {
   if (!costs_) costs_.emplace(simulator_);
 
   std::vector<Candidate> ranked{{Sensitivity::forward, Backend::kernel}};
-  const bool has_discrete = simulator_.system.stepping.method != nullptr;
-  if (has_discrete) ranked.push_back({Sensitivity::discrete, Backend::kernel});
-  // The interpolating adjoint needs more steps where a state comes to rest under a root, and cannot
-  // follow a spike.
-  const bool is_delicate = simulator_.system.has_roots() || !simulator_.system.events.guards.empty();
-  if (options.ensemble.devices.empty() && !(has_discrete && is_delicate))
-    ranked.push_back({Sensitivity::interpolating, Backend::interpreter});
+  if (simulator_.system.stepping.method != nullptr)
+    ranked.push_back({Sensitivity::discrete, Backend::kernel});
+  if (options.ensemble.devices.empty()) ranked.push_back({Sensitivity::interpolating, Backend::interpreter});
   // Only trying tells whether a mode has a kernel. The best is tried, which is the one that would be compiled
   // anyway, and if it has none it is ranked again.
   for (;;) {

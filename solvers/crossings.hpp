@@ -258,7 +258,8 @@ class Search {
   }
   /// After that: whether a guard moves faster in the second half of the step than in the first.
   COSTATE_PORTABLE bool speeds_up(int i) const {
-    return ::fabs(e_.samples[3][i] - e_.samples[1][i]) > ::fabs(e_.samples[1][i] - e_.samples[0][i]);
+    return ::fabs(e_.samples[3][i] - e_.samples[1][i]) >
+           T(1.001) * ::fabs(e_.samples[1][i] - e_.samples[0][i]);
   }
 
   /// An event comes just before its crossing, so a ball is never below the floor. A switch comes just after,
@@ -275,12 +276,12 @@ class Search {
     COSTATE_EACH(i, e_.guards) {
       Watch<T>& watch = e_.watch[i];
       watch.pending = fires(4, i);
-      watch.grazes = sizeof(T) == 8 && near_ > 1 && (i < e_.switches || !speeds_up(i));
-      spikes = spikes && (!watch.pending || (i >= e_.switches && speeds_up(i)));
+      watch.grazes = sizeof(T) == 8 && near_ > 1 && !speeds_up(i);
+      spikes = spikes && (!watch.pending || (speeds_up(i) && e_.direction(i) != kink_direction));
       after = after || (watch.pending && i < e_.switches &&
                         (!watch.clear || ::fabs(e_.samples[2][i]) != T(tiny_guard)));
     }
-    return after ? b_ : spikes && a_ > 1 ? 1 : a_;
+    return spikes && a_ > 1 ? 1 : after ? b_ : a_;
   }
 
   E& e_;

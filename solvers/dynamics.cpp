@@ -8,6 +8,7 @@
 
 #include "solvers/instant.hpp"
 #include "solvers/pieces.hpp"
+#include "solvers/root_margins.hpp"
 #include "solvers/switches.hpp"
 #include "solvers/time_layers.hpp"
 #include "src/device/fail.hpp"
@@ -67,16 +68,13 @@ Exprs coefficients_of(const Declarations::Input& input, const Expr& values) {
 
 class Builder {
  public:
-  Builder(Lowering& lowering, const Options& options)
+  Builder(Lowering& lowering, bool by_initial)
       : lowering_(lowering),
         model_(lowering.model),
         system_(lowering.system),
         graph_(*system_.graph),
         out_(system_.events),
-        by_initial_(options.by_initial),
-        may_interpolate_(
-            options.sensitivity == Sensitivity::interpolating ||
-            (options.sensitivity == Sensitivity::automatic && system_.stepping.method == nullptr)) {}
+        by_initial_(by_initial) {}
 
   Dynamics build(const Loss& loss) {
     for (const Declarations::Input& input : model_.inputs) declare_input(input);
@@ -384,7 +382,7 @@ class Builder {
     result_.results = result_.readers.results;
     for (Exprs* exprs : {&out_.guards, &margins_, &result_.results})
       *exprs = result_.positive.protect(with_margins_under_roots(*exprs, moving_, rtol));
-    if (may_interpolate_) close_in_on_roots(distances);
+    close_in_on_roots(distances);
     system_.rhs = result_.positive.with_extinctions(system_.rhs, system_.time, system_.state);
     system_.rhs = with_limits_at_time_zero(system_.rhs, system_.time);
     for (Exprs* exprs : {&system_.rhs, &out_.guards, &margins_, &result_.results})
@@ -403,8 +401,8 @@ class Builder {
       stepping.rtol = std::min(stepping.rtol, std::max(1e-4 * stepping.rtol, 1e-13));
   }
 
-  /// The interpolating adjoint takes roots of the stored solution, which no tangent has steered. So the steps
-  /// must close in on their zeros.
+  /// A step that passed over the fading of a root would suit the state, but leave a derivative half its
+  /// digits.
   void close_in_on_roots(const Exprs& distances) {
     if (distances.empty()) return;
     const Exprs rates(system_.rhs.begin(), system_.rhs.begin() + std::ssize(live_));
@@ -483,7 +481,7 @@ class Builder {
   System& system_;
   Graph& graph_;
   EventEquations& out_;
-  const bool by_initial_, may_interpolate_;
+  const bool by_initial_;
   Dynamics result_;
 
   Exprs live_, moving_, still_, still_initial_;
@@ -494,8 +492,8 @@ class Builder {
 
 }  // namespace
 
-Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, const Options& options) {
-  return Builder(lowering, options).build(loss);
+Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial) {
+  return Builder(lowering, by_initial).build(loss);
 }
 
 }  // namespace costate::detail

@@ -2,8 +2,8 @@
 // state and the events of event_equations.hpp, with the rows that these need.
 #pragma once
 
-#include "solvers/domain_edges.hpp"
 #include "solvers/lowering.hpp"
+#include "solvers/positive_states.hpp"
 
 namespace costate::detail {
 
@@ -20,6 +20,6 @@ struct Dynamics {
   std::vector<Expr> longest_steps;
 };
 
-Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, const Options& options);
+Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial);
 
 }  // namespace costate::detail

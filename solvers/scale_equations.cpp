@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "solvers/domain_edges.hpp"
 #include "solvers/outline.hpp"
+#include "solvers/positive_states.hpp"
 #include "solvers/system.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/error_bounds.hpp"
@@ -225,8 +225,12 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
     const int size = all_rates.emplace_back(system.rhs[i]).size(), count = is_live && fields[i] ? size : 1;
     // Fixed steps have the tolerance for Newton's iteration and for events only.
     const bool adapts = is_live && system.stepping.step == 0;
+    // A state that runs out cannot be followed all the way, and nothing grows from what is left of it.
+    const Depth deepest = !adapts                                        ? Depth::peak
+                          : positive.can_run_out(id_of(system.state[i])) ? Depth::far
+                                                                         : Depth::full;
     for (int first = row; first < row + size; first += count)
-      result.groups.push_back({first, count, adapts ? depths.of(system.state[i]) : Depth::peak,
+      result.groups.push_back({first, count, std::min(depths.of(system.state[i]), deepest),
                                adapts && loops[i] && has_source[i] && gains_change});
   }
   result.rounding = rounding_of(system, all_rates, moving);

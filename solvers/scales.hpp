@@ -101,7 +101,7 @@ class Scale {
       size_ = peak_;
     } else if (magnitude > 0) {
       // The rounding of time leaves an error in a state that is about to reach zero, however short the steps.
-      const T blur = T(100 / floor_share * (sizeof(T) == 4 ? 0x1p-23 : 0x1p-52)) *
+      const T blur = T((sizeof(T) == 4 ? 100 * 0x1p-23 : 1000 * 0x1p-52) / floor_share) *
                      static_cast<T>(::fabs(times.end)) * ::fabs(change.after - change.before);
       const T allowed = rtol * static_cast<T>(::fabs(times.end - times.start));
       T size = worse(worse(change.after, size_ / 8), depth_ == Depth::far ? T(1e-12) * peak_ : least);

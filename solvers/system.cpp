@@ -75,7 +75,7 @@ System::System(const Model& model, const Members& batch, const Loss& loss, const
   for (const Members::Schedule& schedule : batch.schedules) schedules.push_back(schedule.symbol);
   context_rows = rows_of(context);
   data_rows = rows_of(data);
-  const Dynamics dynamics = lower_dynamics(lowering, loss, options);
+  const Dynamics dynamics = lower_dynamics(lowering, loss, options.by_initial);
   lower_loss(lowering, loss, dynamics);
 
   const auto states = static_cast<std::size_t>(symbols->states);

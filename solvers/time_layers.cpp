@@ -50,14 +50,14 @@ Exprs with_straight_roots(const Exprs& rates, std::span<const Expr> moving, std:
   const Expr& time = moving[0];
   const std::vector<Degree> degree = degrees(graph, moving);
   const std::vector<bool> reads_state = graph.dependents(ids_of(moving.subspan(1))),
-                          is_set = graph.dependents(ids_of(unknowns));
+                          is_set = graph.dependents(ids_of(unknowns)), is_opaque = reading_calls(graph);
   return rewrite(rates, [&](const Expr& y, const Exprs& from) -> std::optional<Expr> {
     if (!needs_positive(graph, node_of(y)) || node_of(y).op == Op::log) return std::nullopt;
     const Id base = node_of(y).operands[0];
     const Expr n = exponent_of(y), &u = from[0];
     const double exponent = constant_value(n).value_or(0.5);
-    if (degree[base] != Degree::nonlinear || reads_state[base] || !is_set[base] || exponent < 0 ||
-        exponent > 1)
+    if (degree[base] != Degree::nonlinear || reads_state[base] || !is_set[base] || is_opaque[base] ||
+        exponent < 0 || exponent > 1)
       return std::nullopt;
     const Expr slope = abs(jvp({&u, 1}, {&time, 1}, Exprs{1})[0]);
     const Smoothed root(u, detach(slope * (share * abs(time) + thinnest_layer)), n > 0 && n < 1);

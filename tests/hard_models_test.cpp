@@ -111,6 +111,11 @@ TEST_P(HardModels, ComeToRestWhereADifferenceUnderARootIsZero) {
           "t,h\n1,0\n4,0\n20,0\n",
           21.50390625,
           {{"k", -30.21875}, {"z", 5.015625}}});
+  expect({"a vessel that fills to a sin(k t)",
+          "start 0\nparam a = 2, k = 0.5\nstate p = 0\np' = k*sqrt(a^2 - p^2)\n",
+          "t,p\n1,0\n10,0\n",
+          4 * std::pow(std::sin(0.5), 2) + 4,
+          {{"a", 4 * std::pow(std::sin(0.5), 2) + 4}, {"k", 4 * std::sin(1.0)}}});
   // The difference of the levels is (sqrt(h) - k t)^2.
   expect({"two tanks that level out",
           "start 0\nparam k = 0.5, h = 1\nstate a = h, b = 0\nlet q = k*sign(a - b)*sqrt(abs(a - b))\n"
@@ -134,7 +139,40 @@ TEST_P(HardModels, PassTheTangentOfAStateThatRunsOutToItsProduct) {
   }
 }
 
+TEST_P(HardModels, RunOutWhereOtherStatesOrEntriesTakePart) {
+  // All that dissolves ends in the solution, at whatever rate.
+  expect({"a solid under a rate that falls as the solution fills",
+          "start 0\nparam k = 0.2, dose = 10\nstate m = dose, c = 0\nlet r = k*m^(2/3)*(2 - c)\nm' = -r\nc' "
+          "= r/10\n",
+          "t,c\n60,0\n",
+          1,
+          {{"k", 0}, {"dose", 0.2}}});
+  expect({"a tank in an array whose other entry is negative",
+          "start 0\nparam k = 1\nstate h[2] = [1, -1]\nh[0]' = -k*sqrt(h[0])\nh[1]' = -1\nobserve y = h[0]\n",
+          "t,y\n1,0\n3,0\n",
+          0.0625,
+          {{"k", -0.25}}});
+  EXPECT_FALSE(evaluate_text("start 0\nparam k = 1\nstate h = 1\nh' = -k*sqrt(h) - 1\n", "t,h\n3,0\n").ok());
+}
+
+TEST_P(HardModels, ArriveAtASwitchAtInfiniteSpeed) {
+  // Bulirsch and Stoer's long steps end too far from the pole, and it fails with a status.
+  if (options.method == Method::odeint_bulirsch_stoer) options.method = Method::odeint_dopri5;
+  expect({"a droplet of radius sqrt(1 - 2 k t)",
+          "start 0\nparam k = 0.5\nstate r = 1\nr' = select(r > 0, -k/r, 0)\n",
+          "t,r\n0.5,0\n2,0\n",
+          0.5,
+          {{"k", -1}}});
+}
+
 TEST_P(HardModels, StartAtASingularPoint) {
+  // While x rests at zero, so does y. Then y' = s^2 / (K^2 + s^2), with s the time since.
+  const double y = 2 - 0.5 * std::atan(4.0);
+  expect({"a Hill term with its state under the bar",
+          "start 0\nparam K = 0.5\nstate x = 0, y = 0\nx' = t > 2\ny' = 1/(1 + (K/x)^2)\n",
+          "t,y\n1,0\n4,0\n",
+          y * y,
+          {{"K", 2 * y * (4.0 / 17 - std::atan(4.0))}}});
   expect({"the centre of a star, where y = (1 + t^2 / 3)^-0.5",
           "start 0\nparam c = 1\nstate y = c, z = 0\ny' = z\nz' = -y^5 - 2*z/t\n",
           "t,y\n3,0\n",

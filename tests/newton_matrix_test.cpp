@@ -47,12 +47,12 @@ struct Prepared {
     workspace.load("test", model.parameters());
   }
 
-  /// With a lane for each point, at the times 1, 2, ...
-  void linearise(const std::vector<Vector>& points, const Vector& context = {}) const {
+  /// With a lane for each point, at the times 1, 1 + gap, ... Rows beyond a point's are zero.
+  void linearise(const std::vector<Vector>& points, const Vector& context = {}, double gap = 1) const {
     Vector t, y;
-    for (std::size_t lane = 0; lane < points.size(); ++lane) t.push_back(1.0 + static_cast<double>(lane));
+    for (std::size_t lane = 0; lane < points.size(); ++lane) t.push_back(1 + gap * static_cast<double>(lane));
     for (int row = 0; row < system.rows; ++row) {
-      for (const Vector& point : points) y.push_back(point[row]);
+      for (const Vector& point : points) y.push_back(row < std::ssize(point) ? point[row] : 0);
     }
     matrix->linearise(static_cast<int>(points.size()), t.data(), y.data(), context.data());
   }
@@ -243,7 +243,7 @@ TEST_P(EachKind, BitsDependOnNoOtherLaneOrEarlierCall) {
       used.matrix->factor(lanes - 1, 1);
       used.solve(lanes - 1, b);
       points.back() = point;
-      used.linearise(points);
+      used.linearise(points, {}, 0);
       used.matrix->factor(lanes - 1, 1e-3);
       for (const bool transposed : {false, true})
         EXPECT_EQ(used.solve(lanes - 1, b, transposed), fresh.solve(0, b, transposed)) << lanes;

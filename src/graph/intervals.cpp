@@ -74,7 +74,7 @@ Interval monotone(const Node& node, const std::vector<Interval>& operands) {
 Interval reciprocal(const Interval& a) {
   if (a.is_point()) return {1 / a.low, 1 / a.low};
   const Expr has_pole = a.low < 0 && a.high > 0;
-  return {select(has_pole || a.high == 0, -HUGE_VAL, 1 / a.high),
+  return {select(has_pole || (a.high == 0 && a.low < 0), -HUGE_VAL, 1 / a.high),
           select(has_pole || a.low == 0, HUGE_VAL, 1 / a.low)};
 }
 

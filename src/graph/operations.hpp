@@ -23,7 +23,7 @@
   X(divide,     2, smooth, a / b,                                scale(d, 1 / b), damp(d, -y / b), 0) \
   X(scale,      2, smooth, a == 0 ? T(0) : a * b,                scale(d, b), scale(d, a), 0) \
   X(damp,       2, smooth, ((a == 0) | (b == 0)) ? T(0) : a * b, damp(d, b), damp(d, a), 0) \
-  X(pow,        2, smooth, ::pow(a, b),                          scale(d, scale(b, pow(a, b - 1))), scale(d, scale(y, log(a))), 0) \
+  X(pow,        2, smooth, ::pow(a, b),                          damp(d, scale(b, pow(a, b - 1))), damp(d, scale(y, log(a))), 0) \
   X(square,     1, smooth, (a * a),                              scale(d, 2 * a), 0, 0) \
   X(sqrt,       1, smooth, ::sqrt(a),                            scale(d, 0.5 / y), 0, 0) \
   X(exp,        1, smooth, elementary::exp(a),                   damp(d, y), 0, 0) \

@@ -83,6 +83,14 @@ std::vector<bool> vanishing(const Graph& graph, std::span<const Expr> variables)
   return result;
 }
 
+std::vector<bool> reading_calls(const Graph& graph) {
+  std::vector<Id> calls;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (is_external(graph[id].op)) calls.push_back(id);
+  }
+  return graph.dependents(calls);
+}
+
 bool is_whole_power(const Graph& graph, const Node& node) {
   if (node.op != Op::pow) return false;
   const Node& exponent = graph[node.operands[1]];

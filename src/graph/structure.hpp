@@ -18,6 +18,9 @@ std::vector<Degree> degrees(const Graph& graph, std::span<const Expr> variables)
 /// Whether each node, or a part of it, is zero when all of the leaves `variables` are.
 std::vector<bool> vanishing(const Graph& graph, std::span<const Expr> variables);
 
+/// Whether each node is computed from an external call.
+std::vector<bool> reading_calls(const Graph& graph);
+
 /// Reshapes, sparse maps, concatenations, casts and transfers, which are linear in their operands.
 inline bool rearranges(Op op) { return op >= Op::reshape && op <= Op::transfer && op != Op::matmul; }
 

@@ -1,4 +1,4 @@
-#include "solvers/domain_edges.hpp"
+#include "solvers/positive_states.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,6 @@
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/graph/derivatives.hpp"
-#include "src/graph/error_bounds.hpp"
 #include "src/graph/signs.hpp"
 #include "src/graph/structure.hpp"
 
@@ -41,54 +40,57 @@ std::vector<Id> read_at_edges(const Graph& graph, std::span<const Expr> states,
   return graph.reachable(operands);
 }
 
-/// For each node, whether it is affine between its kinks and jumps.
-std::vector<bool> piecewise_affine(const Graph& graph, const std::vector<Degree>& degree) {
-  std::vector<bool> result(degree.size());
-  for (std::size_t id = 0; id < degree.size(); ++id) {
-    const Node& node = graph[static_cast<Id>(id)];
-    const auto stands_still = [&](int index) { return degree[node.operands[index]] == Degree::constant; };
-    const bool passes = node.op == Op::select || node.op == Op::negate ||
-                        (is_elementwise(node.op) && info(node.op).smoothness == Smoothness::kink) ||
-                        (node.op == Op::multiply && stands_still(0)) ||
-                        ((node.op == Op::multiply || node.op == Op::divide) && stands_still(1));
-    const auto values = std::span(node.operands).subspan(node.op == Op::select ? 1 : 0);
-    result[id] = degree[id] != Degree::nonlinear ||
-                 (passes && std::ranges::all_of(values, [&](Id from) { return result[from]; }));
-  }
-  return result;
-}
-
-/// Unlike Graph::reachable, this takes no longer in a large graph.
-std::set<Id> nodes_under(const Graph& graph, Id top) {
+/// Unlike Graph::reachable, this takes no longer in a large graph. `always` leaves out what a choice may
+/// skip.
+std::set<Id> nodes_under(const Graph& graph, Id top, bool always = false) {
   std::set<Id> seen{top};
   for (std::vector<Id> pending{top}; !pending.empty();) {
     const Node& node = graph[pending.back()];
     pending.pop_back();
+    if (always && node.op == Op::select) continue;
     std::ranges::copy_if(node.operands, std::back_inserter(pending),
                          [&](Id id) { return seen.insert(id).second; });
   }
   return seen;
 }
 
-/// For each state whose own rate has a root of it, the exponent.
-std::map<Id, Expr> own_roots(Graph& graph, std::span<const Expr> states, std::span<const Expr> rates) {
-  const std::vector<bool> vanishes = vanishing(graph, states);
-  std::map<Id, Expr> exponents;
-  for (std::size_t i = 0; i < states.size(); ++i) {
-    for (const Id id : nodes_under(graph, id_of(rates[i]))) {
+/// Whether a value is a state or a part of it, apart from factors that stand still.
+bool is_part_of(const Graph& graph, Id value, Id state, const std::vector<bool>& moves) {
+  for (;;) {
+    const Node& node = graph[value];
+    if (value == state || node.operands.empty()) return value == state;
+    const bool has_factor = (node.op == Op::multiply && !moves[node.operands[0]]) ||
+                            ((node.op == Op::multiply || node.op == Op::divide) && !moves[node.operands[1]]);
+    if (!has_factor && node.op != Op::reshape && !(node.op == Op::map && node.table->is_gather()))
+      return false;
+    value = node.operands[moves[node.operands[0]] ? 0 : 1];
+  }
+}
+
+/// The roots and powers of a state in its own rate.
+struct OwnRoots {
+  OwnRoots(const Expr& state, const Expr& rate, const std::vector<bool>& vanishes,
+           const std::vector<bool>& moves) {
+    Graph& graph = *graph_of(state);
+    const std::set<Id> always = nodes_under(graph, id_of(rate), true);
+    for (const Id id : nodes_under(graph, id_of(rate))) {
       const Node& node = graph[id];
       if (!needs_positive(graph, node) || node.op == Op::log || !vanishes[node.operands[0]]) continue;
+      const Id base = node.operands[0];
+      if (always.contains(id) && is_part_of(graph, base, id_of(state), moves))
+        bases.push_back(graph.expr(base));
       const Expr n = exponent_of(graph.expr(id));
-      const double known = constant_value(n).value_or(0.5);
-      if (known < 0 || known > 1 || node.type.shape != states[i].shape() ||
-          !nodes_under(graph, node.operands[0]).contains(id_of(states[i])))
+      const std::optional<double> known = constant_value(n);
+      if ((known && !(*known > 0 && *known < 1)) || !nodes_under(graph, base).contains(id_of(state)))
         continue;
-      const auto [entry, is_first] = exponents.emplace(id_of(states[i]), typed_like(n, states[i]));
-      if (!is_first) entry->second = min(entry->second, typed_like(n, states[i]));
+      const Expr own = typed_like(known ? *known : n.shape() == state.shape() ? n : sum(n) / n.size(), state);
+      exponent = exponent ? min(*exponent, own) : own;
     }
   }
-  return exponents;
-}
+
+  std::optional<Expr> exponent;  ///< The least, unless it is known to be no root's.
+  Exprs bases;                   ///< Those that are always read, and are parts of the state.
+};
 
 /// For each state that keeps its sign, the signs on which that rests. States that fail take those with them
 /// that relied on them.
@@ -116,53 +118,22 @@ std::map<Id, std::vector<std::pair<Id, Sign>>> prove_signs(const Graph& graph, s
 
 }  // namespace
 
-std::vector<Expr> with_margins_under_roots(const std::vector<Expr>& exprs, std::span<const Expr> moving,
-                                           double rtol, std::vector<Expr>* distances) {
-  Graph& graph = *graph_of(moving[0]);
-  const std::vector<Id> states = ids_of(moving.subspan(1));
-  const std::vector<Degree> degree = degrees(graph, moving);
-  const std::vector<bool> reads_state = graph.dependents(states),
-                          vanishes = vanishing(graph, moving.subspan(1));
-  const std::vector<bool> is_straight = piecewise_affine(graph, degree);
-  std::vector<Id> differences;
-  for (const Id id : graph.reachable(ids_of(exprs))) {
-    const Op op = graph[id].op;
-    if (reads_state[id] && (op == Op::subtract || op == Op::add)) differences.push_back(id);
-  }
-  const std::vector<bool> has_difference = graph.dependents(differences);
-  const auto is_root_of_difference = [&](Id id) {
-    if (!needs_positive(graph, graph[id]) || graph[id].op == Op::log) return false;
-    const Id base = graph[id].operands[0];
-    return is_straight[base] && has_difference[base] &&
-           (degree[base] != Degree::affine || !vanishes[base] || graph[base].op == Op::subtract);
-  };
-  Exprs bases;
-  for (const Id id : graph.reachable(ids_of(exprs))) {
-    if (is_root_of_difference(id)) bases.push_back(operand(graph.expr(id), 0));
-  }
-  if (bases.empty()) return exprs;
-  const double share = std::clamp(100 * rtol, 1e-10, 1e-3);
-  const Exprs bounds = error_bounds(
-      bases, [&](Id id) { return std::ranges::binary_search(states, id) ? share * abs(graph.expr(id)) : 0; });
-  std::map<Id, Expr> margins;
-  for (std::size_t i = 0; i < bases.size(); ++i) margins[id_of(bases[i])] = bounds[i];
-  return rewrite(exprs, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
-    if (!is_root_of_difference(id_of(y))) return std::nullopt;
-    const Expr &u = operands[0], &margin = margins.at(id_of(operand(y, 0))), n = exponent_of(y);
-    const Expr root = with_operands(y, operands), width = detach(margin) / 500;
-    const Expr is_ahead = n > 0 && n < 1 && u > 0, fades = is_ahead && u < 1e4 * width,
-               ratio = square(square(u / width));
-    if (distances != nullptr) distances->push_back(select(is_ahead, u + width, 0));
-    return select(u <= 0 && u > -margin && n > 0, 0, select(fades, root * ratio / (1 + ratio), root));
-  });
-}
-
 PositiveStates::PositiveStates(std::span<const Expr> moving, std::span<const Expr> rates,
                                std::span<const Expr> readers) {
   Graph& graph = *graph_of(moving[0]);
   std::vector<Id> pending = read_at_edges(graph, moving.subspan(1), readers);
   if (pending.empty()) return;
-  const auto proofs = prove_signs(graph, moving, rates);
+  auto proofs = prove_signs(graph, moving, rates);
+  const std::vector<bool> vanishes = vanishing(graph, moving.subspan(1)),
+                          moves = graph.dependents(ids_of(moving));
+  for (std::size_t i = 1; i < moving.size(); ++i) {
+    const Id state = id_of(moving[i]);
+    if (!std::ranges::binary_search(pending, state)) continue;
+    const OwnRoots roots(moving[i], rates[i - 1], vanishes, moves);
+    if (roots.exponent) roots_[state] = *roots.exponent;
+    if (roots.bases.empty() || !proofs.try_emplace(state).second) continue;
+    unproven_[state] = vjp(roots.bases, moving.subspan(i, 1), Exprs(roots.bases.size(), 1))[0] > 0;
+  }
   std::erase_if(pending, [&](Id id) { return !proofs.contains(id); });
 
   std::set<Id> seen(pending.begin(), pending.end());
@@ -186,7 +157,7 @@ PositiveStates::PositiveStates(std::span<const Expr> moving, std::span<const Exp
     speed += sum(abs(rates[i - 1]));
   }
   at_rest_ = !(speed > 0);
-  roots_ = own_roots(graph, moving.subspan(1), rates);
+
   if (any()) row_ = graph.input();
 }
 
@@ -194,9 +165,18 @@ bool PositiveStates::contains(Id state) const {
   return std::ranges::binary_search(states_, state, {}, id_of);
 }
 
+std::vector<Expr> PositiveStates::signed_parts() const {
+  Exprs parts = states_;
+  for (Expr& part : parts) {
+    if (const auto read = unproven_.find(id_of(part)); read != unproven_.end())
+      part = select(read->second, part, 0);
+  }
+  return parts;
+}
+
 Expr PositiveStates::at_start(std::span<const Expr> leaves, std::span<const Expr> values,
                               std::span<const Expr> unknowns) const {
-  const Exprs assumed = substitute(joined(states_, atoms_), leaves, values);
+  const Exprs assumed = substitute(joined(signed_parts(), atoms_), leaves, values);
   Expr negatives;
   for (const Expr& value : assumed) negatives += count(value < 0);
   return select(negatives > 0, 0, 1 + (count_moved_zeros(assumed, unknowns) > 0));
@@ -204,7 +184,7 @@ Expr PositiveStates::at_start(std::span<const Expr> leaves, std::span<const Expr
 
 Expr PositiveStates::after_jump(std::span<const Expr> leaves, std::span<const Expr> values,
                                 std::span<const Expr> unknowns) const {
-  const Exprs assumed = substitute(joined(states_, atoms_), leaves, values);
+  const Exprs assumed = substitute(joined(signed_parts(), atoms_), leaves, values);
   Expr negatives;
   for (std::size_t i = 0; i < assumed.size(); ++i)
     negatives += count(assumed[i] < (i < states_.size() ? min(states_[i], 0) : 0));
@@ -216,13 +196,17 @@ std::vector<Expr> PositiveStates::protect(const std::vector<Expr>& exprs) const 
   if (!any()) return exprs;
   Graph& graph = *graph_of(row_);
   // Each node has a twin that reads the states as not negative. The operations in question use only that.
+  const Exprs parts = signed_parts();
+  std::map<Id, Expr> clamped;
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    clamped[id_of(states_[i])] = select(row_ && parts[i] < 0, 0, states_[i]);
   std::vector<Expr> twins(graph.size());
   return rewrite(exprs, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
     const Node& node = node_of(y);
     Exprs from;
     for (const Id id : node.operands) from.push_back(twins[id]);
     Expr& twin = twins[id_of(y)];
-    twin = contains(id_of(y)) ? select(row_ && y < 0, 0, y) : with_operands(y, from);
+    twin = contains(id_of(y)) ? clamped.at(id_of(y)) : with_operands(y, from);
     if (!needs_positive(graph, node) || same(from[0], operands[0])) return std::nullopt;
     if (node.op == Op::log) return twin;
     // A state that leaves zero meets the infinite slope for an instant only, which adds nothing to a
@@ -237,20 +221,21 @@ std::vector<Expr> PositiveStates::protect(const std::vector<Expr>& exprs) const 
 
 std::vector<Expr> PositiveStates::with_extinctions(const std::vector<Expr>& rates, const Expr& time,
                                                    std::span<const Expr> rows) const {
-  Exprs leaves, hurried;
+  Exprs checked = rates, leaves, hurried;
   for (std::size_t i = 0; i < rates.size(); ++i) {
     const Expr &state = rows[i], &rate = rates[i];
-    const auto root = roots_.find(id_of(state));
-    if (root == roots_.end() || !contains(id_of(state))) continue;
+    if (const auto read = unproven_.find(id_of(state)); read != unproven_.end())
+      checked[i] = select(read->second && state < 0 && rate < 0, NAN, rate);
+    if (!can_run_out(id_of(state))) continue;
     // The tangent falls like the time that is left to the power n / (1 - n). The haste adds 4 to that. Three
     // decades later it is gone, and its rate fades before it grows beyond what the time can resolve.
-    const Expr &n = root->second, left = square(state / (1e-9 * time * rate));
+    const Expr &n = roots_.at(id_of(state)), left = square(state / (1e-9 * time * rate));
     const Expr factor = (1 + 4 * (1 - n) / n / (1 + square(left))) / (1 + 1e-6 / left);
     const Expr haste = select(state > 0 && rate < 0 && n > 0 && n < 1, factor - 1, 0);
     leaves.push_back(state);
     hurried.push_back(state + detach(haste) * (state - detach(state)));
   }
-  return leaves.empty() ? rates : substitute(rates, leaves, hurried);
+  return leaves.empty() ? checked : substitute(checked, leaves, hurried);
 }
 
 }  // namespace costate::detail

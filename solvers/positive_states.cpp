@@ -212,8 +212,7 @@ std::vector<Expr> PositiveStates::protect(const std::vector<Expr>& exprs) const 
     // A state that leaves zero meets the infinite slope for an instant only, which adds nothing to a
     // derivative.
     const Expr n = node.op == Op::pow ? from[1] : 0.5;
-    const Expr is_flat =
-        move_to(cast(!(at_rest_ && row_ == 2), node.type.precision), node.type.place, Memory::mapped);
+    const Expr is_flat = placed_like(!(at_rest_ && row_ == 2), node);
     twin = select(from[0] == 0 && n > 0 && n < 1 && is_flat, 0, twin);
     return twin;
   });

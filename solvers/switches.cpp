@@ -32,10 +32,6 @@ Smoothness smoothness_of(const Node& node) {
   return is_elementwise(node.op) ? info(node.op).smoothness : Smoothness::smooth;
 }
 
-Expr placed_like(const Expr& side, const Node& node) {
-  return move_to(cast(side, node.type.precision), node.type.place, Memory::mapped);
-}
-
 /// Whether `factor` is the square or the magnitude of `value`.
 bool is_even_in(const Expr& factor, const Expr& value) {
   const Node& node = node_of(factor);

@@ -59,7 +59,7 @@ Exprs with_straight_roots(const Exprs& rates, std::span<const Expr> moving, std:
     if (degree[base] != Degree::nonlinear || reads_state[base] || !is_set[base] || is_opaque[base] ||
         exponent < 0 || exponent > 1)
       return std::nullopt;
-    const Expr slope = abs(jvp({&u, 1}, {&time, 1}, Exprs{1})[0]);
+    const Expr slope = abs(apply(Op::finite, jvp({&u, 1}, {&time, 1}, Exprs{1})));
     const Smoothed root(u, detach(slope * (share * abs(time) + thinnest_layer)), n > 0 && n < 1);
     Exprs smoothed = from;
     smoothed[0] = root.value;
@@ -152,14 +152,21 @@ TimeLayers with_layers_in_time(const std::vector<Expr>& written, std::span<const
 std::vector<Expr> with_limits_at_time_zero(const std::vector<Expr>& rates, const Expr& time) {
   const Graph& graph = *graph_of(time);
   const std::vector<bool> vanishes = vanishing(graph, {&time, 1});
-  const bool has_pole = std::ranges::any_of(graph.reachable(ids_of(rates)), [&](Id id) {
+  const auto has_pole = [&](Id id) {
     const Node& node = graph[id];
     if (node.op == Op::divide) return static_cast<bool>(vanishes[node.operands[1]]);
     return node.op == Op::pow && vanishes[node.operands[0]] && graph[node.operands[1]].value < 0;
-  });
+  };
+  if (std::ranges::none_of(graph.reachable(ids_of(rates)), has_pole)) return rates;
   // A pole that cannot be integrated, as that of 1 / t, still ends the solve, since no step is so short.
   constexpr double just_after = 1e-60;
-  return has_pole ? substitute(rates, {&time, 1}, Exprs{select(time == 0, just_after, time)}) : rates;
+  return rewrite(rates, [&](const Expr& y, const Exprs& from) -> std::optional<Expr> {
+    if (same(y, time)) return select(time == 0, just_after, time);
+    if (!has_pole(id_of(y))) return std::nullopt;
+    // Its derivative may overflow there, and an instant adds nothing to an integral.
+    const Expr quotient = with_operands(y, from), is_zero_time = placed_like(time == 0, node_of(y));
+    return select(is_zero_time, detach(quotient), quotient);
+  });
 }
 
 }  // namespace costate::detail

@@ -166,6 +166,12 @@ TEST_P(HardModels, ArriveAtASwitchAtInfiniteSpeed) {
 }
 
 TEST_P(HardModels, StartAtASingularPoint) {
+  expect({"an inverse Gaussian input, whose integral is the dose whatever its shape",
+          "start 0\nparam dose = 3, mean = 2, cv = 0.3\nstate c = 0\n"
+          "c' = dose*sqrt(mean/(2*pi*cv^2*t^3))*exp(-(t - mean)^2/(2*cv^2*mean*t))\n",
+          "t,c\n40,0\n",
+          9,
+          {{"dose", 6}, {"mean", 0}, {"cv", 0}}});
   // While x rests at zero, so does y. Then y' = s^2 / (K^2 + s^2), with s the time since.
   const double y = 2 - 0.5 * std::atan(4.0);
   expect({"a Hill term with its state under the bar",

@@ -36,6 +36,11 @@ Expr apply_map(const SparseMatrix& table, const Expr& a, Shape shape);
 
 Expr move_to(const Expr& a, Place place, Memory memory);
 
+/// A value of the host in the precision and place of a node.
+inline Expr placed_like(const Expr& value, const Node& node) {
+  return move_to(cast(value, node.type.precision), node.type.place, Memory::mapped);
+}
+
 /// The operation of `node` on other operands. Casts and transfers go to the precision and place of `type`.
 Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands);
 

@@ -14,6 +14,7 @@ class Tape {
   using T = typename M::T;
   static constexpr int position_bytes = checkpoint_bytes(M::width, sizeof(T), M::scales),
                        event_bytes = M::has_events ? event_memory_bytes(M::live, M::guards) : 0;
+  static_assert(position_bytes % 8 == 0 && event_bytes % 8 == 0, "a GPU needs its doubles aligned");
   static_assert(sizeof(Position<M>) <= position_bytes &&
                 sizeof(EventMemory<M>) <= event_memory_bytes(M::live, M::guards));
 

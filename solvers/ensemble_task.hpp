@@ -106,7 +106,7 @@ constexpr int checkpoint_slots = 8;
 
 /// Room for one checkpoint of a solve with `width` numbers of `bytes` bytes, and that many scales.
 constexpr int checkpoint_bytes(int width, int bytes, int scales) {
-  return 80 + (2 * width * bytes + 7) / 8 * 8 + (scales + 1) * (7 * bytes + 16);
+  return 80 + (2 * width * bytes + 7) / 8 * 8 + (scales + 1) * (8 * bytes + 8);
 }
 
 /// What a slot of the tape holds in double. Without events, only the first are there.

@@ -27,10 +27,6 @@ COSTATE_PORTABLE void convert(std::size_t count, void* __restrict out, const voi
 template <class T>
 COSTATE_PORTABLE void map_rows(const SparseMatrix& table, std::size_t lanes, const T* in, T* __restrict out) {
   const bool weighted = !table.values.empty();
-  if (lanes == 1 && table.columns == 1 && table.is_gather()) {
-    std::fill_n(out, table.rows(), *in);
-    return;
-  }
   for (int row = 0; row < table.rows(); ++row, out += lanes) {
     const int first = table.starts[row], last = table.starts[row + 1];
     if (lanes == 1) {

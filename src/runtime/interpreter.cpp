@@ -107,7 +107,8 @@ class Interpreter::Compiler {
       const Action action = node.op == Op::map     ? Action::map
                             : is_external(node.op) ? Action::call
                                                    : Action::elementwise;
-      emit(action, step, node.size(), {result, at(0), at(1), at(2)}, node.op);
+      emit(action, step, node.size(), {result, at(0), at(1), at(2)}, node.op).broadcasts =
+          node.op == Op::map && node.table->columns == 1 && node.table->is_gather();
     }
   }
 
@@ -190,7 +191,9 @@ void Interpreter::run_other(const Instruction& instruction, const Details& detai
   const Step& step = details.step;
   std::byte* value = instruction.at[0];
   switch (instruction.action) {
-    case Action::map: return map_lanes(precision, *graph_[step.node].table, lanes, instruction.at[1], value);
+    case Action::map:
+      if (details.broadcasts && lanes == 1) return spread(precision, 1, size, instruction.at[1], value);
+      return map_lanes(precision, *graph_[step.node].table, lanes, instruction.at[1], value);
     case Action::product:
       return multiply_lanes(details.gemm, details.locations[1].fixed == nullptr,
                             details.locations[2].fixed == nullptr, call.lanes);

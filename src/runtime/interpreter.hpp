@@ -60,6 +60,7 @@ class Interpreter {
     Gemm gemm{};
     Channel* channel = nullptr;
     std::size_t kept_offset = 0;
+    bool broadcasts = false;  ///< The map copies one value to every entry.
   };
 
   struct Spread {

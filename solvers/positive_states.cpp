@@ -75,7 +75,7 @@ struct OwnRoots {
     const std::set<Id> always = nodes_under(graph, id_of(rate), true);
     for (const Id id : nodes_under(graph, id_of(rate))) {
       const Node& node = graph[id];
-      if (!needs_positive(graph, node) || node.op == Op::log || !vanishes[node.operands[0]]) continue;
+      if (!is_root(graph, node) || !vanishes[node.operands[0]]) continue;
       const Id base = node.operands[0];
       if (always.contains(id) && is_part_of(graph, base, id_of(state), moves))
         bases.push_back(graph.expr(base));

@@ -41,8 +41,7 @@ std::vector<Expr> with_margins_under_roots(const std::vector<Expr>& exprs, std::
   Graph& graph = *graph_of(moving[0]);
   const std::vector<bool> is_difference = differences(graph, moving);
   const auto is_root_of_difference = [&](Id id) {
-    return needs_positive(graph, graph[id]) && graph[id].op != Op::log &&
-           is_difference[graph[id].operands[0]];
+    return is_root(graph, graph[id]) && is_difference[graph[id].operands[0]];
   };
   Exprs bases;
   for (const Id id : graph.reachable(ids_of(exprs))) {

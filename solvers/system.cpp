@@ -154,7 +154,7 @@ bool System::has_roots() const {
   const std::vector<bool> reads_state = graph->dependents(ids_of(state));
   return std::ranges::any_of(graph->reachable(ids_of(rhs)), [&](Id id) {
     const Node& node = (*graph)[id];
-    return node.op != Op::log && needs_positive(*graph, node) && reads_state[node.operands[0]];
+    return is_root(*graph, node) && reads_state[node.operands[0]];
   });
 }
 

@@ -52,7 +52,7 @@ Exprs with_straight_roots(const Exprs& rates, std::span<const Expr> moving, std:
   const std::vector<bool> reads_state = graph.dependents(ids_of(moving.subspan(1))),
                           is_set = graph.dependents(ids_of(unknowns)), is_opaque = reading_calls(graph);
   return rewrite(rates, [&](const Expr& y, const Exprs& from) -> std::optional<Expr> {
-    if (!needs_positive(graph, node_of(y)) || node_of(y).op == Op::log) return std::nullopt;
+    if (!is_root(graph, node_of(y))) return std::nullopt;
     const Id base = node_of(y).operands[0];
     const Expr n = exponent_of(y), &u = from[0];
     const double exponent = constant_value(n).value_or(0.5);
@@ -140,7 +140,7 @@ TimeLayers with_layers_in_time(const std::vector<Expr>& written, std::span<const
   };
   layers.rates = rewrite(rates, [&](const Expr& y, const Exprs& from) -> std::optional<Expr> {
     const Op op = node_of(y).op;
-    if (op == Op::divide && is_singular(operand(y, 1)) && node_of(operand(y, 1)).op != Op::log)
+    if (op == Op::divide && is_singular(operand(y, 1)) && is_root(graph, node_of(operand(y, 1))))
       return from[0] * power(operand(y, 1), -1);
     if (!is_singular(y)) return std::nullopt;
     return op == Op::log ? layered_logarithm(from[0], thin_layer(bases.at(id_of(operand(y, 0)))))

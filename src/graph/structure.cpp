@@ -97,8 +97,12 @@ bool is_whole_power(const Graph& graph, const Node& node) {
   return exponent.op == Op::constant && exponent.value == std::floor(exponent.value);
 }
 
+bool is_root(const Graph& graph, const Node& node) {
+  return node.op == Op::sqrt || (node.op == Op::pow && !is_whole_power(graph, node));
+}
+
 bool needs_positive(const Graph& graph, const Node& node) {
-  return node.op == Op::sqrt || node.op == Op::log || (node.op == Op::pow && !is_whole_power(graph, node));
+  return node.op == Op::log || is_root(graph, node);
 }
 
 }  // namespace costate::detail

@@ -29,6 +29,9 @@ inline bool is_comparison(Op op) { return op >= Op::less && op <= Op::not_equal;
 /// Whether the node is a power with a constant whole exponent.
 bool is_whole_power(const Graph& graph, const Node& node);
 
+/// Whether the node is a square root, or a power that is not known to be whole.
+bool is_root(const Graph& graph, const Node& node);
+
 /// Whether the node is NaN where its first operand is negative, as roots and logarithms are.
 bool needs_positive(const Graph& graph, const Node& node);
 

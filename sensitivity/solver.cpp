@@ -2,6 +2,7 @@
 #include <costate/solver.hpp>
 
 #include "sensitivity/error_estimate.hpp"
+#include "sensitivity/network_inputs.hpp"
 #include "sensitivity/placement.hpp"
 #include "sensitivity/prepared.hpp"
 #include "src/device/fail.hpp"
@@ -212,7 +213,11 @@ Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Dir
 
 Solution solve(const Model& model, const Parameters& parameters, const Batch& batch, Options options) {
   options.compile = false;  // One solve would not repay it.
-  return Solver(model, std::move(options)).solve(parameters, batch);
+  Solver solver(model, std::move(options));
+  Solution solution = solver.solve(parameters, batch);
+  if (solution.choices().backend == Backend::interpreter)
+    detail::note_extrapolations(solver.state_->prepared->simulator, parameters, *Results::record(solution));
+  return solution;
 }
 
 Solution solve(const Model& model, const Batch& batch, Options options) {

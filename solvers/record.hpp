@@ -41,7 +41,9 @@ struct Record {
   bool skips_failed = false;
   std::string fault;  ///< A failure that is no one member's.
 
-  mutable std::optional<ErrorEstimate> estimate;  ///< It is attached to a finished result.
+  // These are attached to a finished result.
+  mutable std::optional<ErrorEstimate> estimate;
+  mutable std::vector<Extrapolation> extrapolations;
 
   // A solution.
   Buffer states;

@@ -69,6 +69,12 @@ std::string Outcome::message() const {
   }
 }
 
+std::string Extrapolation::message() const {
+  return fmt::format(
+      "input {} of the network '{}' is {:.4g} at t = {:.6g}, but it was trained only from {:.4g} to {:.4g}",
+      input, network, value, time, low, high);
+}
+
 namespace {
 
 /// Any other failure after a stop puts its own time in the stop's place.
@@ -136,6 +142,8 @@ const Choices& Result::choices() const { return record().choices; }
 
 std::optional<ErrorEstimate> Result::error_estimate() const { return record().estimate; }
 
+std::vector<Extrapolation> Result::extrapolations() const { return record().extrapolations; }
+
 std::string Result::report() const {
   const Choices& chosen = choices();
   std::string text(name(chosen.method));
@@ -180,6 +188,9 @@ std::string Result::report() const {
     text += fmt::format("\nestimated relative error: {:.1e}", error->values);
     if (chosen.sensitivity) text += fmt::format(", and {:.1e} in the derivatives", error->derivatives);
   }
+  for (const Extrapolation& outside : record().extrapolations)
+    text += fmt::format("\n{}{}", members() > 1 ? fmt::format("in member {}, ", outside.member) : "",
+                        outside.message());
   if (!ok()) return text + '\n' + failure() + '\n';
   if (failed > 0) text += fmt::format("\nfailed members left out: {}", failed);
   return text + '\n';

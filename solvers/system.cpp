@@ -36,6 +36,21 @@ void lower_loss(Lowering& lowering, const Loss& loss, const Dynamics& dynamics) 
     fail("Loss::penalty is added once, so it can use shared parameters only");
 }
 
+/// Calls in events are left out, since what they take at an output says nothing.
+void lower_network_inputs(Lowering& lowering, const Loss& loss) {
+  const Declarations& model = lowering.model;
+  if (model.graph->network_calls.empty()) return;
+  std::vector<Expr> roots{loss.observed, loss.integral, loss.final};
+  for (const Declarations::State& state : model.states)
+    roots.insert(roots.end(), {state.initial, *state.derivative});
+  const std::vector<Id> used = model.graph->reachable(ids_of(roots));
+  for (const NetworkCall& call : model.graph->network_calls) {
+    if (!std::ranges::binary_search(used, call.output)) continue;
+    const Expr input = lowering.copy(model.graph->expr(call.input), Lowering::Use::observed);
+    lowering.system.network_inputs.push_back({call.network, on_host(input), call.inputs});
+  }
+}
+
 void check_precision(const System& system) {
   const Graph& graph = *system.graph;
   const bool has_float = std::ranges::any_of(graph.reachable(ids_of(system.rhs)), [&](Id id) {
@@ -77,6 +92,7 @@ System::System(const Model& model, const Members& batch, const Loss& loss, const
   data_rows = rows_of(data);
   const Dynamics dynamics = lower_dynamics(lowering, loss, options.by_initial);
   lower_loss(lowering, loss, dynamics);
+  lower_network_inputs(lowering, loss);
 
   const auto states = static_cast<std::size_t>(symbols->states);
   std::vector<double>& atol = stepping.atol;

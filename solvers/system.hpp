@@ -52,6 +52,13 @@ struct System {
     bool in_network;
   };
 
+  /// What a network is applied to: `inputs` values for each use.
+  struct NetworkInput {
+    std::string network;
+    Expr value;
+    int inputs;
+  };
+
   /// Of the batch, only the symbols that it sets matter.
   System(const Model& model, const Members& batch, const Loss& loss, const Options& options);
 
@@ -92,7 +99,8 @@ struct System {
   ParameterSizes sizes;
 
   std::vector<Trainable> trainable;
-  std::vector<Expr> weights;  ///< The leaves of all networks, frozen ones too.
+  std::vector<Expr> weights;                 ///< The leaves of all networks, frozen ones too.
+  std::vector<NetworkInput> network_inputs;  ///< In the equations and the loss, as at an output.
   std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>();
   std::vector<Expr> columns, schedules;
   std::string

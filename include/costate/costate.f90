@@ -12,6 +12,7 @@ module costate
   public :: costate_model_describe, costate_value, costate_jacobian, costate_vjp
   public :: costate_parameters_create, costate_gradient_create, costate_parameters_zero, costate_parameters_size
   public :: costate_parameters_get, costate_parameters_set, costate_parameters_load, costate_parameters_save
+  public :: costate_parameters_trained_range
   public :: costate_initial_state, costate_adam_create, costate_adam_set_rate, costate_adam_step
   public :: costate_function_create, costate_function_describe, costate_function_set_parameters
   public :: costate_function_evaluate, costate_function_vjp, costate_function_jacobian_columns
@@ -201,9 +202,17 @@ module costate
       real(c_double), intent(in) :: values(*)
       integer(c_size_t), value :: n
     end function
-    integer(c_int) function c_parameters_load(parameters, name, path) bind(c, name="costate_parameters_load")
+    integer(c_int) function c_parameters_load(parameters, name, path, names) &
+        bind(c, name="costate_parameters_load_named")
       import
-      type(c_ptr), value :: parameters, name, path
+      type(c_ptr), value :: parameters, name, path, names
+    end function
+    integer(c_int) function c_parameters_trained_range(parameters, name, low, high, n) &
+        bind(c, name="costate_parameters_trained_range")
+      import
+      type(c_ptr), value :: parameters, name
+      real(c_double) :: low(*), high(*)
+      integer(c_size_t), value :: n
     end function
     integer(c_int) function c_parameters_save(parameters, name, path) bind(c, name="costate_parameters_save")
       import
@@ -488,12 +497,21 @@ contains
     status = c_parameters_set(parameters%c, to_c(memory, name), values, size(values, kind=c_size_t))
   end function
 
-  integer function costate_parameters_load(parameters, path, name) result(status)
+  integer function costate_parameters_load(parameters, path, name, names) result(status)
     type(costate_parameters), intent(inout) :: parameters
     character(len=*), intent(in) :: path
-    character(len=*), intent(in), optional :: name
-    type(c_text), target :: memory(2)
-    status = c_parameters_load(parameters%c, to_c(memory(1), name), to_c(memory(2), path))
+    character(len=*), intent(in), optional :: name, names
+    type(c_text), target :: memory(3)
+    status = c_parameters_load(parameters%c, to_c(memory(1), name), to_c(memory(2), path), to_c(memory(3), names))
+  end function
+
+  integer function costate_parameters_trained_range(parameters, name, low, high) result(status)
+    type(costate_parameters), intent(in) :: parameters
+    character(len=*), intent(in) :: name
+    real(c_double), intent(inout) :: low(:), high(:)
+    type(c_text), target :: memory
+    status = c_parameters_trained_range(parameters%c, to_c(memory, name), low, high, &
+                                        min(size(low, kind=c_size_t), size(high, kind=c_size_t)))
   end function
 
   integer function costate_parameters_save(parameters, path, name) result(status)

@@ -75,7 +75,15 @@ int costate_parameters_set(costate_parameters* parameters, const char* name, con
                            size_t size);
 /* Safetensors files. That of one network has the keys of a torch.nn.Sequential. */
 int costate_parameters_load(costate_parameters* parameters, const char* name, const char* path);
+/* The same where the file's names leave doubt. `names` gives them: "f=decoder", or "f.0=encode, f.2=decode".
+ */
+int costate_parameters_load_named(costate_parameters* parameters, const char* name, const char* path,
+                                  const char* names);
 int costate_parameters_save(const costate_parameters* parameters, const char* name, const char* path);
+/* The range of each of a network's `size` inputs in training, as a weight file states it; or else infinite.
+ */
+int costate_parameters_trained_range(const costate_parameters* parameters, const char* name, double* low,
+                                     double* high, size_t size);
 /* The state vector that the model declares, at these parameters. */
 int costate_initial_state(const costate_parameters* parameters, double* state, size_t size);
 void costate_parameters_destroy(costate_parameters* parameters);

@@ -3,7 +3,9 @@
 #include <costate/buffer.hpp>
 #include <iosfwd>
 #include <limits>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -28,6 +30,12 @@ struct Block {
   bool operator==(const Block&) const = default;
 };
 
+/// The least and the largest value that each input of a network took in training. A network with more than 32
+/// inputs, such as the pixels of an image, has the same range for all of them.
+struct InputRange {
+  std::vector<double> low, high;
+};
+
 /// One flat vector with named blocks, in the order the model declared them. Each block stays on its
 /// device. Gradients and directions are Parameters too. Get one from Model::parameters.
 class Parameters {
@@ -49,10 +57,15 @@ class Parameters {
   /// Sets the whole vector.
   Parameters& set(std::span<const double> values);
 
+  /// The range in which a network's weights were trained. `train` finds it and weight files keep it. It is
+  /// forgotten when the weights are changed in another way.
+  std::optional<InputRange> trained_range(std::string_view network) const;
+
  private:
   friend struct detail::Vectors;
   std::shared_ptr<const detail::Layout> layout_;
   std::vector<Buffer> parts_;
+  std::map<std::string, InputRange, std::less<>> ranges_;
 };
 
 /// A copy with every block on `device`.

@@ -95,6 +95,18 @@ struct ErrorEstimate {
   double derivatives = 0;
 };
 
+/// An input of a network that left the range in which the network was trained, by over 5% of its width.
+struct Extrapolation {
+  std::string network;
+  int input = 0;
+  double low = 0, high = 0;  ///< In training.
+  double value = 0;          ///< The farthest from there,
+  std::size_t member = 0;    ///< and where it was taken.
+  double time = 0;
+
+  std::string message() const;
+};
+
 /// What every result says about itself. Numerical failure is reported here, and is no exception.
 class Result {
  public:
@@ -112,6 +124,9 @@ class Result {
   const Choices& choices() const;
   /// With Options::check, the global error: what the errors of all steps have added up to.
   std::optional<ErrorEstimate> error_estimate() const;
+  /// Where `solve` or `predict` used a network outside Parameters::trained_range, at the start or at an
+  /// output. A Solver, an Objective and a `solve` on an ensemble do not look.
+  std::vector<Extrapolation> extrapolations() const;
   /// All of this as a few lines of text.
   std::string report() const;
 

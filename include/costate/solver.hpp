@@ -63,6 +63,8 @@ class Solver {
   Jacobian jvp(const Parameters& parameters, const Batch& batch, const Direction& direction);
 
  private:
+  friend Solution solve(const Model& model, const Parameters& parameters, const Batch& batch,
+                        Options options);
   struct State;
   std::unique_ptr<State> state_;
 };

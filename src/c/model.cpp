@@ -1,11 +1,13 @@
 // Models, parameters and Adam in the C interface.
 #include <algorithm>
+#include <cmath>
 #include <costate/embed.hpp>
 #include <costate/optimisers.hpp>
 #include <costate/weights.hpp>
 
 #include "src/c/boundary.hpp"
 #include "src/graph/declarations.hpp"
+#include "src/io/weight_names.hpp"
 #include "src/runtime/program.hpp"
 
 namespace cs = costate;
@@ -163,6 +165,28 @@ int costate_parameters_load(costate_parameters* parameters, const char* name, co
   return guarded(__func__, [&] {
     costate_parameters& own = given(parameters, "parameters");
     load_weights(own.model, own.values, given_text(path, "path"), only(name));
+  });
+}
+
+int costate_parameters_load_named(costate_parameters* parameters, const char* name, const char* path,
+                                  const char* names) {
+  return guarded(__func__, [&] {
+    costate_parameters& own = given(parameters, "parameters");
+    cs::WeightOptions options = only(name);
+    if (names != nullptr) options.names = cs::detail::parse_weight_names(names);
+    load_weights(own.model, own.values, given_text(path, "path"), options);
+  });
+}
+
+int costate_parameters_trained_range(const costate_parameters* parameters, const char* name, double* low,
+                                     double* high, size_t size) {
+  return guarded(__func__, [&] {
+    const cs::InputRange range =
+        given(parameters, "parameters")
+            .values.trained_range(given_text(name, "name"))
+            .value_or(cs::InputRange{std::vector(size, -HUGE_VAL), std::vector(size, HUGE_VAL)});
+    std::ranges::copy(range.low, given_array(low, size, "low", range.low.size()).begin());
+    std::ranges::copy(range.high, given_array(high, size, "high", range.high.size()).begin());
   });
 }
 

@@ -4,6 +4,7 @@
 #include "src/cli/request.hpp"
 #include "src/cli/words.hpp"
 #include "src/device/fail.hpp"
+#include "src/io/weight_names.hpp"
 
 namespace costate::cli {
 namespace {
@@ -112,6 +113,9 @@ class Parser {
       const auto [name, path] = parse_assignment("--weights", text);
       request_.weights[name] = path;
     });
+    option("--weight-names", "OURS=THEIRS,...",
+           "That file's names, if in doubt: f=decoder, or f.0=fc1,f.2=fc2",
+           [this](Text text) { request_.weight_names.merge(detail::parse_weight_names(text)); });
     return *this;
   }
 

@@ -113,7 +113,8 @@ void run_solve(const Request& request) {
       predict(problem.placed(), study.model().parameters(), batch, concat(shown), problem.options);
   for (std::size_t group = 0; group < study.groups().size(); ++group)
     add_group(rows, problem, prediction, group);
-  request.json ? print(solution_json(study, rows, prediction)) : print_csv(study, rows);
+  request.json ? print(solution_json(problem, rows, prediction)) : print_csv(study, rows);
+  for (const std::string& warning : problem.extrapolations(prediction)) say("warning: " + warning);
   problem.check(prediction);
   require_finite(problem, rows);
   tell_error(prediction, "values");
@@ -136,7 +137,7 @@ void run_gradient(const Request& request) {
     for (const ModelFile::Symbol& own : problem.own)
       gradient.groups[study.groups()[i].name][own.name] = result.of(own.value, i);
   }
-  if (request.json) return print(gradient_json(result, gradient));
+  if (request.json) return print(gradient_json(study, result, gradient));
   print(fmt::format("{:<24} {:.10g}\n", "loss", result.loss()));
   print_entries(problem, "", gradient.shared);
   for (const Study::Group& group : study.groups())
@@ -151,7 +152,7 @@ void run_compare(const Request& request) {
   ComparisonOptions options;
   if (request.rtol) options.tolerances = {*request.rtol};
   const SensitivityComparison comparison = compare_sensitivities(objective, parameters, options);
-  print(request.json ? comparison_json(comparison) : in_terms_of_options(comparison.report()));
+  print(request.json ? comparison_json(problem.study, comparison) : in_terms_of_options(comparison.report()));
 }
 
 void run_devices(const Request& request) {

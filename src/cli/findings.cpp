@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/cli/effects.hpp"
 #include "src/cli/words.hpp"
 
 namespace costate::cli {
@@ -34,6 +35,7 @@ void add_estimates(std::vector<Estimate>& estimates, const Problem& problem, con
     const std::string group = each ? problem.study.groups()[i / size].name : "";
     estimates.push_back({.parameter = name,
                          .name = entry,
+                         .entry = i % size,
                          .group = each ? std::optional(i / size) : std::nullopt,
                          .label = problem.of_group(entry, group),
                          .start = starts[i % starts.size()],
@@ -41,7 +43,6 @@ void add_estimates(std::vector<Estimate>& estimates, const Problem& problem, con
                          .error = error,
                          .remark = std::isinf(error)                              ? undetermined
                                    : value <= bound.lower || value >= bound.upper ? bounded
-                                   : error > std::abs(value) / 2                  ? weak
                                                                                   : ""});
   }
 }
@@ -53,7 +54,8 @@ void warn_of_estimates(Findings& findings) {
             "The data cannot determine {}: other values fit as well. Make one of them a const, or measure "
             "more."),
         {weak,
-         "The standard error is more than half the value for {}. Rely on the curve there, not on the value."},
+         "The data leave {} poorly determined: a standard error changes its part in the model by more than "
+         "half. Rely on the curve there, not on the value."},
         {bounded, "The fit ends on a bound for {}, so the data would take it further."}}) {
     std::vector<std::string> names;
     std::size_t count = 0;
@@ -134,6 +136,9 @@ Assessment assess_test(const Problem& test, std::vector<std::string>& warnings) 
   const Evaluation result =
       Objective(study.model(), study.batch(), study.loss(), test.plain_options()).value(parameters);
   if (!result.ok()) warnings.push_back("On the test data, " + in_terms_of_options(test.failure(result)));
+  for (const std::string& warning : test.extrapolations(
+           predict_compared(test, parameters, study.batch(), study.model(), test.plain_options())))
+    warnings.push_back("Test data: " + warning);
   return {test, parameters, study.batch(), result.loss(), score(test, parameters, study.batch())};
 }
 
@@ -158,6 +163,9 @@ Findings::Findings(const Problem& problem, Search found, const Problem* test_pro
   for (const Block& block : problem.shared)
     if (!block.is_network) add_estimates(estimates, problem, search.fit, block.name);
   for (const ModelFile::Symbol& own : problem.own) add_estimates(estimates, problem, search.fit, own.name);
+  const std::vector<double> effects = effects_of_errors(training, estimates);
+  for (std::size_t i = 0; i < estimates.size(); ++i)
+    if (estimates[i].remark.empty() && effects[i] > 0.5) estimates[i].remark = weak;
   std::ranges::stable_sort(estimates, {}, &Estimate::group);
   warn_of_search(*this);
   if (!is_poor) warn_of_estimates(*this);

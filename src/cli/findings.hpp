@@ -9,6 +9,7 @@ namespace costate::cli {
 /// One fitted number, outside the networks.
 struct Estimate {
   std::string parameter, name;       ///< "A" and "A[2]"
+  std::size_t entry;                 ///< 2
   std::optional<std::size_t> group;  ///< None if it is shared.
   std::string label;                 ///< With the group's name.
   double start, value;

@@ -1,49 +1,44 @@
 // The command `fit`.
-#include <costate/weights.hpp>
-
 #include "src/cli/commands.hpp"
+#include "src/cli/earlier_fit.hpp"
 #include "src/cli/findings.hpp"
+#include "src/cli/fingerprint.hpp"
 #include "src/cli/folder.hpp"
 #include "src/cli/json.hpp"
 #include "src/cli/report.hpp"
 #include "src/cli/words.hpp"
-#include "src/device/fail.hpp"
-#include "src/device/files.hpp"
+#include "src/io/weights.hpp"
 
 namespace costate::cli {
 namespace {
 
-/// Differs between fits that must not share checkpoints.
-std::string fingerprint(const Problem& problem) {
-  std::size_t hash = 0;
-  const auto add = [&](std::string_view text) {
-    hash = hash * 1000003 + std::hash<std::string_view>()(text);
-  };
-  add(costate_version());
-  add(problem.file.text());
-  for (const std::string& word : std::span(problem.request.words).subspan(1))
-    if (word != "--overwrite" && word != "--json") add(word);
-  for (const double value : problem.study.model().parameters().values()) add(csv_number(value));
-  for (const Table& table : problem.tables)
-    for (std::size_t row = 0; row < table.rows(); ++row)
-      for (std::size_t column = 0; column < table.columns(); ++column) add(table.text(row, column));
-  return fmt::format("{:016x}", hash);
+/// The names of the files that `results` gives, and that of fit.json.
+std::set<std::string> result_names(const Problem& problem) {
+  std::set<std::string> names{Folder::fit, Folder::report, Folder::parameters, Folder::predictions};
+  if (!problem.request.test.paths.empty()) names.insert(Folder::test_predictions);
+  for (const ModelFile::Net& net : problem.file.networks()) names.insert(Folder::weights(net.name));
+  return names;
 }
 
-void write_results(Folder& folder, const Findings& findings) {
+Files results(const Findings& findings) {
   const Problem& problem = findings.training.problem;
-  const auto write = [&](const char* name, const std::string& text) {
-    detail::write_atomically(folder.draft(name), text);
-  };
-  write(fit_file, fit_json(findings));
-  write(Folder::parameters, findings.parameters_csv());
-  write(Folder::predictions, predictions_csv(findings.training));
-  if (findings.test) write(Folder::test_predictions, predictions_csv(*findings.test));
+  Files files{{Folder::parameters, findings.parameters_csv()},
+              {Folder::predictions, predictions_csv(findings.training)},
+              {Folder::report, report_html(findings)}};
+  if (findings.test) files[Folder::test_predictions] = predictions_csv(*findings.test);
   for (const ModelFile::Net& net : problem.file.networks())
-    save_weights(problem.study.model(), findings.training.parameters, folder.draft(Folder::weights(net.name)),
-                 {.only = net.name});
-  write(Folder::report, report_html(findings));
-  folder.publish();
+    files[Folder::weights(net.name)] =
+        detail::encode_weights(problem.study.model(), findings.training.parameters, {.only = net.name});
+  return files;
+}
+
+std::vector<std::string> inputs_of(const Request& request) {
+  std::vector<std::string> paths = request.data.paths;
+  paths.insert(paths.end(), request.test.paths.begin(), request.test.paths.end());
+  paths.push_back(request.model);
+  if (!request.from.empty()) paths.push_back(fit_path(request.from));
+  for (const auto& [name, path] : request.weights) paths.push_back(path);
+  return paths;
 }
 
 }  // namespace
@@ -62,16 +57,21 @@ void run_fit(const Request& request) {
     test->study.loss();
   }
   std::optional<Folder> folder;
-  if (!request.out.empty()) folder.emplace(request.out, request.overwrite, fingerprint(problem));
+  if (!request.out.empty())
+    folder.emplace(Folder::Plan{request.out, request.overwrite, fingerprint(problem), result_names(problem),
+                                inputs_of(request)});
 
   Search found = search(problem, folder ? folder->checkpoints() : "");
   if (test) test.emplace(problem, study.values(found.fit.parameters, found.fit.batch));
   const Findings findings(problem, std::move(found), test ? &*test : nullptr);
+  Files files = folder ? results(findings) : Files{};
+  std::string json = fit_json(findings, files);
   // The result is printed first, so that a full disk does not lose it.
-  print(request.json ? fit_json(findings) : findings.text());
+  print(request.json ? json : findings.text());
   if (request.json)
     for (const std::string& warning : findings.warnings) say("warning: " + warning);
-  if (folder) write_results(*folder, findings);
+  files[Folder::fit] = std::move(json);
+  if (folder) folder->publish(files);
   say(folder ? "The report is " + (std::filesystem::path(request.out) / Folder::report).string()
              : "Nothing was saved: --out DIR writes these results and a report.");
   if (findings.is_poor && !findings.search.fit.ok())

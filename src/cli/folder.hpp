@@ -1,36 +1,49 @@
+// The folder that --out names. It may hold the user's own files too, and a fit never harms those.
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <set>
 #include <string>
+#include <vector>
 
 namespace costate::cli {
 
-/// The folder that --out names. New files are drafted aside, and take their places only once all are whole.
+/// The bytes of files, by name.
+using Files = std::map<std::string, std::string>;
+
 class Folder {
  public:
-  static constexpr const char *report = "report.html", *parameters = "parameters.csv",
+  static constexpr const char *fit = "fit.json", *report = "report.html", *parameters = "parameters.csv",
                               *predictions = "predictions.csv", *test_predictions = "test-predictions.csv";
   static std::string weights(const std::string& network) { return "weights-" + network + ".safetensors"; }
 
-  /// Makes it. Throws if it cannot be written to, or has results that are not to be overwritten. `run` tells
-  /// this fit's checkpoints from those of others.
-  Folder(std::filesystem::path path, bool overwrite, const std::string& run);
+  struct Plan {
+    std::filesystem::path path;
+    bool overwrite;
+    std::string fingerprint;          ///< Tells this fit's checkpoints from those of others.
+    std::set<std::string> results;    ///< The names that it will write.
+    std::vector<std::string> inputs;  ///< The paths that it reads.
+  };
+
+  /// Makes it. Throws if it cannot be written to, or if a result would replace a file that must stay.
+  explicit Folder(Plan plan);
   Folder(const Folder&) = delete;
   Folder& operator=(const Folder&) = delete;
   ~Folder();
 
   /// What the paths of checkpoints start with.
-  std::string checkpoints() const { return path_ / checkpoint_; }
-  /// Where to write a result.
-  std::string draft(const std::string& name);
-  /// Replaces earlier results by the drafts, and removes the checkpoints.
-  void publish();
+  std::string checkpoints() const { return plan_.path / checkpoint_; }
+  /// Replaces the earlier results once all the new ones are whole, and removes the checkpoints.
+  void publish(const Files& files);
 
  private:
-  void refuse_earlier_results() const;
+  bool is_input(const std::string& name) const;
+  /// The files of an earlier fit that may go. Throws if one that may not is in the way.
+  std::set<std::string> replaceable() const;
 
-  std::filesystem::path path_, drafts_;
-  bool overwrite_;
+  Plan plan_;
+  std::filesystem::path drafts_;
   std::string checkpoint_;
 };
 

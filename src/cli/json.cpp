@@ -1,20 +1,15 @@
 #include "src/cli/json.hpp"
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "src/cli/earlier_fit.hpp"
 #include "src/cli/findings.hpp"
 #include "src/cli/words.hpp"
-#include "src/device/fail.hpp"
-#include "src/io/text.hpp"
 
 namespace costate::cli {
 namespace {
 
 using Json = nlohmann::json;
-
-/// Raised when a reader of the former format would misread the new one. New keys do not raise it.
-constexpr int json_format = 1;
 
 std::string dump(Json json, int indent = 2) {
   json["format"] = json_format;
@@ -43,7 +38,10 @@ Json json_of(const Choices& choices) {
 }
 
 Json json_of(const Assessment& assessment) {
-  Json json{{"loss", assessment.loss}, {"data", Json::array()}, {"compared", Json::array()}};
+  Json json{{"loss", assessment.loss},
+            {"data", Json::array()},
+            {"compared", Json::array()},
+            {"notes", assessment.problem.study.notes()}};
   for (const Table& table : assessment.problem.tables) json["data"].push_back(table.name());
   for (std::size_t i = 0; i < assessment.scores.size(); ++i) {
     const Study::Comparison& comparison = assessment.problem.study.comparisons()[i];
@@ -57,17 +55,14 @@ Json json_of(const Assessment& assessment) {
   return json;
 }
 
-NamedValues values_of(const Json& json) {
-  NamedValues values;
-  for (const auto& [name, value] : json.get_ref<const Json::object_t&>())
-    values[name] = value.is_array() ? value.get<std::vector<double>>() : std::vector{value.get<double>()};
-  return values;
-}
-
 }  // namespace
 
-std::string solution_json(const Study& study, const Rows& rows, const Result& result) {
-  Json json{{"t", rows.times}, {"values", Json::object()}};
+std::string solution_json(const Problem& problem, const Rows& rows, const Result& result) {
+  const Study& study = problem.study;
+  Json json{{"t", rows.times},
+            {"values", Json::object()},
+            {"notes", study.notes()},
+            {"warnings", problem.extrapolations(result)}};
   if (const std::optional<ErrorEstimate> error = result.error_estimate())
     json["error_estimate"] = {{"values", error->values}};
   if (!study.groups()[0].name.empty())
@@ -80,8 +75,9 @@ std::string solution_json(const Study& study, const Rows& rows, const Result& re
   return dump(std::move(json), -1);
 }
 
-std::string gradient_json(const Evaluation& evaluation, const FittedValues& gradient) {
-  Json json{{"loss", evaluation.loss()},
+std::string gradient_json(const Study& study, const Evaluation& evaluation, const FittedValues& gradient) {
+  Json json{{"notes", study.notes()},
+            {"loss", evaluation.loss()},
             {"gradient", json_of(gradient.shared)},
             {"group_gradient", json_of(gradient.groups)},
             {"solver", json_of(evaluation.choices())}};
@@ -90,8 +86,9 @@ std::string gradient_json(const Evaluation& evaluation, const FittedValues& grad
   return dump(std::move(json));
 }
 
-std::string comparison_json(const SensitivityComparison& comparison) {
-  Json json{{"reference", comparison.reference},
+std::string comparison_json(const Study& study, const SensitivityComparison& comparison) {
+  Json json{{"notes", study.notes()},
+            {"reference", comparison.reference},
             {"reference_error", comparison.reference_error},
             {"automatic", name(comparison.automatic)},
             {"reason", in_terms_of_options(comparison.reason)}};
@@ -116,7 +113,7 @@ std::string devices_json() {
   return dump(std::move(json));
 }
 
-std::string fit_json(const Findings& findings) {
+std::string fit_json(const Findings& findings, const Files& others) {
   const Problem& problem = findings.training.problem;
   const Fit& fit = findings.search.fit;
   const FittedValues values = problem.study.values(findings.training.parameters, fit.batch);
@@ -143,28 +140,13 @@ std::string fit_json(const Findings& findings) {
   json["error_estimate"] = {{"values", findings.search.error}};
   for (const Attempt& attempt : findings.search.attempts)
     json["attempts"].push_back({{"description", attempt.way}, {"loss", attempt.loss}});
+  for (const auto& [name, origin] : values.networks) {
+    Json& network = json["networks"][name] = {{"layers", origin.layers}};
+    if (origin.range) network.update({{"input_low", origin.range->low}, {"input_high", origin.range->high}});
+  }
+  for (const auto& [name, bytes] : others) json["files"][name] = digest_of(bytes);
   if (findings.test) json["test"] = json_of(*findings.test);
   return dump(std::move(json));
-}
-
-FittedValues read_fit(const std::string& path) {
-  std::error_code ignored;
-  const std::string file =
-      std::filesystem::is_directory(path, ignored) ? (std::filesystem::path(path) / fit_file).string() : path;
-  try {
-    const Json json = Json::parse(detail::decode_text(detail::read_bytes(file, std::size_t{1} << 30), file));
-    if (const int format = json.at("format"); format != json_format)
-      detail::fail("--from: '{}' has format {}, and this version of costate reads format {}", file, format,
-                   json_format);
-    FittedValues values{values_of(json.at("parameters"))};
-    for (const auto& [group, own] : json.at("group_parameters").get_ref<const Json::object_t&>())
-      values.groups[group] = values_of(own);
-    for (const std::string warning : json.value("warnings", Json::array()))
-      say("that fit warned: " + warning);
-    return values;
-  } catch (const Json::exception& error) {
-    detail::fail("--from: '{}' is not the result of a fit: {:.200}", file, error.what());
-  }
 }
 
 }  // namespace costate::cli

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <costate/weights.hpp>
 
-#include "src/cli/json.hpp"
+#include "src/cli/earlier_fit.hpp"
 #include "src/cli/words.hpp"
 #include "src/device/fail.hpp"
+#include "src/graph/declarations.hpp"
+#include "src/io/model_translation.hpp"
 
 namespace costate::cli {
 namespace {
@@ -24,6 +26,26 @@ StudyOptions with_data(StudyOptions choices, const DataRequest& data) {
   return choices;
 }
 
+/// Weight files replace what an earlier fit gave.
+void take_weights(const Request& request, const ModelFile& file, FittedValues& values) {
+  std::map<std::string, WeightOptions> loads;
+  for (const auto& [ours, theirs] : request.weight_names) {
+    const std::string network = ours.substr(0, ours.find('.'));
+    if (!request.weights.contains(network))
+      detail::fail("--weight-names: '{}' must start with the name of a network that --weights loads", ours);
+    loads[network].names[ours] = theirs;
+  }
+  for (const auto& [name, path] : request.weights) {
+    Parameters parameters = file.model().parameters();
+    loads[name].only = name;
+    load_weights(file.model(), parameters, path, loads[name]);
+    values.shared[name] = parameters.values(name);
+    const auto& blocks = detail::Declarations::of(file.model()).parameters;
+    values.networks[name] = {std::ranges::find(blocks, name, &detail::Declarations::Parameter::name)->layers,
+                             parameters.trained_range(name)};
+  }
+}
+
 StudyOptions choices_of(const Request& request, const ModelFile& file) {
   StudyOptions choices{.logarithmic = request.logarithmic,
                        .each = request.each,
@@ -32,11 +54,7 @@ StudyOptions choices_of(const Request& request, const ModelFile& file) {
                        .compare = request.command != Command::solve};
   if (!request.from.empty()) choices.from = read_fit(request.from);
   if (request.data.paths.empty() && !request.data.group.empty()) detail::fail("--group needs a table");
-  for (const auto& [name, path] : request.weights) {
-    Parameters parameters = file.model().parameters();
-    load_weights(file.model(), parameters, path, {.only = name});
-    choices.set[name] = parameters.values(name);
-  }
+  take_weights(request, file, choices.from);
   return with_data(std::move(choices), request.data);
 }
 
@@ -138,6 +156,19 @@ std::string Problem::failure(const Result& result) const {
                        study.groups()[i].name, result.outcome(i).message());
   }
   return result.failure();
+}
+
+std::vector<std::string> Problem::extrapolations(const Result& result) const {
+  const std::vector<detail::modelfile::CalledNet>& networks = detail::Translation::of(file).networks;
+  std::vector<std::string> sentences;
+  for (const Extrapolation& outside : result.extrapolations()) {
+    const auto& calls = std::ranges::find(networks, outside.network, &ModelFile::Net::name)->calls;
+    const bool is_labelled = calls.size() == 1 && !calls[0].labels.empty();
+    sentences.push_back(fmt::format("The prediction lies outside the range of the training data: {}{}.",
+                                    of_group(outside.message(), study.groups()[outside.member].name),
+                                    is_labelled ? "; that input is " + calls[0].labels[outside.input] : ""));
+  }
+  return sentences;
 }
 
 void Problem::check(const Result& result) const {

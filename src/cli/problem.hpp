@@ -32,6 +32,8 @@ struct Problem {
   std::string failure(const Result& result) const;
   /// Throws that as a NumericalFailure, unless the result is ok.
   void check(const Result& result) const;
+  /// A warning for each input of a network that a prediction took outside the range of its training.
+  std::vector<std::string> extrapolations(const Result& result) const;
 
   const Request& request;
   ModelFile file;

@@ -32,7 +32,7 @@ struct Request {
 
   std::string from;
   std::map<std::string, std::vector<double>> set;
-  std::map<std::string, std::string> weights;
+  std::map<std::string, std::string> weights, weight_names;
   std::vector<std::string> each, fit;
   bool logarithmic = false;
 

@@ -16,6 +16,7 @@
 #include "src/device/fail.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/io/table.hpp"
+#include "src/train/archive.hpp"
 
 namespace costate::cli {
 namespace {
@@ -297,9 +298,9 @@ class Strategy {
       say(fmt::format("  {} in [{:.3g}, {:.3g}]", bound.name, bound.lower, bound.upper));
     objective_.set_batch(given_.batch);
     int rank = 0;
-    for (Fit& found :
-         multi_start(objective_, {stage(Lbfgs{}, 0)}, {.bounds = box, .seed = problem_.options.seed},
-                     {.count = count, .evaluations = 50, .keep = std::min(count, 3)})) {
+    for (Fit& found : multi_start(objective_, {stage(Lbfgs{}, 0)},
+                                  {.bounds = box, .seed = problem_.options.seed, .progress = &std::cerr},
+                                  {.count = count, .evaluations = 50, .keep = std::min(count, 3)})) {
       found.history.clear();
       attempt(fmt::format("from start {} of {}, by rank", ++rank, count), [&] { return converge(found); });
     }
@@ -311,11 +312,21 @@ class Strategy {
     return {std::move(optimiser), iterations == 0 ? 0 : problem_.request.iterations.value_or(iterations)};
   }
 
+  /// On another device a start may differ in its last digits, and then needs a checkpoint of its own.
+  static std::string start_digest(const Fit& start) {
+    return detail::Digest()
+        .add(start.parameters.values())
+        .add(detail::digest_of(start.batch))
+        .text()
+        .substr(8);
+  }
+
   Fit go_on(const Fit& start, const std::vector<Stage>& stages, const std::vector<Bound>& bounds) {
     Checkpoint checkpoint;
     if (!checkpoints_.empty())
-      checkpoint = {
-          .path = fmt::format("{}-{}", checkpoints_, ++calls_), .seconds = 20, .on_interrupt = true};
+      checkpoint = {.path = fmt::format("{}-{}-{}", checkpoints_, ++calls_, start_digest(start)),
+                    .seconds = 20,
+                    .on_interrupt = true};
     objective_.set_batch(start.batch);
     Fit fit = train(
         objective_, stages,

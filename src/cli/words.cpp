@@ -127,6 +127,7 @@ std::string in_terms_of_options(std::string message) {
                                       {"than max_step", "than --max-step"},
                                       {"use esdirk or bdf", "use --method esdirk or bdf"},
                                       {"the option 'decimal'", "--decimal . or --decimal ,"},
+                                      {"WeightOptions::names", "--weight-names"},
                                       {"Sensitivity::automatic", "--sensitivity auto"},
                                       {"Sensitivity::", "--sensitivity "},
                                       {"Device::automatic()", "--device auto"},

@@ -9,7 +9,6 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -64,13 +63,20 @@ struct Dtype {
   double (*read)(const char*);
 };
 
-/// The last two are those of the counters and masks that a PyTorch module keeps beside its weights.
+/// The whole numbers are for the counters and masks that a PyTorch module keeps beside its weights.
 constexpr Dtype dtypes[] = {{"F64", 8, Precision::f64, from_native<double>},
                             {"F32", 4, Precision::f32, from_native<float>},
                             {"F16", 2, Precision::f32, from_half},
                             {"BF16", 2, Precision::f32, from_bfloat},
                             {"I64", 8, Precision::f64, from_native<std::int64_t>},
+                            {"I32", 4, Precision::f64, from_native<std::int32_t>},
                             {"BOOL", 1, Precision::f32, from_native<char>}};
+
+/// Null if it is none of those.
+const Dtype* find_dtype(std::string_view name) {
+  const auto* found = std::ranges::find(dtypes, name, &Dtype::name);
+  return found == std::end(dtypes) ? nullptr : found;
+}
 
 /// The product, or the largest number if it overflows.
 std::size_t entries_of(const std::vector<std::size_t>& shape) {
@@ -81,16 +87,10 @@ std::size_t entries_of(const std::vector<std::size_t>& shape) {
   return count;
 }
 
-/// What the header says of a tensor.
-struct Entry {
-  std::string name;
-  const Dtype* dtype;
-  std::vector<std::size_t> shape;
-  std::size_t begin, end;
-};
+using Entry = TensorReader::Entry;
 
 struct Header {
-  std::vector<Entry> entries;
+  std::map<std::string, Entry> entries;
   std::map<std::string, std::string> metadata;
 };
 
@@ -109,19 +109,17 @@ Entry entry_from(const std::string& name, const Fields& fields) {
     return *list;
   };
   if (!fields.dtype) fail("tensor '{}' needs \"dtype\", a string", name);
-  const auto* dtype = std::ranges::find(dtypes, *fields.dtype, &Dtype::name);
-  if (dtype == std::end(dtypes))
-    fail("tensor '{}' has type {:.40}; save it as F64, F32, F16 or BF16", name, quoted_text(*fields.dtype));
+  const Dtype* dtype = find_dtype(*fields.dtype);
   const std::vector<std::size_t> shape = counts(fields.shape, "shape"),
                                  offsets = counts(fields.offsets, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     fail("the data_offsets of tensor '{}' are not a start and an end", name);
   if (const std::size_t bytes = offsets[1] - offsets[0];
-      bytes % dtype->bytes != 0 || bytes / dtype->bytes != entries_of(shape)) {
+      dtype != nullptr && (bytes % dtype->bytes != 0 || bytes / dtype->bytes != entries_of(shape))) {
     fail("tensor '{}' has {} bytes, which does not fit {} of shape [{}]", name, bytes, dtype->name,
          fmt::join(shape, ", "));
   }
-  return {name, dtype, shape, offsets[0], offsets[1]};
+  return {*fields.dtype, shape, offsets[0], offsets[1]};
 }
 
 /// Takes the header from the parser, token by token.
@@ -161,7 +159,7 @@ class HeaderReader final : public Json::json_sax_t {
   }
 
   bool end_object() override {
-    if (depth_-- == in_entry && name_ != metadata_key) header.entries.push_back(entry_from(name_, fields_));
+    if (depth_-- == in_entry && name_ != metadata_key) header.entries[name_] = entry_from(name_, fields_);
     return true;
   }
 
@@ -179,8 +177,8 @@ class HeaderReader final : public Json::json_sax_t {
     return true;
   }
 
-  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
-    fail("its header is not valid JSON: {:.200}", error.what());
+  bool parse_error(std::size_t at, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    fail("its header is not valid JSON, at byte {}", at);
   }
 
  private:
@@ -220,33 +218,31 @@ std::string object_text(const std::map<std::string, std::string>& members) {
   return text + '}';
 }
 
-/// Sorts the entries, and throws unless they fill exactly `size` bytes.
-void check_layout(std::vector<Entry>& entries, std::size_t size) {
-  std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
-  std::size_t end = 0;
-  for (std::size_t i = 0; i < entries.size(); end = entries[i++].end) {
-    const Entry& entry = entries[i];
-    if (entry.begin < end) fail("tensors '{}' and '{}' overlap", entries[i - 1].name, entry.name);
-    if (entry.end > size) {
-      fail("it is truncated: tensor '{}' ends at byte {} of the data, but there are only {}", entry.name,
-           entry.end, size);
-    }
-    if (entry.begin > end)
-      fail("the {} bytes before tensor '{}' belong to none", entry.begin - end, entry.name);
+/// Throws unless the entries fill exactly `size` bytes.
+void check_layout(const std::map<std::string, Entry>& entries, std::size_t size) {
+  std::multimap<std::pair<std::size_t, std::size_t>, std::string_view> in_order;
+  for (const auto& [name, entry] : entries) in_order.emplace(std::pair(entry.begin, entry.end), name);
+  std::size_t reached = 0;
+  std::string_view previous;
+  for (const auto& [bytes, name] : in_order) {
+    const auto [begin, end] = bytes;
+    if (begin < reached) fail("tensors '{}' and '{}' overlap", previous, name);
+    if (end > size)
+      fail("it is truncated: tensor '{}' ends at byte {} of the data, but there are only {}", name, end,
+           size);
+    if (begin > reached) fail("the {} bytes before tensor '{}' belong to none", begin - reached, name);
+    reached = end;
+    previous = name;
   }
-  if (end != size) fail("its last {} bytes belong to no tensor", size - end);
+  if (reached != size) fail("its last {} bytes belong to no tensor", size - reached);
 }
 
-TensorFile read_whole(const std::filesystem::path& path) {
+}  // namespace
+
+TensorReader::TensorReader(const std::filesystem::path& path) : stream_(path, std::ios::binary) {
   std::error_code error;
   const std::size_t size = std::filesystem::file_size(path, error);
   if (error) fail("{}", error.message());
-  std::ifstream stream(path, std::ios::binary);
-  const auto next = [&](std::size_t count) {
-    std::string bytes(count, '\0');
-    if (!stream.read(bytes.data(), static_cast<std::streamsize>(count))) fail("it cannot be opened or read");
-    return bytes;
-  };
   if (size < 8) fail("it is truncated: {} bytes cannot hold a header", size);
   const std::string start = next(8);
   if (start.starts_with("PK\3\4"))
@@ -258,22 +254,31 @@ TensorFile read_whole(const std::filesystem::path& path) {
   }
   if (length > size - 8) fail("it is truncated: its header needs {} bytes, but {} follow", length, size - 8);
   Header header = parse_header(next(length));
-  check_layout(header.entries, size - 8 - length);
-
-  TensorFile file{.tensors = {}, .metadata = std::move(header.metadata)};
-  for (const Entry& entry : header.entries) {
-    const std::string bytes = next(entry.end - entry.begin);
-    std::vector<double> values(bytes.size() / entry.dtype->bytes);
-    for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] = entry.dtype->read(&bytes[i * entry.dtype->bytes]);
-    file.tensors[entry.name] = {entry.shape, entry.dtype->precision, std::move(values)};
-  }
-  return file;
+  data_start_ = 8 + length;
+  check_layout(header.entries, size - data_start_);
+  entries = std::move(header.entries);
+  metadata = std::move(header.metadata);
 }
 
-}  // namespace
+std::string TensorReader::next(std::size_t count) {
+  std::string bytes(count, '\0');
+  if (!stream_.read(bytes.data(), static_cast<std::streamsize>(count))) fail("it cannot be opened or read");
+  return bytes;
+}
 
-void write_tensors(const std::filesystem::path& path, const TensorFile& file) {
+Tensor TensorReader::read(const std::string& name) {
+  const Entry& entry = entries.at(name);
+  const Dtype* dtype = find_dtype(entry.type);
+  if (dtype == nullptr)
+    fail("tensor '{}' has type {:.40}; save it as F64, F32, F16 or BF16", name, quoted_text(entry.type));
+  stream_.seekg(static_cast<std::streamoff>(data_start_ + entry.begin));
+  const std::string bytes = next(entry.end - entry.begin);
+  std::vector<double> values(bytes.size() / dtype->bytes);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = dtype->read(&bytes[i * dtype->bytes]);
+  return {entry.shape, dtype->precision, std::move(values)};
+}
+
+std::string encode_tensors(const TensorFile& file) {
   std::map<std::string, std::string> header;
   std::string data;
   // Doubles go first, so that every number is aligned for a reader that maps the file.
@@ -281,10 +286,10 @@ void write_tensors(const std::filesystem::path& path, const TensorFile& file) {
     const bool is_double = precision == Precision::f64;
     for (const auto& [name, tensor] : file.tensors) {
       if (tensor.precision != precision) continue;
-      if (name == metadata_key) fail("cannot write '{}': the name '{}' is reserved", path.string(), name);
+      if (name == metadata_key) fail("the name '{}' is reserved", name);
       if (entries_of(tensor.shape) != tensor.values.size()) {
-        fail("cannot write '{}': tensor '{}' has {} values, but the shape [{}]", path.string(), name,
-             tensor.values.size(), fmt::join(tensor.shape, ", "));
+        fail("tensor '{}' has {} values, but the shape [{}]", name, tensor.values.size(),
+             fmt::join(tensor.shape, ", "));
       }
       const std::size_t begin = data.size();
       for (const double value : tensor.values)
@@ -299,21 +304,28 @@ void write_tensors(const std::filesystem::path& path, const TensorFile& file) {
     for (auto& [name, value] : metadata) value = quoted_text(value);
     if (!metadata.empty()) header[metadata_key] = object_text(metadata);
     text = object_text(header);
-  } catch (const Json::exception& error) {
-    fail("cannot write '{}': names and metadata must be UTF-8: {}", path.string(), error.what());
+  } catch (const Json::exception&) {
+    fail("names and metadata must be UTF-8");
   }
   text.resize((text.size() + 7) / 8 * 8, ' ');
   if (text.size() > longest_header)
-    fail("cannot write '{}': its header would take {} bytes, more than a reader accepts", path.string(),
-         text.size());
+    fail("its header would take {} bytes, more than a reader accepts", text.size());
   std::string bytes;
   append(bytes, std::uint64_t{text.size()});
-  write_atomically(path, bytes.append(text).append(data));
+  bytes.append(text).append(data);
+  return bytes;
+}
+
+void write_tensors(const std::filesystem::path& path, const TensorFile& file) {
+  write_atomically(path, encode_tensors(file));
 }
 
 TensorFile read_tensors(const std::filesystem::path& path) {
   try {
-    return read_whole(path);
+    TensorReader reader(path);
+    TensorFile file{.tensors = {}, .metadata = reader.metadata};
+    for (const auto& [name, entry] : reader.entries) file.tensors[name] = reader.read(name);
+    return file;
   } catch (const Error& error) {
     fail("cannot read '{}': {}", path.string(), error.what());
   }

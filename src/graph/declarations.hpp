@@ -39,6 +39,8 @@ struct Declarations {
     double scale = 0;
     bool frozen = false;
     std::vector<Tensor> tensors{};
+    std::string layers{};                    ///< Of a network, as Blueprint::description has them.
+    std::optional<InputRange> trained_in{};  ///< If the declared values are trained weights.
   };
 
   struct Input {

@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 namespace costate::detail {
 namespace {
 
 std::uint64_t bits(double value) { return std::bit_cast<std::uint64_t>(value); }
 
+std::size_t mixed(std::size_t hash, std::size_t part) {
+  return (std::rotl(hash, 23) ^ part) * 0x9E3779B97F4A7C15U;
+}
+
 std::size_t hash(const Node& node) {
   std::size_t result = 0;
-  const auto mix = [&](auto part) {
-    result = (std::rotl(result, 23) ^ static_cast<std::size_t>(part)) * 0x9E3779B97F4A7C15U;
-  };
+  const auto mix = [&](auto part) { result = mixed(result, static_cast<std::size_t>(part)); };
   mix(node.op);
   mix(node.size());
   mix(bits(node.value));
@@ -92,6 +95,23 @@ std::vector<bool> Graph::dependents(std::span<const Id> sources) const {
     if (std::ranges::any_of(nodes_[id].operands, [&](Id from) -> bool { return result[from]; }))
       result[id] = true;
   }
+  return result;
+}
+
+std::size_t structure_hash(std::span<const Expr> exprs) {
+  std::unordered_map<Id, std::size_t> hashes;
+  std::size_t result = 0;
+  const std::vector<Id> roots = ids_of(exprs);
+  const auto in_graph = std::ranges::find_if(exprs, graph_of);
+  for (const Id id : roots.empty() ? roots : graph_of(*in_graph)->reachable(roots)) {
+    Node node = (*graph_of(*in_graph))[id];
+    const std::vector<Id> operands = std::exchange(node.operands, {});
+    std::size_t own = mixed(hash(node), static_cast<std::size_t>(node.type.precision));
+    for (const Id operand : operands) own = mixed(own, hashes[operand]);
+    hashes[id] = own;
+  }
+  for (const Expr& expr : exprs)
+    result = mixed(result, graph_of(expr) != nullptr ? hashes[id_of(expr)] : bits(Access::number(expr)));
   return result;
 }
 

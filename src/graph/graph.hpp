@@ -5,7 +5,9 @@
 #include <costate/events.hpp>
 #include <deque>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -50,6 +52,15 @@ struct Node {
   int size() const { return type.shape.size(); }
 };
 
+/// A place where a network is applied. The input has a row for each use.
+struct NetworkCall {
+  std::string network;
+  Id input, output;
+  int inputs;
+
+  auto operator<=>(const NetworkCall&) const = default;
+};
+
 class Graph : public std::enable_shared_from_this<Graph> {
  public:
   const Node& operator[](Id id) const { return nodes_[id]; }
@@ -68,6 +79,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::vector<Id> reachable(std::span<const Id> roots, std::span<const Id> cuts = {}) const;
   /// For each node, whether it is or is computed from one of `sources`.
   std::vector<bool> dependents(std::span<const Id> sources) const;
+
+  /// A network's layers are ordinary nodes, so this alone shows where it begins.
+  std::set<NetworkCall> network_calls;
 
  private:
   std::deque<Node> nodes_;  // References stay valid as it grows.
@@ -123,6 +137,10 @@ inline std::vector<Expr> joined(std::vector<Expr> first, const std::vector<Expr>
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
+
+/// Tells whether two lists of expressions are the same, whatever else their graphs hold. It may differ
+/// between builds.
+std::size_t structure_hash(std::span<const Expr> exprs);
 
 /// Leaves out plain numbers.
 std::vector<Id> ids_of(std::span<const Expr> exprs);

@@ -237,8 +237,10 @@ void Model::freeze(std::string_view name, bool frozen) {
 Parameters Model::parameters() const {
   const Declarations& model = Declarations::of(*this);
   Parameters result = detail::Vectors::zeros(model.layout());
-  for (const Declarations::Parameter& parameter : model.parameters)
+  for (const Declarations::Parameter& parameter : model.parameters) {
     result.set(parameter.name, *parameter.values);
+    if (parameter.trained_in) detail::Vectors::ranges(result)[parameter.name] = *parameter.trained_in;
+  }
   return result;
 }
 

@@ -71,6 +71,7 @@ Parameters& Parameters::set(std::string_view name, std::span<const double> value
   if (block.size != values.size())
     fail("set: '{}' has {} entries, but {} were given", name, block.size, values.size());
   detail::copy(numbers(values), block);
+  if (const auto range = ranges_.find(name); range != ranges_.end()) ranges_.erase(range);
   return *this;
 }
 
@@ -81,7 +82,14 @@ Parameters& Parameters::set(std::span<const double> values) {
     detail::copy(numbers(values).part(block.offset, block.size),
                  Vectors::entries(*this, block.offset, block.size));
   }
+  ranges_.clear();
   return *this;
+}
+
+std::optional<InputRange> Parameters::trained_range(std::string_view network) const {
+  block_named(*this, network);
+  const auto range = ranges_.find(network);
+  return range == ranges_.end() ? std::nullopt : std::optional(range->second);
 }
 
 Parameters transfer(const Parameters& parameters, Device device) {

@@ -73,6 +73,7 @@ Parameters Vectors::placed(std::string_view where, const Parameters& x,
     result.parts_.push_back(detail::uninitialised(part.size, part.precision, part.device));
   }
   result.layout_ = std::move(layout);
+  result.ranges_ = x.ranges_;
   assign(where, x, result);
   return result;
 }

@@ -27,7 +27,12 @@ struct Layout {
   std::size_t size = 0;
 };
 
+/// By the network's name.
+using InputRanges = std::map<std::string, InputRange, std::less<>>;
+
 struct Vectors {
+  static const InputRanges& ranges(const Parameters& x) { return x.ranges_; }
+  static InputRanges& ranges(Parameters& x) { return x.ranges_; }
   static Parameters zeros(std::shared_ptr<const Layout> layout);
   static Parameters zeros_like(const Parameters& x) { return zeros(x.layout_); }
   static const std::shared_ptr<const Layout>& layout(const Parameters& x) { return x.layout_; }

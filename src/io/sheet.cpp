@@ -207,7 +207,6 @@ void Sheet::match(const std::vector<Wanted>& wanted, const StudyOptions& options
 std::string Sheet::describe(const std::vector<Wanted>& wanted) const {
   constexpr const char* roles[] = {"column ", "input ", "const ", ""};
   std::string text = fmt::format("{}: {} rows\n", table_.name(), table_.rows());
-  for (const std::string& note : table_.notes()) text += fmt::format("  {}\n", note);
   text += fmt::format("  time: {}\n", labelled(time_heading_));
   std::set<std::size_t> used = time_columns_;
   if (group_) text += fmt::format("  group: {}\n", labelled(table_.heading(*used.insert(*group_).first)));

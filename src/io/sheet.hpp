@@ -33,6 +33,8 @@ class Sheet {
   /// "data.csv, line 7"
   std::string where(std::size_t row) const;
 
+  /// The table's, and those on its times.
+  const std::vector<std::string>& notes() const { return notes_; }
   /// Lines on the table, each name's column, and the columns left unused.
   std::string describe(const std::vector<Wanted>& wanted) const;
 
@@ -43,6 +45,7 @@ class Sheet {
   void match(const std::vector<Wanted>& wanted, const StudyOptions& options, bool is_alone);
 
   costate::Table table_;
+  std::vector<std::string> notes_ = table_.notes();
   std::map<std::string, std::size_t> columns_;
   std::set<std::size_t> time_columns_;
   std::optional<std::size_t> group_;

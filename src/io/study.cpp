@@ -10,6 +10,7 @@
 #include "src/io/cells.hpp"
 #include "src/io/study_rows.hpp"
 #include "src/io/table.hpp"
+#include "src/io/weights.hpp"
 
 namespace costate::detail {
 
@@ -89,8 +90,12 @@ class Study::Join {
     for (const Table& table : tables) {
       const Sheet& sheet = sheets_.emplace_back(table, wanted_, options_, tables.size() == 1);
       summary_ += sheet.describe(wanted_);
-      for (const std::string& note : modelfile::rows_passed_over(file_, sheet, options_.compare))
-        summary_ += fmt::format("  {}\n", note);
+      for (const auto& notes : {sheet.notes(), modelfile::rows_passed_over(file_, sheet, options_.compare)}) {
+        for (const std::string& note : notes) {
+          summary_ += fmt::format("  {}\n", note);
+          study_.notes_.push_back(fmt::format("{}, {}", table.name(), note));
+        }
+      }
     }
     check_tables_agree();
     for (std::size_t table = 0; table < tables.size(); ++table) divide(table);
@@ -112,6 +117,11 @@ class Study::Join {
   }
 
  private:
+  void warn(const std::string& text) {
+    summary_ += fmt::format("warning: {}\n", text);
+    study_.notes_.push_back(text);
+  }
+
   // The options.
 
   Declarations::Parameter& block(std::string_view option, const std::string& name) {
@@ -153,6 +163,7 @@ class Study::Join {
         std::make_shared<std::vector<double>>(filled(option, name, given, parameter.values->size()));
     if (*values != *parameter.values) require_unsettled(option, name);
     parameter.values = std::move(values);
+    parameter.trained_in.reset();
     kept_.insert(name);
   }
 
@@ -166,7 +177,18 @@ class Study::Join {
   }
 
   void take_values() {
-    for (const auto& [name, values] : options_.from.shared) take("--from", name, values);
+    for (const auto& [name, values] : options_.from.shared) {
+      const auto origin = options_.from.networks.find(name);
+      if (origin == options_.from.networks.end()) {
+        take("--from", name, values);
+        continue;
+      }
+      Declarations::Parameter& network = block("--from", name);
+      if (const std::string objection = layers_objection(network, origin->second.layers); !objection.empty())
+        fail("--from: {}", objection);
+      declare("--from", name, values);
+      network.trained_in = origin->second.range;
+    }
     for (const auto& [name, values] : options_.set) take("--set", name, values);
   }
 
@@ -290,8 +312,8 @@ class Study::Join {
             groups_, [&](const Group& group) { return !file_.objection(time, group.start).empty(); });
         if (missing == 0) continue;
         if (!file_.start.first) fail("an 'at' line: {}", file_.objection(time, file_.start.time));
-        summary_ += fmt::format("warning: {} of {} groups start after the event at {}, and so lack it\n",
-                                missing, groups_.size(), time);
+        warn(fmt::format("{} of {} groups start after the event at {}, and so lack it", missing,
+                         groups_.size(), time));
         break;
       }
     }
@@ -352,8 +374,7 @@ class Study::Join {
       all.insert(all.end(), values.begin(), values.end());
     }
     conditions_->values.emplace_back(symbol.value, std::move(all));
-    if (replaces)
-      summary_ += fmt::format("warning: the column for '{}' replaces the values that the fit found\n", name);
+    if (replaces) warn(fmt::format("the column for '{}' replaces the values that the fit found", name));
     for (const Sheet& sheet : sheets_) {
       if (has_column(name) && !sheet.column(name))
         summary_ +=
@@ -425,9 +446,9 @@ class Study::Join {
     const std::string own = listed({own_.begin(), own_.end()});
     if (!seen.empty()) summary_ += fmt::format("the fit gives {} for {}\n", own, named(seen));
     if (unseen.empty()) return;
-    summary_ += fmt::format(
-        "warning: the fit never saw {}, so there {} keep the model file's values{}\n", named(unseen), own,
-        seen.empty() ? "; for the fitted ones, give the fit's table and its --group, or use --set" : "");
+    warn(fmt::format(
+        "the fit never saw {}, so there {} keep the model file's values{}", named(unseen), own,
+        seen.empty() ? "; for the fitted ones, give the fit's table and its --group, or use --set" : ""));
   }
 
   // The batch and the loss.
@@ -570,6 +591,10 @@ Batch Study::batch_at(const std::vector<std::vector<double>>& times, const Batch
 FittedValues Study::values(const Parameters& parameters, const Batch& fitted) const {
   FittedValues result{conditions_->given};
   for (const std::string& name : kept_) result.shared[name] = parameters.values(name);
+  for (const Declarations::Parameter& block : Declarations::of(model_).parameters) {
+    if (!block.layers.empty() && result.shared.contains(block.name))
+      result.networks[block.name] = {block.layers, parameters.trained_range(block.name)};
+  }
   for (const ModelFile::Symbol& symbol : each_) {
     const std::vector<double> all = fitted.values(symbol.value);
     const std::size_t size = symbol.value.size();

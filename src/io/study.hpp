@@ -12,11 +12,18 @@ namespace costate::detail {
 /// Values by name. An array or a network has its entries in a flat list; one number fills an array.
 using NamedValues = std::map<std::string, std::vector<double>>;
 
+/// What is known of a network's weights beside their values.
+struct NetworkOrigin {
+  std::string layers;
+  std::optional<InputRange> range{};
+};
+
 /// What a fit found.
 struct FittedValues {
   NamedValues shared{};
   /// By the group's name, the parameters that were fitted for each group.
   std::map<std::string, NamedValues> groups{};
+  std::map<std::string, NetworkOrigin> networks{};
 };
 
 /// Values come from the model file, then `from`, then columns, then `set`; the last wins.
@@ -90,6 +97,8 @@ class Study {
   /// Lines that say what was read: each name's column and unit, the start, the groups, the count of cells
   /// used, the columns left unused, and the groups that `from` does not know.
   const std::string& summary() const { return summary_; }
+  /// Those of its lines that tell of rows left out or read in a special way, and its warnings.
+  const std::vector<std::string>& notes() const { return notes_; }
 
   /// The groups, with their constants, inputs and events, at other times: one list for all, or one for each.
   /// Their own parameters are those of `fitted`, which is `batch()` or a Fit's batch.
@@ -108,6 +117,7 @@ class Study {
   std::vector<Group> groups_;
   std::vector<Comparison> comparisons_;
   std::vector<ModelFile::Symbol> each_;
+  std::vector<std::string> notes_;
   std::vector<std::string> kept_;  // The names in FittedValues::shared.
   std::string time_name_ = "t", time_unit_, summary_, no_loss_;
   std::shared_ptr<const Conditions> conditions_;

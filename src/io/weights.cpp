@@ -1,82 +1,53 @@
 // A model's parameters as named tensors, and back.
+#include "src/io/weights.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <costate/weights.hpp>
 #include <functional>
 #include <numeric>
-#include <set>
+#include <sstream>
 
 #include "src/device/fail.hpp"
-#include "src/device/safetensors.hpp"
-#include "src/graph/declarations.hpp"
+#include "src/device/files.hpp"
+#include "src/io/cells.hpp"
+#include "src/io/weight_names.hpp"
 
 namespace costate {
+namespace detail {
 namespace {
 
-using detail::Declarations;
-using detail::fail;
-using detail::TensorFile;
 using Extents = std::vector<std::size_t>;
 
+// The keys of the metadata. The last three are followed by what a network's tensors' names start with.
 constexpr const char *version_key = "costate_weights", *version = "1";
+constexpr const char *layers_key = "costate_layers", *low_key = "costate_input_low",
+                     *high_key = "costate_input_high";
 
-/// The blocks that the options choose, and the names of their tensors in the file.
-class Selection {
- public:
-  Selection(const Model& model, const Parameters& parameters, const WeightOptions& options)
-      : only_(!options.only.empty()), prefix_(options.prefix) {
-    if (!prefix_.empty() && !prefix_.ends_with('.')) prefix_ += '.';
-    for (const Declarations::Parameter& block : Declarations::of(model).parameters) {
-      if (only_ && block.name != options.only) continue;
-      const auto given = std::ranges::find(parameters.blocks(), block.name, &Block::name);
-      if (given == parameters.blocks().end() || given->size != block.values->size())
-        fail("the parameters are not this model's: they lack its '{}' of {} entries", block.name,
-             block.values->size());
-      blocks.push_back(&block);
-      for (const Declarations::Tensor& tensor : block.tensors) {
-        if (!keys_.insert(key(block, tensor)).second)
-          fail("two of the model's tensors would be named '{}'", key(block, tensor));
-      }
-    }
-    if (only_ && blocks.empty()) fail("the model has no parameter or network '{}'", options.only);
-  }
-
-  std::string key(const Declarations::Parameter& block, const Declarations::Tensor& tensor) const {
-    if (tensor.name.empty()) return prefix_ + block.name;
-    return prefix_ + (only_ ? "" : block.name + ".") + tensor.name;
-  }
-
-  /// Whether a tensor of the file is meant for these blocks, and yet none of theirs.
-  bool leaves_over(const std::string& name) const {
-    const bool one_parameter = only_ && blocks[0]->tensors[0].name.empty();
-    return !one_parameter && name.starts_with(prefix_) && !keys_.contains(name);
-  }
-
+/// The blocks that the options choose.
+std::vector<const Declarations::Parameter*> chosen(const Model& model, const Parameters& parameters,
+                                                   const WeightOptions& options) {
   std::vector<const Declarations::Parameter*> blocks;
-
- private:
-  bool only_;
-  std::string prefix_;
-  std::set<std::string> keys_;
-};
+  for (const Declarations::Parameter& block : Declarations::of(model).parameters) {
+    if (!options.only.empty() && block.name != options.only) continue;
+    const auto given = std::ranges::find(parameters.blocks(), block.name, &Block::name);
+    if (given == parameters.blocks().end() || given->size != block.values->size())
+      fail("the parameters are not this model's: they lack its '{}' of {} entries", block.name,
+           block.values->size());
+    blocks.push_back(&block);
+  }
+  if (!options.only.empty() && blocks.empty())
+    fail("the model has no parameter or network '{}'", options.only);
+  return blocks;
+}
 
 void check_finite(const std::string& key, const std::vector<double>& values, Precision precision) {
-  detail::require_finite(fmt::format("tensor '{}'", key), values);
+  require_finite(fmt::format("tensor '{}'", key), values);
   const auto large =
       std::ranges::find_if(values, [](double value) { return std::isinf(static_cast<float>(value)); });
   if (precision == Precision::f32 && large != values.end())
     fail("tensor '{}': entry {} is {}, which is too large for a float", key, large - values.begin(), *large);
-}
-
-std::string some_names(const TensorFile& file) {
-  constexpr std::size_t most = 8;
-  std::vector<std::string> names;
-  for (auto at = file.tensors.begin(); at != file.tensors.end() && names.size() < most; ++at)
-    names.push_back(fmt::format("'{}'", at->first));
-  if (file.tensors.size() > most) names.push_back(fmt::format("and {} more", file.tensors.size() - most));
-  return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
 }
 
 Extents squeezed(Extents shape) {
@@ -84,71 +55,148 @@ Extents squeezed(Extents shape) {
   return shape;
 }
 
-std::vector<double> block_from(const TensorFile& file, const Selection& selection,
-                               const Declarations::Parameter& block) {
-  std::vector<double> values;
-  for (const Declarations::Tensor& wanted : block.tensors) {
-    const std::string key = selection.key(block, wanted);
-    const auto found = file.tensors.find(key);
-    if (found == file.tensors.end()) fail("it has no tensor '{}'; it has {}", key, some_names(file));
-    const detail::Tensor& tensor = found->second;
-    // PyTorch users write a scalar as [] or [1], and a vector as [n] or [n, 1].
-    if (wanted.name.empty() ? squeezed(tensor.shape) != squeezed(wanted.shape)
-                            : tensor.shape != wanted.shape) {
-      fail("tensor '{}' has the shape [{}], but the model's is [{}]", key, fmt::join(tensor.shape, ", "),
-           fmt::join(wanted.shape, ", "));
-    }
-    check_finite(key, tensor.values, block.precision);
-    values.insert(values.end(), tensor.values.begin(), tensor.values.end());
+struct Loaded {
+  std::string name;
+  std::vector<double> values{};
+  std::optional<InputRange> range{};
+};
+
+class Loader {
+ public:
+  Loader(const std::string& path, const WeightOptions& options) : file_(path), options_(options) {
+    if (const std::string* found = metadata(version_key); found != nullptr && *found != version)
+      fail("its format has version {:.20}, but this costate reads version {}", *found, version);
   }
-  return values;
-}
+
+  Loaded load(const Declarations::Parameter& block) {
+    const FoundTensors found = find_tensors(file_, block, options_);
+    Loaded loaded{block.name};
+    if (found.scope) {
+      if (const std::string* layers = metadata(dotted(layers_key, *found.scope));
+          layers != nullptr && *layers != block.layers)
+        throw Error(layers_objection(block, *layers));
+      loaded.range = range_of(*found.scope);
+    }
+    for (std::size_t i = 0; i < block.tensors.size(); ++i) {
+      const std::string& key = found.names[i];
+      if (const auto [user, is_new] = users_.try_emplace(key, block.name); !is_new && options_.names.empty())
+        fail("its tensor '{}' fits both '{}' and '{}'; load one with WeightOptions::only", key, user->second,
+             block.name);
+      check_shape(key, block.tensors[i]);
+      const std::vector<double> values = file_.read(key).values;
+      check_finite(key, values, block.precision);
+      loaded.values.insert(loaded.values.end(), values.begin(), values.end());
+    }
+    return loaded;
+  }
+
+ private:
+  const std::string* metadata(const std::string& key) const {
+    const auto found = file_.metadata.find(key);
+    return found == file_.metadata.end() ? nullptr : &found->second;
+  }
+
+  void check_shape(const std::string& key, const Declarations::Tensor& wanted) const {
+    const auto found = file_.entries.find(key);
+    if (found == file_.entries.end()) fail("it has no tensor '{}'; it has {}", key, some_tensors(file_));
+    const Extents& shape = found->second.shape;
+    // PyTorch users write a scalar as [] or [1], and a vector as [n] or [n, 1].
+    if (wanted.name.empty() ? squeezed(shape) != squeezed(wanted.shape) : shape != wanted.shape)
+      fail("tensor '{}' has the shape [{}], but the model's is [{}]", key, fmt::join(shape, ", "),
+           fmt::join(wanted.shape, ", "));
+  }
+
+  std::optional<InputRange> range_of(const std::string& scope) const {
+    const auto numbers = [&](const char* key) {
+      std::vector<double> values;
+      const std::string* text = metadata(dotted(key, scope));
+      std::istringstream words(text != nullptr ? *text : "");
+      for (std::string word; words >> word;) values.push_back(cell_number(word, '.').value_or(NAN));
+      return values;
+    };
+    const InputRange range{numbers(low_key), numbers(high_key)};
+    if (range.low.empty() && range.high.empty()) return std::nullopt;
+    if (!is_valid(range)) fail("the range that it states for a network's inputs is damaged");
+    return range;
+  }
+
+  TensorReader file_;
+  const WeightOptions& options_;
+  std::map<std::string, std::string> users_;  // The block that has taken each tensor.
+};
 
 }  // namespace
 
+std::string layers_objection(const Declarations::Parameter& network, const std::string& saved) {
+  if (saved == network.layers) return "";
+  return fmt::format("the weights are those of the layers ({:.2000}), but the network '{}' has ({})", saved,
+                     network.name, network.layers);
+}
+
+bool is_valid(const InputRange& range) {
+  return std::ranges::equal(range.low, range.high, std::less_equal());
+}
+
+std::string encode_weights(const Model& model, const Parameters& parameters, const WeightOptions& options) {
+  if (!options.names.empty()) fail("WeightOptions::names is for loading only");
+  TensorFile file{.tensors = {}, .metadata = {{"format", "pt"}, {version_key, version}}};
+  for (const Declarations::Parameter* block : chosen(model, parameters, options)) {
+    const std::string scope = saved_scope(*block, options);
+    const std::vector<double> values = parameters.values(block->name);
+    auto next = values.begin();
+    for (const Declarations::Tensor& tensor : block->tensors) {
+      const std::string key = dotted(scope, tensor.name);
+      if (file.tensors.contains(key)) fail("two of the model's tensors would be named '{}'", key);
+      const auto first = next;
+      next += std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::ptrdiff_t{1}, std::multiplies());
+      file.tensors[key] = {tensor.shape, block->precision, {first, next}};
+      check_finite(key, file.tensors[key].values, block->precision);
+    }
+    if (!block->layers.empty()) file.metadata[dotted(layers_key, scope)] = block->layers;
+    if (const std::optional<InputRange> range = parameters.trained_range(block->name)) {
+      file.metadata[dotted(low_key, scope)] = fmt::format("{}", fmt::join(range->low, " "));
+      file.metadata[dotted(high_key, scope)] = fmt::format("{}", fmt::join(range->high, " "));
+    }
+  }
+  return encode_tensors(file);
+}
+
+}  // namespace detail
+
 void save_weights(const Model& model, const Parameters& parameters, const std::string& path,
                   const WeightOptions& options) {
-  TensorFile file{.tensors = {}, .metadata = {{"format", "pt"}, {version_key, version}}};
+  std::string bytes;
   try {
-    const Selection selection(model, parameters, options);
-    for (const Declarations::Parameter* block : selection.blocks) {
-      const std::vector<double> values = parameters.values(block->name);
-      auto next = values.begin();
-      for (const Declarations::Tensor& tensor : block->tensors) {
-        const std::string key = selection.key(*block, tensor);
-        const auto first = next;
-        next +=
-            std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::ptrdiff_t{1}, std::multiplies());
-        file.tensors[key] = {tensor.shape, block->precision, {first, next}};
-        check_finite(key, file.tensors[key].values, block->precision);
-      }
-    }
+    bytes = detail::encode_weights(model, parameters, options);
   } catch (const Error& error) {
-    fail("cannot save '{}': {}", path, error.what());
+    detail::fail("cannot save '{}': {}", path, error.what());
   }
-  detail::write_tensors(path, file);
+  detail::write_atomically(path, bytes);
 }
 
 void load_weights(const Model& model, Parameters& parameters, const std::string& path,
                   const WeightOptions& options) {
-  const TensorFile file = detail::read_tensors(path);
-  std::vector<std::pair<std::string, std::vector<double>>> loaded;
+  std::vector<detail::Loaded> loaded;
   try {
-    if (const auto found = file.metadata.find(version_key);
-        found != file.metadata.end() && found->second != version)
-      fail("its format has version {:.20}, but this costate reads version {}", found->second, version);
-    const Selection selection(model, parameters, options);
-    for (const Declarations::Parameter* block : selection.blocks)
-      loaded.emplace_back(block->name, block_from(file, selection, *block));
-    for (const auto& [name, tensor] : file.tensors) {
-      if (selection.leaves_over(name))
-        fail("the model has no place for its tensor '{}'; to load a part, set WeightOptions::only and prefix",
-             name);
+    const auto blocks = detail::chosen(model, parameters, options);
+    for (const auto& name : options.names) {
+      if (std::ranges::none_of(blocks,
+                               [&](const auto* block) { return detail::names_part_of(name.first, *block); }))
+        detail::fail(
+            "WeightOptions::names: '{}' is no network, layer, tensor or parameter of those that are loaded",
+            name.first);
     }
+    detail::Loader loader(path, options);
+    for (const auto* block : blocks) loaded.push_back(loader.load(*block));
   } catch (const Error& error) {
-    fail("cannot load '{}': {}", path, error.what());
+    detail::fail("cannot load '{}': {}", path, error.what());
   }
-  for (const auto& [name, values] : loaded) parameters.set(name, values);
+  // All that can fail for want of memory comes before the first change.
+  detail::InputRanges ranges;
+  for (const auto& [name, values, range] : loaded)
+    if (range) ranges[name] = *range;
+  for (const auto& [name, values, range] : loaded) parameters.set(name, values);
+  detail::Vectors::ranges(parameters).merge(ranges);
 }
 
 }  // namespace costate

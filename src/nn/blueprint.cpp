@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "src/device/fail.hpp"
+#include "src/nn/description.hpp"
 #include "src/nn/windows.hpp"
 
 namespace costate::detail {
@@ -253,6 +254,7 @@ Blueprint::Blueprint(std::string network, const Sequence& sequence)
       sequence.layers.size() == 1 ? std::get_if<Recurrent>(sequence.layers.data()) : nullptr;
   apply = alone != nullptr ? designer(*alone) : designer.sequence(sequence.layers, "");
   designer.scale_last_drawn_layer(sequence.options.last_layer_scale);
+  description = describe(sequence);
 }
 
 }  // namespace costate::detail

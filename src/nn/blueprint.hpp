@@ -25,6 +25,9 @@ struct Blueprint {
   Blueprint(std::string network, const Sequence& sequence);
 
   std::string name;
+  /// All that decides its function beside the weights: "input 2, dense 16, tanh, dense 1". Weight files hold
+  /// this text and are compared by it, so its words never change.
+  std::string description;
   std::vector<int> input;
   int inputs = 0;  ///< Its entries.
   std::vector<Slot> slots;

@@ -73,7 +73,8 @@ Network Model::network(std::string name, const Sequence& layers, Device device, 
        .precision = type.precision,
        .place = type.place,
        .values = std::make_shared<std::vector<double>>(first_values(blueprint, layers.options.seed)),
-       .tensors = std::move(tensors)});
+       .tensors = std::move(tensors),
+       .layers = blueprint.description});
 
   const std::size_t features = model.features.size();
   try {
@@ -119,6 +120,7 @@ Expr Network::operator()(const Expr& input) const {
   const detail::Type outside = detail::type_of(input), inside = detail::type_of(slots_[0]);
   Expr x = detail::move_to(cast(input, inside.precision), inside.place, memory_);
   x = plan.apply(reshape(x, {input.size() / plan.inputs, plan.inputs}), slots_);
+  graph->network_calls.insert({plan.name, detail::id_of(input), detail::id_of(x), plan.inputs});
   x = cast(detail::move_to(x, outside.place, memory_), outside.precision);
   return in_rows ? x : reshape(x, x.size() == input.size() ? shape : Shape{x.size(), 1});
 }

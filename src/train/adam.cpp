@@ -81,6 +81,7 @@ void AdamStepper::step(Parameters& parameters, const Parameters& gradient) {
   if (settings_.weight_decay > 0)
     decay_networks(parameters, gradient, settings_.rate * settings_.weight_decay);
   ++steps_;
+  Vectors::ranges(parameters).clear();
   const detail::AdamCoefficients coefficients{size > limit ? limit / size : 1,
                                               settings_.beta1,
                                               settings_.beta2,

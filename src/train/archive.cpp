@@ -22,6 +22,11 @@ Digest& Digest::add(std::span<const double> values) {
   return *this;
 }
 
+Digest& Digest::add(std::string_view bytes) {
+  for (const unsigned char byte : bytes) hash_ = (hash_ ^ byte) * 0x100000001B3U;  // FNV-1a.
+  return *this;
+}
+
 std::string Digest::text() const { return fmt::format("{:016x}", hash_); }
 
 std::string digest_of(const Batch& given) {

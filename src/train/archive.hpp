@@ -8,10 +8,12 @@
 
 namespace costate::detail {
 
-/// Tells whether two lists of numbers are the same.
+/// Tells whether two lists of numbers, or two texts, are the same. Stored files hold digests, so the
+/// arithmetic never changes.
 class Digest {
  public:
   Digest& add(std::span<const double> values);
+  Digest& add(std::string_view bytes);
   std::string text() const;
 
  private:

@@ -47,10 +47,12 @@ std::string text_of(const Phase& phase, bool is_last) {
 
 std::map<std::string, std::string> identity_of(const Objective& objective, const std::vector<Phase>& phases,
                                                const TrainOptions& options) {
-  std::string parameters, bounds, stages;
-  for (const Declarations::Parameter& block : Declarations::of(objective.model()).parameters)
+  std::string parameters, layers, bounds, stages;
+  for (const Declarations::Parameter& block : Declarations::of(objective.model()).parameters) {
     parameters +=
         fmt::format("{} size={}{}; ", block.name, block.values->size(), block.frozen ? " frozen" : "");
+    if (!block.layers.empty()) layers += fmt::format("{}: {}; ", block.name, block.layers);
+  }
   for (const Bound& bound : options.bounds)
     bounds += bound.name + setting("lower", bound.lower) + setting("upper", bound.upper) +
               (bound.log ? " log; " : "; ");
@@ -61,6 +63,7 @@ std::map<std::string, std::string> identity_of(const Objective& objective, const
           {"batch_size", std::to_string(options.batch_size)},
           {"seed", std::to_string(options.seed)},
           {"parameters", parameters},
+          {"layers", layers},
           {"bounds", bounds},
           {"stages", stages}};
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/train/observations.hpp"
+#include "sensitivity/observations.hpp"
 
 namespace costate::detail {
 

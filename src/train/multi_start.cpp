@@ -13,6 +13,7 @@
 #include "src/train/meeting.hpp"
 #include "src/train/minimiser.hpp"
 #include "src/train/plan.hpp"
+#include "src/train/progress_line.hpp"
 #include "src/train/unknowns.hpp"
 
 namespace costate {
@@ -61,7 +62,8 @@ class Search {
   }
 
   /// Where each start ended, lowest loss first.
-  std::vector<Point> run(const MultiStartOptions& starts, std::uint64_t seed) {
+  std::vector<Point> run(const MultiStartOptions& starts, std::uint64_t seed, ProgressLine line) {
+    line.rename(fmt::format("{} starts", starts.count), starts.evaluations);
     std::vector<Point> trials = spread(starts.count, seed);
     std::vector<std::unique_ptr<Minimiser>> all;
     std::vector<Minimiser*> active;
@@ -71,7 +73,16 @@ class Search {
         active.push_back(all.back().get());
       all.back()->point = std::move(trial);
     }
-    for (int round = 1; round < starts.evaluations; ++round) {
+    const auto figures = [&](int round) -> ProgressLine::Figures {
+      double lowest = HUGE_VAL;
+      for (const std::unique_ptr<Minimiser>& minimiser : all)
+        lowest = std::min(lowest, minimiser->point.loss);
+      return {round, 0, lowest, std::nullopt};
+    };
+    line.begin(1);
+    int round = 1;
+    for (; round < starts.evaluations; ++round) {
+      line.update(figures(round));
       trials.clear();
       std::vector<Minimiser*> proposing;
       for (Minimiser* minimiser : active) {
@@ -85,6 +96,7 @@ class Search {
       evaluate(trials);
       for (std::size_t i = 0; i < active.size(); ++i) active[i]->judge(std::move(trials[i]));
     }
+    line.end(figures(round));
     trials.clear();
     for (const std::unique_ptr<Minimiser>& minimiser : all) trials.push_back(std::move(minimiser->point));
     std::ranges::stable_sort(trials, {}, &Point::loss);
@@ -218,7 +230,9 @@ std::vector<Fit> multi_start(Objective& objective, const std::vector<Stage>& sta
   std::vector<detail::Point> found;
   detail::throughout(objective.ranks(), "multi_start", [&] {
     detail::plan(objective, stages, options);
-    found = search.emplace(objective, options).run(starts, options.seed);
+    found = search.emplace(objective, options)
+                .run(starts, options.seed,
+                     detail::ProgressLine(objective.ranks().rank == 0 ? options.progress : nullptr));
   });
 
   std::vector<Fit> fits;

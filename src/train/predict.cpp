@@ -1,35 +1,12 @@
 #include <cmath>
-#include <costate/predict.hpp>
 
 #include "sensitivity/error_estimate.hpp"
-#include "sensitivity/placement.hpp"
-#include "sensitivity/row_solver.hpp"
+#include "sensitivity/network_inputs.hpp"
+#include "sensitivity/observations.hpp"
 #include "src/graph/declarations.hpp"
-#include "src/train/observations.hpp"
+#include "src/train/predictor.hpp"
 
 namespace costate {
-
-using detail::Observation;
-
-namespace {
-
-/// The outputs that the solve got to. The others have NaN for a state.
-std::vector<Observation> reached(const detail::Simulator& simulator, const std::vector<Outcome>& outcomes) {
-  const detail::Run& run = simulator.run;
-  std::vector<Observation> list;
-  for (int member = 0; member < run.members(); ++member) {
-    const detail::Timeline& line = run.timelines[member];
-    const detail::MemberOutputs outputs(run, member, outcomes[member]);
-    for (int slot = 0; slot < line.count; ++slot) {
-      if (!line.is_beyond_stop(slot, outcomes[member]) &&
-          !std::isnan(run.outputs[(line.first + slot) * simulator.system.rows]))
-        list.push_back(outputs.at(slot));
-    }
-  }
-  return list;
-}
-
-}  // namespace
 
 std::vector<double> Prediction::values() const { return record().states.values(); }
 
@@ -43,40 +20,47 @@ std::vector<double> Prediction::values(std::size_t member) const {
   return {own.begin(), own.end()};
 }
 
+namespace detail {
+namespace {
+
+Options uncompiled(Options options) {
+  options.compile = false;  // A few solves would not repay it.
+  return options;
+}
+
+}  // namespace
+
+Predictor::Predictor(const Model& model, const Batch& batch, const Expr& expr, const Options& options)
+    : placed_(model, {.observed = expr}, uncompiled(options), batch.members()),
+      solver_(placed_.model, *Members::of(batch), {.observed = expr}, placed_.options) {
+  solver_.simulator.device_reason = placed_.reason;
+}
+
+Prediction Predictor::operator()(const Parameters& parameters, const Batch& batch) {
+  Simulator& simulator = solver_.simulator;
+  const std::shared_ptr<Record> record = solver_.solve("predict", parameters, Members::of(batch));
+  const Expr& expr = simulator.system.observed_entries;
+  const std::size_t size = expr.size();
+  std::vector<double> values(batch.outputs() * size, NAN);
+  evaluate_at(simulator, expr, reached_outputs(simulator, record->outcomes),
+              [&](const Observation& at, std::size_t entry, double value) {
+                values[at.index * size + entry] = value;
+              });
+  record->states = Buffer(values);
+  note_extrapolations(simulator, parameters, *record);
+  return Results::make<Prediction>(record);
+}
+
+}  // namespace detail
+
 Prediction predict(const Model& model, const Parameters& parameters, const Batch& batch, const Expr& expr,
                    Options options) {
   detail::Declarations::of(model).check_own("predict", expr);
-  options.compile = false;  // One solve would not repay it.
-  const std::shared_ptr<const detail::Members> members = detail::Members::of(batch);
-  const Loss loss{.observed = expr};
-  const detail::Placement placed(model, loss, options, members->count);
-  detail::RowSolver solver(placed.model, *members, loss, placed.options);
-  detail::Simulator& simulator = solver.simulator;
-  simulator.device_reason = placed.reason;
-  const std::shared_ptr<detail::Record> record = solver.solve("predict", parameters, members);
-
-  const detail::System& system = simulator.system;
-  detail::Program program(
-      *system.graph,
-      {.inputs = {detail::ObservationLanes::leaves(system)}, .outputs = {{system.observed_entries}}},
-      simulator.workspace);
-  const std::vector<Observation> list = reached(simulator, record->outcomes);
-  const std::size_t size = expr.size(), most = detail::most_lanes(system.rows + system.data_rows + size);
-  std::vector<double> values(members->observations() * size, NAN), matrix(most * size);
-  detail::ObservationLanes lanes;
-  for (std::size_t first = 0; first < list.size(); first += most) {
-    const std::size_t count = std::min(most, list.size() - first);
-    program.run(static_cast<int>(count), {lanes.load(simulator, std::span(list).subspan(first, count))},
-                {matrix.data()});
-    for (std::size_t i = 0; i < size * count; ++i)
-      values[list[first + i % count].index * size + i / count] = matrix[i];
-  }
-  record->states = Buffer(values);
-  auto prediction = detail::Results::make<Prediction>(record);
+  Prediction prediction = detail::Predictor(model, batch, expr, options)(parameters, batch);
   if (!options.check) return prediction;
   const Prediction tight =
       predict(detail::in_double(model), parameters, batch, expr, detail::much_tighter(options));
-  detail::attach(prediction, detail::estimate_values(prediction, tight, size));
+  detail::attach(prediction, detail::estimate_values(prediction, tight, expr.size()));
   return prediction;
 }
 

@@ -8,11 +8,11 @@
 #include <cmath>
 
 #include "sensitivity/mode.hpp"
+#include "sensitivity/observations.hpp"
 #include "sensitivity/row_solver.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
-#include "src/train/observations.hpp"
 #include "src/train/share.hpp"
 #include "src/train/squares.hpp"
 

@@ -9,6 +9,7 @@
 #include "src/train/landscape.hpp"
 #include "src/train/meeting.hpp"
 #include "src/train/progress_line.hpp"
+#include "src/train/trained_ranges.hpp"
 
 namespace costate {
 namespace detail {
@@ -191,6 +192,8 @@ class Training {
     if (const auto* marquardt = std::get_if<LevenbergMarquardt>(&phase().optimiser);
         marquardt != nullptr && fit_.ok())
       fit_.standard_errors = landscape_->standard_errors(best_, marquardt->known_noise);
+    Vectors::ranges(fit_.parameters) = Vectors::ranges(first_parameters(objective_, options_));
+    if (std::ssize(fit_.history) > number_ + 1) find_trained_ranges(objective_, fit_);
     return std::move(fit_);
   }
 
@@ -232,7 +235,8 @@ class Training {
     for (const auto& [name, text] : identity_) {
       std::string found;
       archive.exchange(name, found);
-      if (found != text)
+      // A checkpoint need not state its layers.
+      if (found != text && !(name == "layers" && found.empty()))
         archive.refuse(fmt::format(
             "it is of another run, which differs in its {}: it has \"{:.300}\", and this has \"{:.300}\"",
             name, found, text));

@@ -1,4 +1,4 @@
-#include "src/train/observations.hpp"
+#include "sensitivity/observations.hpp"
 
 #include <cmath>
 
@@ -41,6 +41,21 @@ void list_observations(const Simulator& simulator, int member, Outcome& outcome,
   list.resize(size);
 }
 
+std::vector<Observation> reached_outputs(const Simulator& simulator, const std::vector<Outcome>& outcomes) {
+  const Run& run = simulator.run;
+  std::vector<Observation> list;
+  for (int member = 0; member < run.members(); ++member) {
+    const Timeline& line = run.timelines[member];
+    const MemberOutputs outputs(run, member, outcomes[member]);
+    for (int slot = 0; slot < line.count; ++slot) {
+      if (!line.is_beyond_stop(slot, outcomes[member]) &&
+          !std::isnan(run.outputs[(line.first + slot) * simulator.system.rows]))
+        list.push_back(outputs.at(slot));
+    }
+  }
+  return list;
+}
+
 std::vector<Expr> ObservationLanes::leaves(const System& system) {
   return joined(joined(joined({system.time}, system.state), joined(system.context, system.data)),
                 system.marks);
@@ -67,6 +82,24 @@ const double* ObservationLanes::load(const Simulator& simulator, std::span<const
   for (int mark = 0; mark < marks; ++mark)
     add([&](const Observation& at) { return at.kind[mark] ? 1.0 : 0.0; });
   return matrix_.data();
+}
+
+void evaluate_at(Simulator& simulator, const Expr& expr, std::span<const Observation> observations,
+                 const std::function<void(const Observation&, std::size_t entry, double value)>& take) {
+  const System& system = simulator.system;
+  Program program(*system.graph, {.inputs = {ObservationLanes::leaves(system)}, .outputs = {{expr}}},
+                  simulator.workspace);
+  const std::size_t size = expr.size(), most = most_lanes(system.rows + system.data_rows + size);
+  std::vector<double> matrix(std::min(most, observations.size()) * size);
+  ObservationLanes lanes;
+  for (std::size_t first = 0; first < observations.size(); first += most) {
+    const std::span<const Observation> some =
+        observations.subspan(first, std::min(most, observations.size() - first));
+    program.run(static_cast<int>(some.size()), {lanes.load(simulator, some)}, {matrix.data()});
+    for (std::size_t lane = 0; lane < some.size(); ++lane)
+      for (std::size_t entry = 0; entry < size; ++entry)
+        take(some[lane], entry, matrix[entry * some.size() + lane]);
+  }
 }
 
 }  // namespace costate::detail

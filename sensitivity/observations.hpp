@@ -31,6 +31,9 @@ class MemberOutputs {
 void list_observations(const Simulator& simulator, int member, Outcome& outcome,
                        std::vector<Observation>& list);
 
+/// The outputs that the solve got to. The others have NaN for a state.
+std::vector<Observation> reached_outputs(const Simulator& simulator, const std::vector<Outcome>& outcomes);
+
 /// How many lanes to take at once, if each has this many numbers.
 inline std::size_t most_lanes(std::size_t numbers) {
   return std::clamp<std::size_t>((1 << 20) / numbers, 1, 1024);
@@ -47,5 +50,9 @@ class ObservationLanes {
  private:
   std::vector<double> matrix_;
 };
+
+/// Evaluates one of the system's expressions at some outputs, and hands over each entry at each of them.
+void evaluate_at(Simulator& simulator, const Expr& expr, std::span<const Observation> observations,
+                 const std::function<void(const Observation&, std::size_t entry, double value)>& take);
 
 }  // namespace costate::detail

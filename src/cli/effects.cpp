@@ -1,0 +1,157 @@
+#include "src/cli/effects.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "src/graph/declarations.hpp"
+#include "src/train/predictor.hpp"
+
+namespace costate::cli {
+namespace {
+
+using detail::Declarations;
+using detail::Id;
+using detail::Op;
+using Numbers = std::vector<double>;
+
+/// The expressions of parameters alone that multiply, divide or raise something that changes; and the noise.
+std::vector<Expr> factors_of(const Study& study) {
+  const Declarations& model = Declarations::of(study.model());
+  detail::Graph& graph = *model.graph;
+  std::vector<Expr> roots;
+  for (const Declarations::State& state : model.states) roots.push_back(*state.derivative);
+  for (const Declarations::Event& event : model.events)
+    for (const Assignment& assignment : event.assignments) roots.push_back(assignment.value);
+  std::set<Id> factors;
+  for (const Study::Comparison& comparison : study.comparisons()) {
+    roots.insert(roots.end(), {comparison.predicted, comparison.sigma});
+    if (detail::graph_of(comparison.sigma) != nullptr) factors.insert(detail::id_of(comparison.sigma));
+  }
+  constexpr std::array products{Op::multiply, Op::divide, Op::scale, Op::damp, Op::pow, Op::matmul};
+  for (const Id id : graph.reachable(detail::ids_of(roots))) {
+    const detail::Node& node = graph[id];
+    if (node.per_lane && (std::ranges::count(products, node.op) > 0))
+      factors.insert(node.operands.begin(), node.operands.end());
+  }
+  std::vector<Expr> found{model.time};  // It never changes, and stands in for an empty list.
+  for (const Id id : factors)
+    if (!graph[id].per_lane && graph[id].op != Op::constant) found.push_back(graph.expr(id));
+  return found;
+}
+
+std::vector<Expr> curves_of(const Study& study) {
+  std::vector<Expr> curves;
+  for (const Study::Comparison& comparison : study.comparisons()) curves.push_back(comparison.predicted);
+  for (const Declarations::State& state : Declarations::of(study.model()).states)
+    curves.push_back(state.symbol);
+  return curves;
+}
+
+/// Expressions at the outputs of a batch, at the fitted values and beside them.
+class Probe {
+ public:
+  Probe(const Assessment& fit, const Batch& batch, const std::vector<Expr>& exprs)
+      : fit_(fit),
+        batch_(batch),
+        expr_(in_one_row(exprs)),
+        predictor_(fit.problem.study.model(), batch, expr_, fit.problem.plain_options()),
+        fitted_(predictor_(fit.parameters, batch)) {}
+
+  std::size_t width() const { return expr_.size(); }
+  const Prediction& fitted() const { return fitted_; }
+
+  /// With each of these estimates moved by a share of its standard error.
+  Prediction moved(const std::vector<const Estimate*>& estimates, double share) {
+    Parameters parameters = fit_.parameters;
+    Batch batch = batch_;
+    const std::string& name = estimates[0]->parameter;
+    const Expr symbol = fit_.problem.file[name];
+    Numbers values = estimates[0]->group ? batch.values(symbol) : parameters.values(name);
+    for (const Estimate* estimate : estimates)
+      values[estimate->group.value_or(0) * symbol.size() + estimate->entry] += share * estimate->error;
+    if (estimates[0]->group) {
+      batch.set(symbol, values);
+    } else {
+      parameters.set(name, values);
+    }
+    return predictor_(parameters, batch);
+  }
+
+ private:
+  static Expr in_one_row(std::vector<Expr> exprs) {
+    for (Expr& expr : exprs) expr = reshape(detail::on_host(expr), {expr.size(), 1});
+    return concat(exprs);
+  }
+
+  const Assessment& fit_;
+  Batch batch_;
+  Expr expr_;
+  detail::Predictor predictor_;
+  Prediction fitted_;
+};
+
+Numbers values_for(const Estimate& estimate, const Prediction& prediction) {
+  return estimate.group ? prediction.values(*estimate.group) : prediction.values();
+}
+
+/// For each column of the curves, the range that it covers; for a prediction, that of its measurements.
+Numbers ranges_of(const Study& study, const Probe& curves) {
+  const Numbers fitted = curves.fitted().values();
+  Numbers ranges;
+  for (std::size_t i = 0; i < curves.width(); ++i) {
+    double low = NAN, high = NAN;
+    for (const double value : i < study.comparisons().size() ? study.comparisons()[i].measured
+                                                             : column(fitted, i, curves.width())) {
+      low = std::fmin(low, value);
+      high = std::fmax(high, value);
+    }
+    ranges.push_back(high - low);
+  }
+  return ranges;
+}
+
+}  // namespace
+
+std::vector<double> effects_of_errors(const Assessment& fit, const std::vector<Estimate>& estimates) {
+  // The groups' own values of one entry move together, since each acts on its group alone.
+  std::map<std::string, std::vector<const Estimate*>> entries;
+  for (const Estimate& estimate : estimates)
+    if (std::isfinite(estimate.error) && estimate.error > 0) entries[estimate.name].push_back(&estimate);
+  Numbers effects(estimates.size());
+  if (entries.empty()) return effects;
+
+  const Study& study = fit.problem.study;
+  std::vector<Numbers> starts;
+  starts.reserve(study.groups().size());
+  for (const Study::Group& group : study.groups()) starts.push_back({group.start});
+  Probe factors(fit, study.batch_at(starts, fit.batch), factors_of(study));
+  std::optional<Probe> curves;
+  Numbers ranges;
+  for (const auto& [name, together] : entries) {
+    constexpr double share = 1e-3;  // Small, so that the change is linear, as the standard error is.
+    const Prediction moved = factors.moved(together, share);
+    bool is_factor = false;
+    for (const Estimate* estimate : together) {
+      const Numbers before = values_for(*estimate, factors.fitted()), after = values_for(*estimate, moved);
+      double& effect = effects[estimate - estimates.data()];
+      for (std::size_t i = 0; i < before.size(); ++i)
+        effect = std::fmax(effect, std::abs(after[i] / before[i] - 1) / share);
+      is_factor = is_factor || effect > 0;
+    }
+    if (is_factor) continue;
+
+    if (!curves) ranges = ranges_of(study, curves.emplace(fit, fit.batch, curves_of(study)));
+    const Prediction shifted = curves->moved(together, 1);
+    for (const Estimate* estimate : together) {
+      const Numbers before = values_for(*estimate, curves->fitted()), after = values_for(*estimate, shifted);
+      double& effect = effects[estimate - estimates.data()];
+      for (std::size_t i = 0; i < before.size(); ++i)
+        if (const double range = ranges[i % ranges.size()]; range > 0)
+          effect = std::fmax(effect, std::abs(after[i] - before[i]) / range);
+    }
+  }
+  return effects;
+}
+
+}  // namespace costate::cli

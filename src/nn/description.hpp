@@ -1,0 +1,12 @@
+// A network's layers as a line of text.
+#pragma once
+
+#include <costate/layers.hpp>
+#include <string>
+
+namespace costate::detail {
+
+/// For Blueprint::description. The layers must be valid.
+std::string describe(const Sequence& sequence);
+
+}  // namespace costate::detail

@@ -56,7 +56,7 @@ target_compile_features(costate PUBLIC cxx_std_20)
 target_include_directories(costate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_link_libraries(costate PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> fmt::fmt
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads ${CMAKE_DL_LIBS})
-costate_use_solver_libraries(costate)
+costate_use_libraries(costate)
 # Neither flag changes a result. They let loops with a comparison or a square root vectorise.
 target_compile_options(costate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno -fno-trapping-math>)
 # cmake/exports.map.in hides the symbols. Nothing replaces them at run time, so calls may be inlined.

@@ -1,5 +1,5 @@
-# KLU, SUNDIALS and Boost, found by their files. SuiteSparse 5 has no CMake package, and that of SUNDIALS asks
-# for whatever its other solvers were built with.
+# KLU, SUNDIALS, libzip, Expat and Boost, found by their files. SuiteSparse 5 has no CMake package, that of SUNDIALS
+# asks for whatever its other solvers were built with, and that of libzip for its programs.
 
 find_path(COSTATE_KLU_INCLUDE_DIR klu.h PATH_SUFFIXES suitesparse)
 find_library(COSTATE_KLU_LIBRARY klu)
@@ -21,7 +21,7 @@ if(sundials_version VERSION_LESS 6.4)
   message(FATAL_ERROR ${sundials_advice} " (found ${sundials_version})")
 endif()
 
-set(COSTATE_SOLVER_LIBRARIES ${COSTATE_KLU_LIBRARY})
+set(COSTATE_LIBRARIES ${COSTATE_KLU_LIBRARY})
 set(sundials_parts cvodes nvecserial sunlinsolspgmr)
 if(sundials_version VERSION_GREATER_EQUAL 7)
   list(APPEND sundials_parts core)
@@ -29,14 +29,24 @@ if(sundials_version VERSION_GREATER_EQUAL 7)
   if(sundials_config MATCHES "#define SUNDIALS_MPI_ENABLED 1")
     set(MPI_CXX_SKIP_MPICXX ON)
     find_package(MPI REQUIRED COMPONENTS CXX)
-    list(APPEND COSTATE_SOLVER_LIBRARIES MPI::MPI_CXX)
+    list(APPEND COSTATE_LIBRARIES MPI::MPI_CXX)
   endif()
 endif()
 foreach(part IN LISTS sundials_parts)
   find_library(COSTATE_SUNDIALS_${part}_LIBRARY sundials_${part}
                HINTS ${COSTATE_SUNDIALS_INCLUDE_DIR}/../lib REQUIRED)
-  list(APPEND COSTATE_SOLVER_LIBRARIES ${COSTATE_SUNDIALS_${part}_LIBRARY})
+  list(APPEND COSTATE_LIBRARIES ${COSTATE_SUNDIALS_${part}_LIBRARY})
 endforeach()
+
+find_path(COSTATE_ZIP_INCLUDE_DIR zip.h)
+find_library(COSTATE_ZIP_LIBRARY zip)
+find_path(COSTATE_EXPAT_INCLUDE_DIR expat.h)
+find_library(COSTATE_EXPAT_LIBRARY expat)
+if(NOT COSTATE_ZIP_INCLUDE_DIR OR NOT COSTATE_ZIP_LIBRARY OR NOT COSTATE_EXPAT_INCLUDE_DIR OR NOT COSTATE_EXPAT_LIBRARY)
+  message(FATAL_ERROR "costate needs libzip and Expat: install libzip-dev and libexpat1-dev (Debian) or libzip and "
+                      "expat (conda-forge), or add their prefix to CMAKE_PREFIX_PATH")
+endif()
+list(APPEND COSTATE_LIBRARIES ${COSTATE_ZIP_LIBRARY} ${COSTATE_EXPAT_LIBRARY})
 
 find_path(COSTATE_BOOST_INCLUDE_DIR boost/numeric/odeint.hpp)
 if(NOT COSTATE_BOOST_INCLUDE_DIR)
@@ -44,8 +54,9 @@ if(NOT COSTATE_BOOST_INCLUDE_DIR)
                       "(conda-forge), or add their prefix to CMAKE_PREFIX_PATH")
 endif()
 
-function(costate_use_solver_libraries target)
+function(costate_use_libraries target)
   set_source_files_properties(solvers/linear/sparse.cpp PROPERTIES INCLUDE_DIRECTORIES ${COSTATE_KLU_INCLUDE_DIR})
-  target_include_directories(${target} SYSTEM PRIVATE ${COSTATE_SUNDIALS_INCLUDE_DIR} ${COSTATE_BOOST_INCLUDE_DIR})
-  target_link_libraries(${target} PRIVATE ${COSTATE_SOLVER_LIBRARIES})
+  target_include_directories(${target} SYSTEM PRIVATE ${COSTATE_SUNDIALS_INCLUDE_DIR} ${COSTATE_BOOST_INCLUDE_DIR}
+                             ${COSTATE_ZIP_INCLUDE_DIR} ${COSTATE_EXPAT_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE ${COSTATE_LIBRARIES})
 endfunction()

@@ -33,7 +33,7 @@ install_missing() {
 
 install_build_packages() {
   install_missing g++ cmake ninja-build ccache libfmt-dev libcli11-dev nlohmann-json3-dev libeigen3-dev \
-    libgtest-dev libgmock-dev libboost-dev libsundials-dev libsuitesparse-dev
+    libgtest-dev libgmock-dev libboost-dev libsundials-dev libsuitesparse-dev libzip-dev libexpat1-dev
 }
 
 # Installs what the build needs, configures build/, and builds the named targets, or all.

@@ -10,7 +10,7 @@ target_include_directories(costate-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(costate-tests PRIVATE -O0)
 target_link_libraries(costate-tests PRIVATE costate::costate fmt::fmt Eigen3::Eigen nlohmann_json::nlohmann_json
                                             GTest::gmock GTest::gtest_main)
-costate_use_solver_libraries(costate-tests)
+costate_use_libraries(costate-tests)
 if(COSTATE_HAS_CUDA)
   target_sources(costate-tests PRIVATE gpu/repeats.cpp gpu/turns.cpp)
   target_link_libraries(costate-tests PRIVATE CUDA::cudart_static CUDA::nvrtc)
@@ -21,7 +21,7 @@ if(TARGET costate-cli)
   add_dependencies(costate-tests costate-cli)
   set(program $<TARGET_FILE:costate-cli>)
 endif()
-set_source_files_properties(command_test.cpp PROPERTIES COMPILE_DEFINITIONS COSTATE_PROGRAM="${program}")
+set_source_files_properties(support/command.cpp PROPERTIES COMPILE_DEFINITIONS COSTATE_PROGRAM="${program}")
 
 # Most tests run for every method, mode and device, so a process for each would take longer than the tests.
 function(costate_tests name filter)

@@ -1,76 +1,15 @@
-// Runs the built program, as a user's script would.
-#include <fmt/core.h>
-#include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
+// Solving, differentiating and fitting with the command.
+#include "tests/support/command.hpp"
 
-#include <cmath>
 #include <costate/table.hpp>
-#include <filesystem>
-#include <nlohmann/json.hpp>
 
-#include "src/device/files.hpp"
 #include "src/io/table.hpp"
 
 namespace costate::test {
 namespace {
 
-namespace fs = std::filesystem;
-using Json = nlohmann::json;
 using testing::HasSubstr;
 using testing::Not;
-
-constexpr const char* decay = "start 0\nparam k = 0.3\nparam y0 = 1\nstate y = y0\ny' = -k*y\n";
-constexpr const char* network = "net f = mlp(1, 4, 1; tanh)\nstate y = 2\ny' = f(y)\n";
-
-/// A table of `value` at t = 0, step, 2 step and so on.
-std::string sampled(const std::function<double(double)>& value, int rows = 8, double step = 0.5) {
-  std::string text = "t,y\n";
-  for (int i = 0; i < rows; ++i) text += fmt::format("{},{}\n", i * step, value(i * step));
-  return text;
-}
-
-/// Works in a folder of its own, which has decay.model and decay.csv. Those data have k = 0.7 and y0 = 2.
-class Command : public testing::Test {
- protected:
-  struct Run {
-    int status;
-    std::string out, errors;
-  };
-
-  void SetUp() override {
-    if (std::string_view(COSTATE_PROGRAM).empty()) GTEST_SKIP() << "the command is not built";
-    fs::create_directories(folder);
-    write("decay.model", decay);
-    write("decay.csv", sampled([](double t) { return 2 * std::exp(-0.7 * t); }));
-  }
-  void TearDown() override { fs::remove_all(folder); }
-
-  void write(const std::string& name, const std::string& text) const {
-    detail::write_atomically(folder / name, text);
-  }
-  std::string read(const std::string& name) const {
-    return detail::read_file(folder / name).value_or("absent");
-  }
-
-  /// Runs a shell's line in which $costate is the program, and $models the folder of ready model files.
-  Run shell(const std::string& line) const {
-    const int status =  // NOLINTNEXTLINE(bugprone-command-processor)
-        std::system(fmt::format("costate='{}' models='{}'; cd '{}' && ({}) >.out 2>.errors", COSTATE_PROGRAM,
-                                fs::absolute("examples/models").string(), folder.string(), line)
-                        .c_str());
-    return {WEXITSTATUS(status), read(".out"), read(".errors")};
-  }
-  Run costate(const std::string& arguments) const { return shell("\"$costate\" " + arguments); }
-
-  Json json(const std::string& arguments) const {
-    const Run run = costate(arguments + " --json");
-    if (run.status != 0) throw std::runtime_error(arguments + " failed:\n" + run.errors);
-    return Json::parse(run.out);
-  }
-
-  const fs::path folder = fs::temp_directory_path() / fmt::format("costate-command-{}", getpid());
-};
 
 TEST_F(Command, SolvePrintsTheClosedForm) {
   const Run run = costate("solve decay.model --times 0:0.1:0.3,2 --set k=0.5");
@@ -220,6 +159,26 @@ TEST_F(Command, StandardErrorsDoNotDependOnWhereAScaleStarts) {
   EXPECT_THAT(errors, testing::Each(testing::DoubleNear(errors[1], 1e-3 * errors[1])));
 }
 
+TEST_F(Command, PoorlyDeterminedDoesNotDependOnAnOrigin) {
+  const auto is_poor = [&](const std::string& model, double noise) {
+    write("noisy.csv",
+          sampled([=](double t) { return 2 * std::exp(-t) + noise * std::cos(9 * t); }, 12, 0.25));
+    write("origin.model", model);
+    const Run run = costate("fit origin.model noisy.csv");
+    EXPECT_EQ(run.status, 0) << run.errors;
+    return run.out.find("(poorly determined)") != std::string::npos;
+  };
+  for (const char* model :
+       {"param lg_k = 0.1\nstate y = 2\ny' = -10^lg_k*y", "param k = 0.1\nstate y = 2\ny' = -(1 + k)*y",
+        "param room = 0.1\nstate y = 2\ny' = room - y", "param more = 0.1\nstate y = 2 + more\ny' = -y"})
+    EXPECT_FALSE(is_poor(model, 0.02)) << model;
+  // The data have no such term, so its rate is zero within its error.
+  for (const double origin : {0, 1000})
+    EXPECT_TRUE(
+        is_poor(fmt::format("param k = {0} + 0.1\nstate y = 2\ny' = -y - (k - {0})*y^2", origin), 0.02))
+        << origin;
+}
+
 TEST_F(Command, RatesInTheWrongUnitOfTimeAreFound) {
   write("two.model", "param a = 0.1, b = 0.1\nstate x = 1, y = 0\nx' = -(a + b)*x\ny' = a*x\n");
   write("slow.csv", sampled([](double t) { return 0.75 * (1 - std::exp(-4e-5 * t)); }, 8, 1e4));
@@ -274,6 +233,7 @@ TEST_F(Command, ManyStartsLeaveALocalMinimum) {
   write("ones.csv", "t,y\n1,1\n");
   EXPECT_NEAR(json("fit hills.model ones.csv")["loss"], 0.25, 1e-5);
   EXPECT_LT(json("fit hills.model ones.csv --starts 12")["loss"], 1e-8);
+  EXPECT_THAT(read(".errors"), testing::ContainsRegex("12 starts [0-9]+/50  loss"));
 }
 
 TEST_F(Command, ADosingTableGivesBackClearanceAndVolume) {
@@ -313,23 +273,6 @@ TEST_F(Command, NamesStayTextInTheReportAndInCsv) {
   }
 }
 
-TEST_F(Command, EarlierResultsStayWhole) {
-  ASSERT_EQ(costate("fit decay.model decay.csv --out fit").status, 0);
-  const std::string earlier = read("fit/fit.json"), report = read("fit/report.html");
-  const std::string again = "\"$costate\" fit decay.model decay.csv --fit k --out fit";
-  EXPECT_THAT(shell(again).errors, HasSubstr("add --overwrite"));
-
-  // The limit lets every file through but the report, which is written last.
-  const Run full = shell("ulimit -f 8; " + again + " --overwrite");
-  EXPECT_EQ(full.status, 2);
-  EXPECT_THAT(full.errors, testing::ContainsRegex("cannot write .*report.html"));
-  EXPECT_EQ(read("fit/fit.json"), earlier);
-  EXPECT_EQ(read("fit/report.html"), report);
-
-  EXPECT_THAT(shell(again + " --overwrite").errors, HasSubstr("going on from iteration"));
-  EXPECT_NE(read("fit/fit.json"), earlier);
-}
-
 TEST_F(Command, ANetworkIsFittedDrawnAndSaved) {
   write("net.model", network);
   const Json fit = json("fit net.model decay.csv --iterations 60 --out fit");
@@ -338,19 +281,6 @@ TEST_F(Command, ANetworkIsFittedDrawnAndSaved) {
   const Json loaded = json("gradient net.model decay.csv --weights f=fit/weights-f.safetensors");
   EXPECT_NEAR(loaded["loss"], fit["loss"], 1e-6);
   EXPECT_EQ(loaded["gradient"]["f"].size(), 13);
-}
-
-TEST_F(Command, AnInterruptedFitGoesOn) {
-  write("net.model", network);
-  for (const char* awaited : {"Adam", "going on from iteration"}) {
-    const Run run = shell(fmt::format(
-        "rm -f log; \"$costate\" fit net.model decay.csv --iterations 1e9 --compile no --out fit 2>log & "
-        "for i in $(seq 3000); do grep -qs '{}' log && break; sleep 0.01; done; kill -TERM $!; wait $!",
-        awaited));
-    EXPECT_EQ(run.status, 130);
-    EXPECT_THAT(read("log"), HasSubstr(awaited));
-    EXPECT_EQ(read("fit/fit.json"), "absent");
-  }
 }
 
 TEST_F(Command, BadInputIsStatusTwoWithItsCause) {

@@ -58,6 +58,12 @@ TEST(Table, EveryFormOfOneTableGivesItsNumbers) {
       "time,y\nh,mg/L\n0,1.5\n2,-1250.25",
       "time,y\n-,-\n0,1.5\n2,-1250.25",
       "note,time,y,\n\"a; b,\n\"\"c\"\"\",0,1.5,checked\n5\" wide,2,-1250.25,",
+      "\"time\n(h)\",\"y\r\nmg/L\"\n0,1.5\n2,-1250.25",
+      "time,y,note\n0,1.5,\"a; b\"\n2,-1250.25,\"1;2;3\"",
+      "time,y,note\n0,1.5,a; b\n2,-1250.25,c; d",
+      "time,note,y\n0,\",1.5\n2,\",-1250.25",
+      "time,y\n0,0.1500E+001\n2,-1250.25\n\nSource: our own",
+      "time,y\n0,1.5\n#1,7\n2,-1250.25\nMean,-624\nSD,885",
       "\xEF\xBB\xBF" + plain,
       "\xFF\xFE" + utf16(plain, true),
       "\xFE\xFF" + utf16(plain, false),
@@ -102,6 +108,47 @@ TEST(Table, ThreeDigitsAfterAMarkNeedEvidence) {
     EXPECT_THAT(refusal(text), HasSubstr("line 2, column 'y': '1")) << text;
 }
 
+TEST(Table, FortranLeavesOutTheEOfALongExponent) {
+  EXPECT_THAT(table("t y\n0 0.1000-100\n1 -.2500+101\n").numbers("y"), ElementsAre(1e-101, -2.5e100));
+  EXPECT_THAT(refusal("t,y\n0,1\n1,0.5-100\n2,1"), HasSubstr("not a number"));
+}
+
+TEST(Table, AWrappedHeadingIsOneLine) {
+  const Table read = table("t,\"Plasma \n conc\n(mg/L)\"\n0,1");
+  EXPECT_EQ(read.find("Plasma conc"), 1);
+  EXPECT_EQ(read.heading(1).unit, "mg/L");
+}
+
+TEST(Table, ARowIsASummaryOnlyIfItsNumbersAre) {
+  const std::string rows = "id,t,y\nA,1,1.25\nA,2,2.5\nB,1,1.75\nB,2,4.5\n";
+  for (const char* summary :
+       {"Total,,10", "Total,6,10.00", "Mean,1.5,2.50\nSD,0.58,1.43", "N,4,4\nAverage:,,2.5\nSEM,,0.7",
+        "Mean,1,1.5\nMean,2,3.5\nSD,1,0.35\nSD,2,1.4", "Min,1,1.25\nMax,2,4.5", ",Mean,2.5"})
+    EXPECT_THAT(table(rows + summary).numbers("y"), ElementsAre(1.25, 2.5, 1.75, 4.5)) << summary;
+  for (const char* data : {"Total,1,3", "Total,6,0.5", "SD,1,3", "Max,2,3", "N,4,4"})
+    EXPECT_EQ(table(rows + data).rows(), 5) << data;
+  for (const char* group : {"Total,1,3\nTotal,2,7", "Average,1,1.5\nAverage,2,3"})
+    EXPECT_EQ(table(rows + group).rows(), 6) << group;
+  EXPECT_THAT(table("id,t,y\nA,1,1\nA,2,2\nMean,1.5,1.5\nB,1,3\nB,2,5\nMean,1.5,4").numbers("y"),
+              ElementsAre(1, 2, 3, 5));
+  EXPECT_THAT(refusal(rows + "Mean,1,2.2\nSD,1,1.4"), HasSubstr("line 6: 'Mean' looks like a summary"));
+}
+
+TEST(Table, ANameMayStartWithAHash) {
+  for (const char* rows :
+       {"#1,0,1\n#1,1,2\n#2,0,3", "#1,0,1\n#1,1,2\nB,0,3", "A,0,1\n#A,1,9\nA,2,2\n# B,0,9\n#2,0,3"})
+    EXPECT_THAT(table(std::string("id,t,y\n") + rows).numbers("y"), ElementsAre(1, 2, 3)) << rows;
+  EXPECT_EQ(table("id t y\n#1 0 1\n#2 0 2").text(1, 0), "#2");
+  EXPECT_THAT(refusal("id,t,y\n#1,0,1\n2,0,2\n2,1,3"), HasSubstr("line 2: '#1' could be a name"));
+}
+
+TEST(Table, AnOpenQuoteSwallowsNoRow) {
+  EXPECT_THAT(refusal("t,y,note\n0,1,\"about\n1,2,a pipe of 5\"\n2,3,"),
+              HasSubstr("line 2: a quote opens here"));
+  EXPECT_THAT(table("t,y,note\n0,1,\"\n1,2,x\n2,3,\"\n").numbers("y"), ElementsAre(1, 2, 3));
+  EXPECT_THAT(table("t,y,note\n0,1,\"first,\nsecond, third, fourth\"\n1,2,").numbers("y"), ElementsAre(1, 2));
+}
+
 TEST(Table, RefusalsNameTheLineAndTheCause) {
   for (const std::string cell : {"about 3", "inf", "1e999", "#DIV/0!", "3 mg", "1.2.3", "0x10", "1 2", "1e"})
     EXPECT_THAT(refusal("t,y\n0," + cell + "\n1,2\n2,3\n3,4"),
@@ -116,7 +163,7 @@ TEST(Table, RefusalsNameTheLineAndTheCause) {
   EXPECT_THAT(refusal("\n \n"), HasSubstr("is empty"));
   EXPECT_THAT(refusal("t,x\n0,1"), HasSubstr("no column 'y'; it has 't', 'x'"));
   EXPECT_THAT(refusal("y (m),y (ft)\n0,1"), HasSubstr("could be column 1 ('y (m)') or column 2"));
-  EXPECT_THAT(refusal("PK\x03\x04"), HasSubstr("save it as CSV"));
+  EXPECT_THAT(refusal("PK\x03\x04"), HasSubstr("damaged or cut short"));
   EXPECT_THAT(refusal(std::string("t,y\n0,\0", 7)), HasSubstr("not text"));
   EXPECT_THROW(Table::load("no such file"), Error);
 }

@@ -213,6 +213,152 @@ TEST_F(WeightFiles, AFailedLoadNamesTheCauseAndChangesNothing) {
   EXPECT_EQ(parameters.values(), model.parameters().values());
 }
 
+TEST_F(WeightFiles, OtherLayersAreRefused) {
+  const auto with = [](std::vector<Layer> layers) {
+    Model model;
+    model.network("f", {{1, 6}, std::move(layers)});
+    return model;
+  };
+  const Model model = with({Conv{1, 3, 1, 1}, Activation::tanh});
+  for (const WeightOptions& options : {WeightOptions{}, {.only = "f"}, {.prefix = "a.b"}}) {
+    save_weights(model, shuffled(model), path, options);
+    for (const Model& other :
+         {with({Conv{1, 3, 1, 1}, Activation::relu}), with({Conv{1, 3, 2, 1}, Activation::tanh}),
+          with({Conv{1, 3, 1, 1, Border::periodic}, Activation::tanh})}) {
+      Parameters parameters = other.parameters();
+      EXPECT_TRUE(refuses([&] { load_weights(other, parameters, path, {.only = "f"}); },
+                          {"stride 1 padding 1, tanh"}));
+    }
+    const Model dropping = with({Dropout{}, Conv{1, 3, 1, 1}, Activation::tanh});
+    Parameters parameters = dropping.parameters();
+    load_weights(dropping, parameters, path, options);
+    EXPECT_EQ(parameters.values(), shuffled(model).values());
+  }
+}
+
+/// Files as PyTorch modules of many shapes save them, for a network 2-3-3-3-1 whose layers hold 1, 2, 3
+/// and 4.
+class ForeignNames : public WeightFiles {
+ protected:
+  ForeignNames() { model.network("f", mlp({2, 3, 3, 3, 1})); }
+
+  void add(const std::string& layer, std::size_t inputs, std::size_t outputs, double value) {
+    file.tensors[layer + ".weight"] = {{outputs, inputs}, Precision::f32, Vector(inputs * outputs, value)};
+    file.tensors[layer + ".bias"] = {{outputs}, Precision::f32, Vector(outputs, value)};
+  }
+  void add(const std::string& prefix, const std::array<const char*, 4>& layers, double factor = 1) {
+    for (int i = 0; i < 4; ++i) add(prefix + layers[i], i == 0 ? 2 : 3, i == 3 ? 1 : 3, factor * (i + 1));
+  }
+  /// The values that the layers get.
+  Vector loaded(const WeightOptions& options = {}) {
+    write_tensors(path, file);
+    Parameters parameters = model.parameters();
+    load_weights(model, parameters, path, options);
+    Vector values = parameters.values();
+    values.erase(std::unique(values.begin(), values.end()), values.end());
+    return values;
+  }
+
+  Model model;
+  TensorFile file;
+  const Vector in_order{1, 2, 3, 4};
+};
+
+TEST_F(ForeignNames, LayersThatFitInOneWayAreFound) {
+  using Names = std::array<const char*, 4>;
+  for (const char* prefix : {"", "net.", "_orig_mod.", "module.func._orig_mod.net."}) {
+    for (const Names& names : {Names{"0", "2", "4", "6"},
+                               {"0", "3", "6", "9"},
+                               {"fc1", "fc2", "fc3", "fc4"},
+                               {"8", "9", "10", "11"},
+                               {"input", "hidden.0", "hidden.1", "head"}}) {
+      file = {};
+      add(prefix, names);
+      add("encoder.layers.0", 7, 5, 9);
+      file.tensors["steps"] = {{}, Precision::f64, {9}};
+      EXPECT_EQ(loaded(), in_order) << prefix << names[1];
+      EXPECT_EQ(loaded({.only = "f"}), in_order) << prefix << names[1];
+    }
+  }
+}
+
+TEST_F(ForeignNames, DoubtIsRefusedAndSettledByNames) {
+  add("", {"a", "second", "next", "z"});
+  EXPECT_TRUE(refuses([&] { loaded(); }, {"their order", "f.0=a,"}));
+  EXPECT_EQ(loaded({.names = {{"f.0", "a"}, {"f.2", "second"}, {"f.4", "next"}, {"f.6", "z"}}}), in_order);
+  EXPECT_TRUE(refuses([&] { loaded({.names = {{"f.1", "a"}}}); }, {"'f.1' is no"}));
+
+  file = {};
+  add("drift.", {"fc1", "fc2", "fc3", "fc4"});
+  add("noise.", {"fc1", "fc2", "fc3", "fc4"}, -1);
+  EXPECT_TRUE(refuses([&] { loaded(); }, {"'drift'", "'noise'"}));
+  EXPECT_EQ(loaded({.names = {{"f", "drift"}}}), in_order);
+  add("model.f.", {"0", "1", "2", "3"}, 2);
+  EXPECT_EQ(loaded(), (Vector{2, 4, 6, 8}));
+}
+
+TEST_F(ForeignNames, AnotherNetworkIsNotTakenForIt) {
+  add("", {"fc1", "fc2", "fc3", "out"});
+  add("blocks.0.linear", 3, 3, 9);
+  EXPECT_TRUE(refuses([&] { loaded(); }, {"none of its modules", "'fc1.weight' [3, 2]"}));
+  file = {};
+  add("", {"fc4", "fc2", "fc3", "fc1"});
+  EXPECT_TRUE(refuses([&] { loaded(); }, {"none of its modules"}));
+  file = {};
+  add("", {"0", "2", "4", "6"});
+  file.tensors["1.weight"] = {{1}, Precision::f32, {0.25}};  // nn.PReLU
+  EXPECT_TRUE(refuses([&] { loaded({.only = "f"}); }, {"no place", "'1.weight'"}));
+}
+
+TEST_F(WeightFiles, UnrelatedTensorsMayHaveAnyType) {
+  const auto number = std::bit_cast<std::array<char, 8>>(2.5);
+  write(
+      R"({"func.k":{"dtype":"F64","shape":[],"data_offsets":[0,8]},"a":{"dtype":"F8_E4M3","shape":[3],"data_offsets":[8,11]},)"
+      R"("b":{"dtype":"F4","shape":[2],"data_offsets":[11,12]}})",
+      std::string(number.begin(), number.end()) + "abcd");
+  Model model;
+  model.parameter("k", 0);
+  Parameters parameters = model.parameters();
+  load_weights(model, parameters, path);
+  EXPECT_EQ(parameters["k"], 2.5);
+}
+
+TEST_F(WeightFiles, TheRangeOfTrainingIsKeptAndWatched) {
+  // The network has no part in the motion, which is x = a sin t.
+  Model model;
+  const Expr x = model.state("x", 0), v = model.state("v", 1);
+  model.derivative(x, v);
+  model.derivative(v, -x);
+  const Expr output = model.network("f", mlp({2, 2, 1}))({x, model.time()});
+  Vector amplitudes(5000, 1);
+  amplitudes[1234] = 3;
+  Objective objective(model, Batch(5000, {3}).set(v, amplitudes), square(output - 1), {.compile = false});
+  save_weights(model, train(objective, Adam{}, {.iterations = 1, .batch_size = 4}).parameters, path);
+
+  Parameters parameters = model.parameters();
+  load_weights(model, parameters, path);
+  const InputRange range = transfer(parameters, Device::cpu()).trained_range("f").value();
+  EXPECT_EQ(range.low, (Vector{0, 0}));
+  EXPECT_THAT(range.high, testing::ElementsAre(testing::DoubleNear(3, 1e-3), 3));
+  EXPECT_TRUE(predict(model, parameters, {1, 2}, output).extrapolations().empty());
+  const Prediction far = predict(model, parameters, Batch(2, {1.5}).set(v, {1, 5}), output);
+  EXPECT_THAT(far.extrapolations(),
+              testing::ElementsAre(testing::FieldsAre("f", 0, 0, range.high[0],
+                                                      testing::DoubleNear(5 * std::sin(1.5), 1e-4), 1, 1.5)));
+  EXPECT_THAT(far.report(), testing::HasSubstr("in member 1, input 0 of the network 'f' is 4.987"));
+  EXPECT_FALSE(parameters.set(parameters.values()).trained_range("f"));
+}
+
+TEST_F(WeightFiles, ASolveSaysWhereItLeavesThatRange) {
+  Model model;
+  const Expr y = model.state("y", 1);
+  model.derivative(y, model.network("f", mlp({1, 2, 1}))(y));
+  Objective objective(model, {1}, square(y), {.compile = false});
+  const Parameters trained = train(objective, Adam{}, {.iterations = 2}).parameters;
+  EXPECT_TRUE(solve(model, trained, {0.5, 1}).extrapolations().empty());
+  EXPECT_THAT(solve(model, trained, Batch{1}.set(y, {50})).report(), testing::HasSubstr("trained only from"));
+}
+
 TEST_F(WeightFiles, AFailedSaveLeavesTheOldFile) {
   Model model = sample();
   save_weights(model, model.parameters(), path);

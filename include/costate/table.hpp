@@ -10,17 +10,30 @@
 
 namespace costate {
 
-/// Settles what a file leaves open. Zero means that it is found from the file.
+namespace detail {
+struct CellGrid;
+}
+
+/// Of the fields of a date such as 01/02/03.
+enum class DateOrder { automatic, day_month_year, month_day_year, year_month_day };
+
+/// A year has 365.25 days.
+enum class TimeUnit { second, minute, hour, day, year };
+
+/// Settles what a file leaves open. What is zero or empty is found from the file.
 struct TableOptions {
   char separator = 0;  ///< ',', ';', '\t', '|', or ' ' for runs of blanks.
   char decimal = 0;    ///< '.' or ','.
+  DateOrder date_order = DateOrder::automatic;
+  std::string sheet{};  ///< Of a workbook.
 };
 
 /// Rows of cells under a header. A cell is a number, text or missing. Copies are cheap.
 ///
-/// The text may be UTF-8, UTF-16 or Windows-1252, with any line end. Cells may be quoted. Titles above the
-/// header, a row of units below it, lines that start with '#' and empty rows are no rows of the table.
-/// Every error names the file and the line. docs/tables.md states the limits on its size.
+/// The file is an .xlsx workbook, or text in UTF-8, UTF-16 or Windows-1252 with any line end. Titles above
+/// the header, a row of units below it, comments, summaries of other rows and empty rows are no rows of the
+/// table. Every error names the file and the line. docs/tables.md states the rules, and the limits on its
+/// size.
 class Table {
  public:
   static Table load(const std::string& path, const TableOptions& options = {});
@@ -52,6 +65,10 @@ class Table {
   double number(std::size_t row, std::size_t column) const;
   /// That for each row of the named column.
   std::vector<double> numbers(std::string_view name) const;
+  /// A column of dates, clock times or durations, in this unit. Dates count from the earliest, and clock
+  /// times from 0:00. Numbers are converted if the heading gives them another unit of time. NaN where a cell
+  /// is missing.
+  std::vector<double> times(std::string_view name, TimeUnit unit) const;
 
   /// The line on which a row starts, counted from 1.
   std::size_t line(std::size_t row) const;
@@ -59,9 +76,9 @@ class Table {
   const std::vector<std::string>& notes() const;
 
  private:
-  struct Contents;
+  friend struct detail::CellGrid;
   Table(std::string bytes, std::string source, const TableOptions& options);
-  std::shared_ptr<const Contents> contents_;
+  std::shared_ptr<const detail::CellGrid> grid_;
 };
 
 }  // namespace costate

@@ -4,6 +4,7 @@
 #include "src/cli/request.hpp"
 #include "src/cli/words.hpp"
 #include "src/device/fail.hpp"
+#include "src/io/time_column.hpp"
 #include "src/io/weight_names.hpp"
 
 namespace costate::cli {
@@ -85,6 +86,8 @@ class Parser {
     group_ = "The data";
     option("--time", "HEADER", "The time's column, or an expression such as '4*row'",
            [this](Text text) { tables().time = text; });
+    option("--time-unit", "UNIT", "The model's, for dates and clock times: second, minute, hour, day or year",
+           [this](Text text) { request_.time_unit = detail::parse_time_unit(text); });
     option("--column", "NAME=HEADER", "The column for a name of the model", [this](Text text) {
       const auto [name, header] = parse_assignment("--column", text);
       tables().columns[name] = header;
@@ -99,6 +102,15 @@ class Parser {
            });
     option("--decimal", "CHAR", "The decimal mark, . or ,",
            [this](Text text) { tables().table.decimal = letter("--decimal", text); });
+    option("--date-order", "ORDER", "Of a date such as 01/02/03: dmy, mdy or ymd", [this](Text text) {
+      if (text != "dmy" && text != "mdy" && text != "ymd")
+        fail("--date-order: '{}' is none of dmy, mdy and ymd", text);
+      tables().table.date_order = text == "dmy"   ? DateOrder::day_month_year
+                                  : text == "mdy" ? DateOrder::month_day_year
+                                                  : DateOrder::year_month_day;
+    });
+    option("--sheet", "NAME", "Of a workbook; by default the first with a column of times",
+           [this](Text text) { tables().table.sheet = text; });
     return *this;
   }
 

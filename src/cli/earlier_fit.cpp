@@ -102,6 +102,11 @@ detail::FittedValues read_fit(const std::string& from) {
     const Json& groups = object_in(fit, "group_parameters");
     for (const auto& group : groups.items())
       values.groups[group.key()] = values_in(object_in(groups, group.key()));
+    if (fit.contains("time_unit")) values.time_unit = detail::parse_time_unit(text_in(fit, "time_unit"));
+    if (fit.contains("first_date")) {
+      values.first_date = detail::DateTime::parse(text_in(fit, "first_date"));
+      if (!values.first_date) fail("its \"first_date\" is not a date");
+    }
     if (!fit.contains("warnings")) return values;
     for (const Json& warning : fit["warnings"])
       if (warning.is_string()) say("that fit warned: " + warning.get<std::string>());

@@ -144,6 +144,8 @@ std::string fit_json(const Findings& findings, const Files& others) {
     Json& network = json["networks"][name] = {{"layers", origin.layers}};
     if (origin.range) network.update({{"input_low", origin.range->low}, {"input_high", origin.range->high}});
   }
+  if (values.time_unit) json["time_unit"] = detail::name(*values.time_unit);
+  if (values.first_date) json["first_date"] = values.first_date->text();
   for (const auto& [name, bytes] : others) json["files"][name] = digest_of(bytes);
   if (findings.test) json["test"] = json_of(*findings.test);
   return dump(std::move(json));

@@ -54,6 +54,7 @@ StudyOptions choices_of(const Request& request, const ModelFile& file) {
                        .compare = request.command != Command::solve};
   if (!request.from.empty()) choices.from = read_fit(request.from);
   if (request.data.paths.empty() && !request.data.group.empty()) detail::fail("--group needs a table");
+  choices.time_unit = request.time_unit ? request.time_unit : choices.from.time_unit;
   take_weights(request, file, choices.from);
   return with_data(std::move(choices), request.data);
 }

@@ -30,6 +30,7 @@ struct Request {
   DataRequest data, test;
   bool json = false, check = false;
 
+  std::optional<TimeUnit> time_unit;
   std::string from;
   std::map<std::string, std::vector<double>> set;
   std::map<std::string, std::string> weights, weight_names;

@@ -128,6 +128,7 @@ std::string in_terms_of_options(std::string message) {
                                       {"use esdirk or bdf", "use --method esdirk or bdf"},
                                       {"the option 'decimal'", "--decimal . or --decimal ,"},
                                       {"WeightOptions::names", "--weight-names"},
+                                      {"the option 'date_order'", "--date-order dmy, mdy or ymd"},
                                       {"Sensitivity::automatic", "--sensitivity auto"},
                                       {"Sensitivity::", "--sensitivity "},
                                       {"Device::automatic()", "--device auto"},

@@ -67,7 +67,12 @@ std::optional<double> cell_number(std::string_view text, char decimal) {
     if (zero_first || leading == 0 || leading > 3 || take_digits(text, plain) != 3) return std::nullopt;
     grouped = true;
   }
-  if (skip(text, {{&decimal, 1}})) take_digits(text, plain += '.');
+  const std::size_t decimals = skip(text, {{&decimal, 1}}) ? take_digits(text, plain += '.') : 0;
+  // Fortran leaves out the E before an exponent of three digits. With few decimals that is more likely a
+  // range.
+  if (leading <= 1 && decimals >= 3 && text.size() == 4 && (text[0] == '+' || text[0] == '-') &&
+      text[1] != '0')
+    return plain_number(plain + 'e' + std::string(text));
   // Fortran writes the exponent of a double after a D, and with its sign.
   const bool fortran = text.size() > 1 && lower(text[0]) == 'd' && !is_digit(text[1]);
   if (!grouped && skip(text, {"e", "E", fortran ? text.substr(0, 1) : "e"})) {

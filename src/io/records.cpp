@@ -6,6 +6,7 @@
 
 #include "src/device/fail.hpp"
 #include "src/io/cells.hpp"
+#include "src/io/moments.hpp"
 #include "src/io/table.hpp"
 
 namespace costate::detail {
@@ -21,6 +22,9 @@ bool is_comment(std::string_view line) {
 }
 
 bool is_number(const Cell& cell) { return spells_number(cell.text); }
+bool is_moment(const Cell& cell) {
+  return cell.text.find_first_of("0123456789") == 0 && spells_moment(cell.text);
+}
 bool is_label(const Cell& cell) { return !spells_missing(cell.text) && !is_number(cell); }
 bool is_filled(const Cell& cell) { return !cell.text.empty(); }
 
@@ -35,25 +39,26 @@ class Sample {
       cells += record.cells.size();
       (record.comment ? comments_ : records_).push_back(record);
     }
-    std::vector<std::size_t> widths;
-    for (const TextRecord& record : later_half()) {
-      widths.push_back(record.cells.size());
-      numeric_.resize(std::max(numeric_.size(), record.cells.size()));
-      for (std::size_t i = 0; i < record.cells.size(); ++i)
-        numeric_[i] += is_number(record.cells[i]) ? 2 : is_label(record.cells[i]) ? -1 : 0;
-    }
-    std::ranges::sort(widths);
-    if (!widths.empty()) width_ = widths[widths.size() / 2];
+    count_columns();
+    if (records_.empty() || has_numbers()) return;
+    // All the rows may start with '#', as those of the subjects "#1" and "#2" do.
+    const std::size_t last = records_.back().line;
+    for (const TextRecord& comment : comments_)
+      if (comment.line > last && comment.could_be_row()) records_.push_back(comment.as_row());
+    count_columns();
   }
+
+  bool has_numbers() const { return numeric_columns() > 0; }
 
   bool empty() const { return records_.empty(); }
   std::size_t first_line() const { return records_.front().line; }
 
-  /// Whether the separator cuts both the header and most rows, and is no tab that only pads another.
+  /// Whether the separator cuts both the header and most rows, but not through quotes, and is no tab that
+  /// only pads another.
   bool supports(const TableLayout& layout) const {
     const std::string_view first = layout.header.cells[0].text;
     const bool pads = separator_ == '\t' && (first.ends_with(',') || first.ends_with(';'));
-    return width_ > 1 && layout.header.cells.size() > 1 && !pads;
+    return width_ > 1 && layout.header.cells.size() > 1 && !pads && !cuts_quotes();
   }
 
   bool is_all_numbers() const { return width_ > 1 && numeric_columns() >= width_; }
@@ -76,6 +81,29 @@ class Sample {
 
  private:
   std::span<const TextRecord> later_half() const { return std::span(records_).subspan(records_.size() / 2); }
+
+  void count_columns() {
+    numeric_.clear();
+    std::vector<std::size_t> widths;
+    for (const TextRecord& record : later_half()) {
+      widths.push_back(record.cells.size());
+      numeric_.resize(std::max(numeric_.size(), record.cells.size()));
+      for (std::size_t i = 0; i < record.cells.size(); ++i)
+        numeric_[i] += is_number(record.cells[i]) ? 2 : is_label(record.cells[i]) ? -1 : 0;
+    }
+    std::ranges::sort(widths);
+    if (!widths.empty()) width_ = widths[widths.size() / 2];
+  }
+
+  bool cuts_quotes() const {
+    const auto is_half = [](const Cell& cell) {
+      return !cell.quoted && std::ranges::count(cell.text, '"') % 2 == 1;
+    };
+    const auto is_cut = [&](const TextRecord& record) {
+      return std::ranges::count_if(record.cells, is_half) > 1;
+    };
+    return 2 * std::ranges::count_if(later_half(), is_cut) > std::ssize(later_half());
+  }
 
   std::size_t numeric_columns() const {
     return std::ranges::count_if(numeric_, [](int votes) { return votes > 0; });
@@ -101,7 +129,7 @@ class Sample {
     std::optional<std::size_t> best;
     for (std::size_t i = 0, most = 1; i < end; ++i) {
       const std::size_t labels = in_numeric_columns(records_[i], is_label);
-      if (labels < most) continue;
+      if (labels < most || (best && std::ranges::any_of(records_[i].cells, is_moment))) continue;
       most = labels;
       best = i;
     }
@@ -121,7 +149,8 @@ class Sample {
 
   bool could_be_units(const TextRecord& record) const {
     const auto is_unit = [](const Cell& cell) { return is_label(cell) || cell.text == "-"; };
-    return std::ranges::none_of(record.cells, is_number) && in_numeric_columns(record, is_unit) > 0;
+    return std::ranges::none_of(record.cells, is_number) && std::ranges::none_of(record.cells, is_moment) &&
+           in_numeric_columns(record, is_unit) > 0;
   }
 
   /// Tells units below names from names below a title.
@@ -149,6 +178,18 @@ std::size_t TextRecord::extent() const {
   return count;
 }
 
+bool TextRecord::could_be_row() const {
+  return text.starts_with('#') && !cells[0].text.empty() && cells[0].text.data() == text.data() + 1 &&
+         cells[0].text[0] != '#' && std::any_of(cells.begin() + 1, cells.end(), is_number);
+}
+
+TextRecord TextRecord::as_row() const {
+  TextRecord row = *this;
+  row.comment = false;
+  row.cells[0].text = text.substr(0, cells[0].text.size() + 1);
+  return row;
+}
+
 bool RecordReader::ends_cell(char letter) const {
   return letter == separator_ || letter == '\n' || (separator_ == ' ' && letter == '\t');
 }
@@ -163,10 +204,15 @@ std::optional<Cell> RecordReader::take_quoted(std::string_view& text) const {
   while (close != std::string_view::npos && text.substr(close + 1).starts_with('"'))
     close = text.find('"', close + 2);
   if (close == std::string_view::npos) return std::nullopt;
+  // Quotes that are whole cells of two lines are ditto marks.
+  const std::string_view inside = trimmed(text.substr(1, close - 1));
+  if (inside.find('\n') != std::string_view::npos && ends_cell(inside.front()) && ends_cell(inside.back()) &&
+      inside.size() > 2)
+    return std::nullopt;
   std::string_view after = text.substr(close + 1);
   if (separator_ != ' ') skip_blanks(after);
   if (!after.empty() && !ends_cell(after[0])) return std::nullopt;
-  const Cell cell{trimmed(text.substr(1, close - 1)), true};
+  const Cell cell{inside, true};
   text = after;
   return cell;
 }
@@ -217,6 +263,7 @@ bool RecordReader::next(TextRecord& record) {
       split(rest_, record);
       line_ += std::ranges::count(start.substr(0, start.size() - rest_.size()), '\n');
     }
+    record.text = start.substr(0, start.size() - rest_.size());
     record.last_line = line_++;
     if (!rest_.empty()) rest_.remove_prefix(1);
     if (record.extent() > 0) return true;
@@ -228,14 +275,19 @@ TableLayout find_layout(std::string_view text, char separator, std::string_view 
   // Excel's hint.
   if (separator == 0 && text.starts_with("sep=") && text.find('\n', 4) == 5) separator = text[4];
   if (separator == 0) {
+    std::optional<TableLayout> of_text;  // One that finds no numbers counts only if no other does.
     // Commas come late, since they also stand in numbers and in prose.
     for (const char candidate : {'\t', ';', '|', ','}) {
       if (text.find(candidate) == std::string_view::npos) continue;
       const Sample sample(text, candidate, source);
       const std::optional<TableLayout> layout = sample.empty() ? std::nullopt : sample.layout();
-      if (layout && sample.supports(*layout)) return *layout;
+      if (layout && sample.supports(*layout)) {
+        if (sample.has_numbers()) return *layout;
+        if (!of_text) of_text = layout;
+      }
       if (!layout && sample.is_all_numbers()) separator = candidate;
     }
+    if (of_text && separator == 0 && !Sample(text, ' ', source).is_all_numbers()) return *of_text;
   }
   const Sample sample(text, separator == 0 ? ' ' : separator, source);
   if (sample.empty()) fail("{} is empty", source);

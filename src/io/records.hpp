@@ -19,7 +19,12 @@ struct TextRecord {
   std::size_t line = 0, last_line = 0;
   bool comment = false;
   std::vector<Cell> cells;
+  std::string_view text;  ///< All of it.
 
+  /// Whether a comment, such as "#1,0,2.5", could be a row whose first cell starts with '#'.
+  bool could_be_row() const;
+  /// That row.
+  TextRecord as_row() const;
   /// The count of cells up to the last that is not empty.
   std::size_t extent() const;
 };

@@ -107,7 +107,7 @@ Sheet::Sheet(costate::Table table, const std::vector<Wanted>& wanted, const Stud
              bool is_alone)
     : table_(std::move(table)) {
   if (table_.rows() == 0) fail("{} has no rows below its header", table_.name());
-  read_times(options.time);
+  find_time(options);
   if (!options.group.empty()) group_ = table_.column(options.group);
   match(wanted, options, is_alone);
 }
@@ -121,27 +121,40 @@ std::string Sheet::where(std::size_t row) const {
   return fmt::format("{}, line {}", table_.name(), table_.line(row));
 }
 
-double Sheet::time_cell(std::size_t row, std::size_t column) {
-  time_columns_.insert(column);
-  if (table_.is_missing(row, column)) fail("{}: the time is missing", where_in(table_, row, column));
-  return table_.number(row, column);
+bool Sheet::is_time(std::size_t column) const {
+  return std::ranges::any_of(time_columns_, [&](const auto& time) {
+    return time.first == column || time.second.partner() == column;
+  });
 }
 
-void Sheet::read_times(const std::string& option) {
-  std::optional<std::size_t> column = table_.find(option.empty() ? "time" : option);
-  if (option.empty()) {
-    const std::optional<std::size_t> letter = table_.find("t");
-    if (column && letter)
-      fail("{}: both '{}' and '{}' could be the time; choose one with --time", table_.name(),
-           table_.heading(*letter).text, table_.heading(*column).text);
-    if (letter) column = letter;
-  } else if (!column) {
-    if (option == "row" || option.find_first_of("+-*/^") != std::string::npos ||
-        find_function(option.substr(0, option.find('('))) != nullptr)
-      return compute_times(option);
-    column = table_.column(option);
-  }
-  if (!column) {
+bool Sheet::reads(std::size_t column) const {
+  return is_time(column) || group_ == column ||
+         std::ranges::any_of(columns_, [&](const auto& named) { return named.second == column; });
+}
+
+std::optional<std::size_t> Sheet::usual_time_column() const {
+  const std::optional<std::size_t> word = table_.find("time"), letter = table_.find("t");
+  if (word && letter)
+    fail("{}: both '{}' and '{}' could be the time; choose one with --time", table_.name(),
+         table_.heading(*letter).text, table_.heading(*word).text);
+  if (word || letter) return word ? word : letter;
+  for (std::size_t column = 0; column < table_.columns(); ++column)
+    if (names_time(table_.heading(column))) return column;
+  return std::nullopt;
+}
+
+void Sheet::add_time_column(std::size_t column, const StudyOptions& options) {
+  if (is_time(column)) return;
+  const TimeColumn& added =
+      time_columns_.try_emplace(column, CellGrid::of(table_), column, options.time_unit).first->second;
+  if (!added.note().empty())
+    notes_.push_back(fmt::format("column '{}': {}", table_.heading(column).text, added.note()));
+}
+
+void Sheet::find_time(const StudyOptions& options) {
+  const std::string& option = options.time;
+  std::optional<std::size_t> column = option.empty() ? usual_time_column() : table_.find(option);
+  if (!column && option.empty()) {
     std::vector<std::string> headers;
     for (std::size_t i = 0; i < std::min<std::size_t>(table_.columns(), 20); ++i)
       headers.push_back(table_.heading(i).text);
@@ -149,30 +162,63 @@ void Sheet::read_times(const std::string& option) {
         "{} has no column 't' or 'time'; name one of '{}' with --time, or give an expression: --time '4*row'",
         table_.name(), fmt::join(headers, "', '"));
   }
+  if (!column && (option == "row" || option.find_first_of("+-*/^") != std::string::npos ||
+                  find_function(option.substr(0, option.find('('))) != nullptr)) {
+    time_expression_.emplace(ModelSource{"--time", option});
+    time_heading_ = {option, option, ""};
+    // Computing it once shows which columns it uses.
+    const auto note_column = [&](std::size_t used) {
+      add_time_column(used, options);
+      return 1.0;
+    };
+    computed_time(parse_term(*time_expression_), note_column, 0);
+    return;
+  }
+  if (!column) column = table_.column(option);
+  add_time_column(*column, options);
   time_heading_ = table_.heading(*column);
-  for (std::size_t row = 0; row < table_.rows(); ++row) times_.push_back(time_cell(row, *column));
+  if (options.time_unit) time_heading_.unit = fmt::format("{}s", name(*options.time_unit));
 }
 
-void Sheet::compute_times(const std::string& expression) {
-  const ModelSource source{"--time", expression};
-  const Term term = parse_term(source);
-  std::map<std::string, std::size_t> columns;
-  std::size_t row = 0;
-  TimeWalk walk(source, [&](const std::string& name) {
+double Sheet::computed_time(const Term& term, const std::function<double(std::size_t)>& cell,
+                            std::size_t row) const {
+  TimeWalk walk(*time_expression_, [&](const std::string& name) {
     if (name == "row") return static_cast<double>(row);
-    if (!columns.contains(name)) {
-      if (named_number(name) && !table_.find(name)) return *named_number(name);
-      columns[name] = table_.column(name);
-    }
-    return time_cell(row, columns[name]);
+    return named_number(name) && !table_.find(name) ? *named_number(name) : cell(table_.column(name));
   });
-  time_heading_ = {expression, expression, ""};
-  for (; row < table_.rows(); ++row) {
-    const double time = Access::number(walk.value(term));
-    if (!std::isfinite(time)) fail("{}: the time '{}' is {}", where(row), expression, time);
+  return Access::number(walk.value(term));
+}
+
+std::optional<DateTime> Sheet::earliest_date() const {
+  std::optional<DateTime> earliest;
+  for (const auto& [column, times] : time_columns_) earliest = earlier_of(earliest, times.earliest());
+  return earliest;
+}
+
+void Sheet::count_times_from(const DateTime& origin) {
+  std::map<std::size_t, std::vector<double>> values;
+  for (const auto& [column, times] : time_columns_) {
+    const std::vector<double>& own = values[column] = times.values(origin);
+    const auto gap = std::ranges::find_if(own, [](double time) { return std::isnan(time); });
+    if (gap != own.end()) fail("{}: the time is missing", where_in(table_, gap - own.begin(), column));
+  }
+  if (!time_expression_) {
+    times_ = std::move(values.begin()->second);
+    return;
+  }
+  const Term term = parse_term(*time_expression_);
+  for (std::size_t row = 0; row < table_.rows(); ++row) {
+    // A column that was read together with another adds nothing more.
+    const auto cell = [&](std::size_t column) { return values.contains(column) ? values[column][row] : 0; };
+    const double time = computed_time(term, cell, row);
+    if (!std::isfinite(time)) fail("{}: the time '{}' is {}", where(row), time_heading_.text, time);
     // The decimal number that was meant, so that 3 * 0.3 meets an event at 0.9.
     times_.push_back(cell_number(fmt::format("{:.15g}", time), '.').value_or(time));
   }
+}
+
+void Sheet::check_one_day(std::span<const std::size_t> rows) const {
+  if (!time_expression_) time_columns_.begin()->second.check_one_day(rows);
 }
 
 void Sheet::match(const std::vector<Wanted>& wanted, const StudyOptions& options, bool is_alone) {
@@ -185,8 +231,7 @@ void Sheet::match(const std::vector<Wanted>& wanted, const StudyOptions& options
     const std::optional<std::size_t> found =
         is_mapped && is_alone ? table_.column(header) : table_.find(header);
     if (!found) continue;
-    if (!is_mapped && name.role == Wanted::measurement && (time_columns_.contains(*found) || found == group_))
-      continue;
+    if (!is_mapped && name.role == Wanted::measurement && (is_time(*found) || found == group_)) continue;
     const costate::Table::Heading& heading = table_.heading(*found);
     if (is_mapped || name.role == Wanted::cells || heading.text == header || heading.name == header) {
       taken.insert(columns_[name.name] = *found);
@@ -208,16 +253,16 @@ std::string Sheet::describe(const std::vector<Wanted>& wanted) const {
   constexpr const char* roles[] = {"column ", "input ", "const ", ""};
   std::string text = fmt::format("{}: {} rows\n", table_.name(), table_.rows());
   text += fmt::format("  time: {}\n", labelled(time_heading_));
-  std::set<std::size_t> used = time_columns_;
-  if (group_) text += fmt::format("  group: {}\n", labelled(table_.heading(*used.insert(*group_).first)));
+  if (group_) text += fmt::format("  group: {}\n", labelled(table_.heading(*group_)));
   for (const Wanted& name : wanted) {
     if (const auto found = column(name.name))
-      text += fmt::format("  {}{}: {}\n", roles[name.role], name.name,
-                          labelled(table_.heading(*used.insert(*found).first)));
+      text += fmt::format("  {}{}: {}\n", roles[name.role], name.name, labelled(table_.heading(*found)));
   }
+  std::set<std::size_t> used;
+  for (const auto& [name, column] : columns_) used.insert(column);
   std::vector<std::string> unused;
   for (std::size_t i = 0; i < table_.columns(); ++i) {
-    if (!used.contains(i)) unused.push_back(table_.heading(i).text);
+    if (!used.contains(i) && !is_time(i) && group_ != i) unused.push_back(table_.heading(i).text);
   }
   return unused.empty() ? text : fmt::format("{}  unused: '{}'\n", text, fmt::join(unused, "', '"));
 }

@@ -5,6 +5,7 @@
 #include "src/io/study.hpp"
 
 #include "src/io/model_translation.hpp"
+#include "src/io/time_column.hpp"
 
 namespace costate::detail::modelfile {
 
@@ -28,6 +29,15 @@ class Sheet {
   const costate::Table& table() const { return table_; }
   std::optional<std::size_t> column(const std::string& name) const;
   std::optional<std::size_t> group_column() const { return group_; }
+  /// Whether the model or an option has a use for a column.
+  bool reads(std::size_t column) const;
+
+  /// Nothing unless the time has dates.
+  std::optional<DateTime> earliest_date() const;
+  /// Finds the time of each row. Dates count from `origin`.
+  void count_times_from(const DateTime& origin);
+  /// Throws if the clock times of a group go on past midnight.
+  void check_one_day(std::span<const std::size_t> rows) const;
   const std::vector<double>& times() const { return times_; }
   const costate::Table::Heading& time_heading() const { return time_heading_; }
   /// "data.csv, line 7"
@@ -39,15 +49,20 @@ class Sheet {
   std::string describe(const std::vector<Wanted>& wanted) const;
 
  private:
-  void read_times(const std::string& option);
-  void compute_times(const std::string& expression);
-  double time_cell(std::size_t row, std::size_t column);
+  void find_time(const StudyOptions& options);
+  std::optional<std::size_t> usual_time_column() const;
+  void add_time_column(std::size_t column, const StudyOptions& options);
+  bool is_time(std::size_t column) const;
+  /// The time's expression, given the value of each header and of `row`.
+  double computed_time(const Term& term, const std::function<double(std::size_t)>& cell,
+                       std::size_t row) const;
   void match(const std::vector<Wanted>& wanted, const StudyOptions& options, bool is_alone);
 
   costate::Table table_;
   std::vector<std::string> notes_ = table_.notes();
   std::map<std::string, std::size_t> columns_;
-  std::set<std::size_t> time_columns_;
+  std::map<std::size_t, TimeColumn> time_columns_;
+  std::optional<ModelSource> time_expression_;
   std::optional<std::size_t> group_;
   std::vector<double> times_;
   costate::Table::Heading time_heading_;

@@ -8,6 +8,7 @@
 #include "src/device/fail.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/io/cells.hpp"
+#include "src/io/dosing_columns.hpp"
 #include "src/io/study_rows.hpp"
 #include "src/io/table.hpp"
 #include "src/io/weights.hpp"
@@ -27,6 +28,8 @@ struct Study::Conditions {
   /// By group and written time, where the last row of that time lies, if the order of rows has moved it.
   std::map<std::pair<std::size_t, double>, double> moved{};
   NamedValues given{};  ///< Initial states and constant inputs, from the options.
+  std::optional<TimeUnit> time_unit{};
+  std::optional<DateTime> first_date{};
 
   Batch batch(const std::vector<Group>& groups, const std::vector<std::vector<double>>& times) const {
     Batch result = times.size() == 1 ? Batch(groups.size(), times[0]) : Batch::ragged(times);
@@ -61,6 +64,11 @@ class Study::Join {
     study_.model_ = file.model();
     study_.conditions_ = conditions_;
     conditions_->file = Translation::shared(file);
+    conditions_->time_unit = options.time_unit;
+    conditions_->first_date = options.from.first_date;
+    if (options.from.time_unit && options.time_unit != options.from.time_unit)
+      fail("--time-unit: the fit counted time in {}s, so its values hold only for that",
+           name(*options.from.time_unit));
     for (const External& external : file.externals()) {
       if (!external.value)
         fail("{} calls 'extern {}', which only a program that loads the file can bind", name_, external.name);
@@ -87,18 +95,21 @@ class Study::Join {
   void with(const std::vector<Table>& tables) {
     if (tables.empty()) fail("a study needs a table, or a list of times");
     wanted_ = modelfile::wanted_by(file_, options_, tables);
-    for (const Table& table : tables) {
-      const Sheet& sheet = sheets_.emplace_back(table, wanted_, options_, tables.size() == 1);
+    for (const Table& table : tables) sheets_.emplace_back(table, wanted_, options_, tables.size() == 1);
+    count_times();
+    for (const Sheet& sheet : sheets_) {
+      modelfile::refuse_unread_dosing_columns(file_, sheet, options_.compare);
       summary_ += sheet.describe(wanted_);
       for (const auto& notes : {sheet.notes(), modelfile::rows_passed_over(file_, sheet, options_.compare)}) {
         for (const std::string& note : notes) {
           summary_ += fmt::format("  {}\n", note);
-          study_.notes_.push_back(fmt::format("{}, {}", table.name(), note));
+          study_.notes_.push_back(fmt::format("{}, {}", sheet.table().name(), note));
         }
       }
     }
     check_tables_agree();
     for (std::size_t table = 0; table < tables.size(); ++table) divide(table);
+    for (const Group& group : groups_) sheets_[group.table].check_one_day(group.rows);
     set_starts();
     check_event_times();
     if (groups_.size() > 1) {
@@ -117,10 +128,11 @@ class Study::Join {
   }
 
  private:
-  void warn(const std::string& text) {
-    summary_ += fmt::format("warning: {}\n", text);
+  void note(const std::string& text, std::string_view prefix = "") {
+    summary_ += fmt::format("{}{}\n", prefix, text);
     study_.notes_.push_back(text);
   }
+  void warn(const std::string& text) { note(text, "warning: "); }
 
   // The options.
 
@@ -219,6 +231,18 @@ class Study::Join {
 
   // The groups.
 
+  void count_times() {
+    std::optional<DateTime> earliest;
+    for (const Sheet& sheet : sheets_) earliest = earlier_of(earliest, sheet.earliest_date());
+    std::optional<DateTime>& origin = conditions_->first_date;
+    if (!origin) origin = earliest;
+    for (Sheet& sheet : sheets_) sheet.count_times_from(origin.value_or(DateTime{}));
+    has_dates_ = earliest.has_value();
+    if (has_dates_)
+      note(fmt::format("dates count in {}s from {}{}", name(*options_.time_unit), origin->text(),
+                       options_.from.first_date ? ", as in the fit" : ", the earliest"));
+  }
+
   bool has_column(const std::string& name) const {
     return std::ranges::any_of(sheets_, [&](const Sheet& sheet) { return sheet.column(name).has_value(); });
   }
@@ -286,6 +310,7 @@ class Study::Join {
   void set_starts() {
     const Translation::Start& start = file_.start;
     double earliest = HUGE_VAL, latest = -HUGE_VAL;
+    std::string late;
     for (Group& group : groups_) {
       const auto [low, high] = std::ranges::minmax_element(group.times);
       const auto first = start.backward ? high : low;
@@ -294,8 +319,16 @@ class Study::Join {
         fail("{}: {}", sheets_[group.table].where(group.rows[first - group.times.begin()]), objection);
       earliest = std::min(earliest, *low);
       latest = std::max(latest, *high);
+      if (has_dates_ && !start.given && *low > 0 && (groups_.size() > 1 || options_.from.first_date) &&
+          late.empty())
+        late = sheets_[group.table].where(group.rows[low - group.times.begin()]);
     }
-    if (!start.given && earliest > latest - earliest)
+    if (!late.empty())
+      warn(fmt::format(
+          "{}: this series begins after the first date, at which the initial values hold; to start each "
+          "series at its own first row, add the line 'start first'",
+          late));
+    if (!start.given && !has_dates_ && earliest > latest - earliest)
       fail(
           "the data run from t = {0} to {1}, but {2} does not say when its initial values hold; add the line "
           "'start {0}', or 'start 0' if they hold at 0",
@@ -556,6 +589,7 @@ class Study::Join {
   std::set<std::string> fitted_, own_, kept_;
   std::vector<Wanted> wanted_;
   std::vector<Sheet> sheets_;
+  bool has_dates_ = false;
   std::vector<std::string> aliases_;  // Each group's name in a fit of several tables.
 };
 
@@ -589,7 +623,9 @@ Batch Study::batch_at(const std::vector<std::vector<double>>& times, const Batch
 }
 
 FittedValues Study::values(const Parameters& parameters, const Batch& fitted) const {
-  FittedValues result{conditions_->given};
+  FittedValues result{.shared = conditions_->given,
+                      .time_unit = conditions_->time_unit,
+                      .first_date = conditions_->first_date};
   for (const std::string& name : kept_) result.shared[name] = parameters.values(name);
   for (const Declarations::Parameter& block : Declarations::of(model_).parameters) {
     if (!block.layers.empty() && result.shared.contains(block.name))

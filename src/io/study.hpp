@@ -7,6 +7,8 @@
 #include <costate/table.hpp>
 #include <map>
 
+#include "src/io/time_column.hpp"
+
 namespace costate::detail {
 
 /// Values by name. An array or a network has its entries in a flat list; one number fills an array.
@@ -24,12 +26,17 @@ struct FittedValues {
   /// By the group's name, the parameters that were fitted for each group.
   std::map<std::string, NamedValues> groups{};
   std::map<std::string, NetworkOrigin> networks{};
+  /// How it counted time, which other tables must then do alike.
+  std::optional<TimeUnit> time_unit{};
+  std::optional<DateTime> first_date{};
 };
 
 /// Values come from the model file, then `from`, then columns, then `set`; the last wins.
 struct StudyOptions {
-  /// A header, or an expression of headers and `row`. Empty means the column `t` or `time`.
+  /// A header, or an expression of headers and `row`. Empty means the column `t`, `time` or `date`.
   std::string time{};
+  /// The model's, for a column of dates, clock times or durations.
+  std::optional<TimeUnit> time_unit{};
   /// The header for a name of the model, where the two differ.
   std::map<std::string, std::string> columns{};
   /// The header whose cells divide a table into trajectories.

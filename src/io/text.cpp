@@ -81,8 +81,12 @@ std::string read_bytes(const std::string& path, std::size_t limit) {
 }
 
 std::string decode_text(std::string bytes, const std::string& source) {
-  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\xD0\xCF\x11\xE0"))
-    fail("'{}' is a workbook or an archive, not text: save it as CSV or as plain text", source);
+  if (bytes.starts_with("PK\x03\x04"))
+    fail("'{}' is a workbook, a document or an archive: save it as plain text", source);
+  if (bytes.starts_with("\xD0\xCF\x11\xE0"))
+    fail(
+        "'{}' is in an old format of Office, or has a password: save it as .xlsx with none, or as plain text",
+        source);
   std::optional<std::string> text = any_to_utf8(std::move(bytes));
   if (!text || text->find('\0') != std::string::npos)
     fail("'{}' is not text in UTF-8, UTF-16 or Windows-1252", source);

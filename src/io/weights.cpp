@@ -71,11 +71,10 @@ class Loader {
   Loaded load(const Declarations::Parameter& block) {
     const FoundTensors found = find_tensors(file_, block, options_);
     Loaded loaded{block.name};
-    if (found.scope) {
-      if (const std::string* layers = metadata(dotted(layers_key, *found.scope));
-          layers != nullptr && *layers != block.layers)
-        throw Error(layers_objection(block, *layers));
-      loaded.range = range_of(*found.scope);
+    if (const std::optional<std::string> scope = found.scope ? saved_network(*found.scope) : std::nullopt) {
+      const std::string objection = layers_objection(block, *metadata(dotted(layers_key, *scope)));
+      if (!objection.empty()) throw Error(objection);
+      loaded.range = range_of(*scope);
     }
     for (std::size_t i = 0; i < block.tensors.size(); ++i) {
       const std::string& key = found.names[i];
@@ -94,6 +93,16 @@ class Loader {
   const std::string* metadata(const std::string& key) const {
     const auto found = file_.metadata.find(key);
     return found == file_.metadata.end() ? nullptr : &found->second;
+  }
+
+  /// The scope of the saved network that is, or holds, this one; if the file states its layers.
+  std::optional<std::string> saved_network(std::string scope) const {
+    while (metadata(dotted(layers_key, scope)) == nullptr) {
+      if (scope.empty()) return std::nullopt;
+      const std::size_t dot = scope.rfind('.');
+      scope.resize(dot == std::string::npos ? 0 : dot);
+    }
+    return scope;
   }
 
   void check_shape(const std::string& key, const Declarations::Tensor& wanted) const {

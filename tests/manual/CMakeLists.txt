@@ -14,7 +14,7 @@ costate_configure(manual)
 target_include_directories(manual PRIVATE .)
 target_compile_options(manual PRIVATE -O0 -Wno-unused-variable -Wno-unused-but-set-variable)
 target_link_libraries(manual PRIVATE costate::costate)
-costate_use_solver_libraries(manual)
+costate_use_libraries(manual)
 
 # The pages read examples/, and write files of their own. With no compiler, their models are interpreted.
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples ${CMAKE_CURRENT_BINARY_DIR}/examples SYMBOLIC)

@@ -65,7 +65,12 @@ target_compile_options(costate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-i
 # Under its own name, a static link would mix this Eigen with a program's, of another version or alignment.
 target_compile_definitions(costate PRIVATE Eigen=costate_eigen)
 if(COSTATE_HAS_CUDA)
-  target_link_libraries(costate PRIVATE CUDA::cudart_static CUDA::cublas CUDA::nvrtc)
+  target_link_libraries(costate PRIVATE CUDA::cudart_static)
+  # cuBLAS and NVRTC are loaded at run time.
+  target_include_directories(costate SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  cmake_path(GET CUDA_nvrtc_LIBRARY PARENT_PATH cuda_libraries)
+  set_source_files_properties(src/device/cuda_libraries.cpp PROPERTIES
+                              COMPILE_DEFINITIONS COSTATE_CUDA_LIBRARY_DIR="${cuda_libraries}")
 endif()
 
 # The same objects, linked once more.
@@ -73,7 +78,10 @@ add_library(costate-shared SHARED $<TARGET_OBJECTS:costate>)
 target_compile_features(costate-shared PUBLIC cxx_std_20)
 target_include_directories(costate-shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 get_target_property(needed costate LINK_LIBRARIES)
-target_link_libraries(costate-shared PRIVATE ${needed})
+if(COSTATE_SUNDIALS_ARCHIVES)
+  list(REMOVE_ITEM needed ${COSTATE_SUNDIALS_LIBRARIES})
+endif()
+target_link_libraries(costate-shared PRIVATE ${COSTATE_SUNDIALS_ARCHIVES} ${needed})
 set(exports ${PROJECT_BINARY_DIR}/exports.map)
 configure_file(cmake/exports.map.in ${exports} @ONLY)
 target_link_options(costate-shared PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)

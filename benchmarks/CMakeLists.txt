@@ -8,7 +8,7 @@ target_compile_features(costate-measure PUBLIC cxx_std_20)
 target_link_libraries(costate-measure PRIVATE nlohmann_json::nlohmann_json)
 
 # The models that the benchmarks share with the tests. They only record equations, so they need not be fast.
-add_library(costate-models OBJECT ../tests/support/references.cpp ../tests/support/scale.cpp)
+add_library(costate-models OBJECT ../tests/support/references.cpp ../tests/support/scale.cpp ../tests/support/dosing.cpp)
 costate_configure(costate-models)
 target_compile_options(costate-models PRIVATE -O0)
 target_include_directories(costate-models PUBLIC ${PROJECT_SOURCE_DIR})

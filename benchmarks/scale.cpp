@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "problems.hpp"
+#include "tests/support/dosing.hpp"
 
 namespace bench {
 namespace {
@@ -110,6 +111,27 @@ bool cells(cs::Device device) {
   return ok;
 }
 
+bool dosing(cs::test::Dosing::Kind kind, int count) {
+  const double before = megabytes("VmRSS");
+  const cs::test::Dosing problem(kind, count);
+  cs::Objective objective = problem.objective({});
+  cs::Evaluation result;
+  const auto call = [&] { result = objective.evaluate(problem.parameters()); };
+  const double first = cpu_seconds_of(call), warm = cpu_seconds_of(call), error = problem.error_of(result);
+  report(std::string(cs::test::Dosing::name(kind)), describe(objective.options(), result), {warm, first},
+         {{"jumps", static_cast<std::size_t>(count)},
+          {"megabytes", megabytes("VmHWM") - before},
+          {"error", error}});
+  return error <= 1e-4;
+}
+
+bool jumps() {
+  bool ok = true;
+  for (const cs::test::Dosing::Kind kind : cs::test::Dosing::kinds)
+    for (const int count : {10000, 100000}) ok &= alone([&] { return dosing(kind, count); });
+  return ok;
+}
+
 bool robertson(cs::Device device) {
   const cs::test::RobertsonMembers problem(COSTATE_REFERENCES "robertson.json", 1 << 16);
   cs::Evaluation sample, result;
@@ -138,12 +160,13 @@ bool robertson(cs::Device device) {
 
 int main(int argc, char** argv) try {
   const std::string name = argc > 1 ? argv[1] : "";
-  if (name == "memory" ? argc > 2 : (name != "cells" && name != "robertson") || argc > 3) {
-    std::cerr << "usage: costate-scale memory | cells [DEVICE] | robertson [DEVICE]\n";
+  if (name == "memory" || name == "jumps" ? argc > 2 : (name != "cells" && name != "robertson") || argc > 3) {
+    std::cerr << "usage: costate-scale memory | jumps | cells [DEVICE] | robertson [DEVICE]\n";
     return 2;
   }
   const costate::Device device = costate::Device::parse(argc > 2 ? argv[2] : "cpu");
   const bool ok = name == "memory"  ? bench::memory()
+                  : name == "jumps" ? bench::jumps()
                   : name == "cells" ? bench::cells(device)
                                     : bench::robertson(device);
   return ok ? 0 : 1;

@@ -35,8 +35,24 @@ endif()
 foreach(part IN LISTS sundials_parts)
   find_library(COSTATE_SUNDIALS_${part}_LIBRARY sundials_${part}
                HINTS ${COSTATE_SUNDIALS_INCLUDE_DIR}/../lib REQUIRED)
-  list(APPEND COSTATE_LIBRARIES ${COSTATE_SUNDIALS_${part}_LIBRARY})
+  list(APPEND COSTATE_SUNDIALS_LIBRARIES ${COSTATE_SUNDIALS_${part}_LIBRARY})
 endforeach()
+list(APPEND COSTATE_LIBRARIES ${COSTATE_SUNDIALS_LIBRARIES})
+
+# The shared library takes in SUNDIALS's archives and hides them, so that a program may have any SUNDIALS of its own.
+# That needs archives that are position independent, as Debian's are.
+list(TRANSFORM COSTATE_SUNDIALS_LIBRARIES REPLACE "\\.so$" ".a" OUTPUT_VARIABLE archives)
+include(CheckCXXSourceCompiles)
+include(CMakePushCheckState)
+cmake_push_check_state(RESET)
+set(CMAKE_REQUIRED_FLAGS -fPIC)
+set(CMAKE_REQUIRED_LINK_OPTIONS -shared LINKER:--exclude-libs,ALL)
+set(CMAKE_REQUIRED_LIBRARIES ${archives})
+check_cxx_source_compiles("extern \"C\" int CVode(); int main() { return CVode(); }" COSTATE_HIDES_SUNDIALS)
+cmake_pop_check_state()
+if(COSTATE_HIDES_SUNDIALS)
+  set(COSTATE_SUNDIALS_ARCHIVES ${archives})
+endif()
 
 find_path(COSTATE_ZIP_INCLUDE_DIR zip.h)
 find_library(COSTATE_ZIP_LIBRARY zip)

@@ -24,8 +24,9 @@ if(COSTATE_CUDA)
       set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
     endif()
     if(NOT CMAKE_CUDA_ARCHITECTURES)
-      # Machine code for Hopper; the driver compiles the PTX for any other GPU from Turing on.
-      set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90-real)
+      # Machine code for each generation from Turing on, since a driver that is older than the toolkit cannot
+      # compile its PTX. A later generation has a later driver, which can.
+      set(CMAKE_CUDA_ARCHITECTURES 75 80-real 90-real 100-real 120-real)
     endif()
     enable_language(CUDA)
     set(COSTATE_HAS_CUDA ON)
@@ -35,9 +36,10 @@ if(COSTATE_CUDA)
   endif()
 endif()
 
+# Step control needs NaN and infinity, so an enclosing project's -ffast-math is undone.
 function(costate_configure target)
   target_compile_options(${target} PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -fno-fast-math>
     $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra>)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()

@@ -1,6 +1,7 @@
 #include "sensitivity/checkpoints.hpp"
 
 #include "src/device/fail.hpp"
+#include "src/runtime/function_text.hpp"
 
 namespace costate::detail {
 namespace {
@@ -8,17 +9,34 @@ namespace {
 // Shares of the budget. A record's chunks and the pool's rounding take up to twice what is used of them.
 constexpr double record_share = 0.35, checkpoint_share = 0.25;
 
+// A step of a small solve takes a kilobyte to record and a microsecond to take again. Recording millions
+// would fill the memory to gain little, so such a solve records little at a time.
+constexpr std::size_t small_solve_numbers = 64, small_record_bytes = std::size_t{2} << 20;
+
+/// It has no network and no code of the user's, which might not repeat itself; and its method can go on from
+/// a checkpoint as if there were none.
+bool is_cheap_to_repeat(const Setup& setup) {
+  const System& system = setup.system;
+  return system.weights.empty() && obstacle_to_text(*system.graph).empty() && !setup.options.preconditioner &&
+         system.stepping.method != nullptr;
+}
+
 std::size_t share(std::size_t budget, double part) {
   return static_cast<std::size_t>(part * static_cast<double>(budget));
 }
 
 }  // namespace
 
-Checkpoints::Checkpoints(Flow& flow, const Options& options)
-    : flow_(flow), budget_(options.dense_output ? ~std::size_t{0} : options.tape_bytes) {}
+Checkpoints::Checkpoints(Flow& flow, const Setup& setup)
+    : flow_(flow),
+      budget_(setup.options.dense_output ? ~std::size_t{0} : setup.options.tape_bytes),
+      rows_(setup.system.rows),
+      is_cheap_(!setup.options.dense_output && is_cheap_to_repeat(setup)) {}
 
 void Checkpoints::solve(Flow::Task task) {
   task.segment_bytes = std::max<std::size_t>(share(budget_, record_share), 1);
+  if (is_cheap_ && rows_ * task.member_count <= small_solve_numbers)
+    task.segment_bytes = std::min(task.segment_bytes, small_record_bytes);
   flow_.start(task);
   do {
     starts_.clear();

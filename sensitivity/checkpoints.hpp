@@ -10,7 +10,7 @@ namespace costate::detail {
 
 class Checkpoints {
  public:
-  Checkpoints(Flow& flow, const Options& options);
+  Checkpoints(Flow& flow, const Setup& setup);
 
   void solve(Flow::Task task);
   /// Calls `reverse` for each segment from the last to the first, with its record in the flow.
@@ -23,7 +23,8 @@ class Checkpoints {
   void thin();
 
   Flow& flow_;
-  std::size_t budget_;
+  std::size_t budget_, rows_;
+  bool is_cheap_;
   std::size_t recorded_ = 0;
   std::vector<std::size_t> signatures_;        // Of where each segment ended.
   std::map<std::size_t, Flow::State> starts_;  // By segment. The first needs none.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/graph/lookup.hpp"
 #include "src/runtime/function_text.hpp"
 
 namespace costate::detail {
@@ -34,6 +35,10 @@ Costs::Costs(const Simulator& simulator)
       probes_(simulator.options.probe && simulator.options.fixed_step == 0) {
   for (const System::Trainable& parameter : system_.trainable) directions_ += parameter.leaf.size();
   is_abrupt_ = system_.has_roots() || !system_.events.guards.empty();
+  tangents_fill_arrays_ = std::ranges::any_of(lookups_in(system_.events.jump), [&](const Expr& lookup) {
+    const Expr array = operand(lookup, 0);
+    return node_of(array).op != Op::parameter && !system_.trainable_in({&array, 1}).empty();
+  });
   const Graph& graph = *system_.graph;
   keeps_values_ = std::ranges::any_of(graph.reachable(ids_of(system_.rhs)), [&](Id id) {
     return graph[id].per_lane && (graph[id].op == Op::matmul || is_external(graph[id].op));
@@ -52,6 +57,7 @@ double Costs::of(std::optional<Sensitivity> mode, Backend backend, const Members
     const double restarts = observations * (stepping.is_multistep() ? 8 : 1);
     return (is_abrupt_ ? 4 : 1) * (1 + (keeps_values_ ? 6 : 2.2) * (1 + restarts));
   }
+  if (mode == Sensitivity::forward && tangents_fill_arrays_) return HUGE_VAL;
   const double passes = backend == Backend::kernel ? in_kernel(*mode) : by_stages(*mode, batch);
   return solve * (mode == Sensitivity::forward ? passes + outputs * static_cast<double>(1 + directions_)
                                                : passes + 3 * outputs);

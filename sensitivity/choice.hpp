@@ -30,7 +30,8 @@ class Costs {
   double operations_;  // Of one member's right-hand side.
   int number_bytes_;   // In an ensemble.
   bool ensemble_on_gpu_, probes_;
-  bool keeps_values_;       // The discrete adjoint keeps costly values, which the other one computes again.
+  bool keeps_values_;  // The discrete adjoint keeps costly values, which the other one computes again.
+  bool tangents_fill_arrays_ = false;  // At each jump, for all jumps, as the slopes of a long spline do.
   bool is_abrupt_ = false;  // The interpolating adjoint may need a tighter tolerance for the same digits.
 };
 

@@ -76,7 +76,7 @@ class DiscreteAdjoint final : public Mode {
         run_(simulator.run),
         layout_(what_to_keep(system_, pullback)),
         tape_(simulator, equations(), layout_),
-        checkpoints_(tape_, simulator.options),
+        checkpoints_(tape_, simulator),
         unwinder_(simulator),
         restoring_(*system_.graph, restoring(pullback, layout_), simulator.workspace),
         recomputing_(*system_.graph, pullback, simulator.workspace),

@@ -26,7 +26,7 @@ void check(const Options& options, const Stepping& stepping) {
       fail("Ensemble::devices names {} twice", device.name());
     if (device.is_cpu() && ensemble.devices.size() > 1)
       fail("Ensemble::devices takes GPUs, or the CPU alone, but not both");
-    require_present(device);
+    require_usable(device);
   }
   if (options.sensitivity == Sensitivity::interpolating)
     fail("an ensemble has no interpolating adjoint; use Sensitivity::discrete");
@@ -39,6 +39,16 @@ void check(const Options& options, const Stepping& stepping) {
   if (options.dense_output)
     fail("an ensemble keeps no dense output; ask for more times, or leave Options::ensemble empty");
   if (ensemble.precision == Precision::f32) stepping.check_precision(Precision::f32, "a float ensemble");
+}
+
+void check_shared_memory(const KernelPlan& plan, const Ensemble& ensemble) {
+  for (const Device device : ensemble.devices) {
+    if (device.is_cpu()) continue;
+    if (const std::size_t most = gpu_driver().limits_of(device.index()).shared_bytes;
+        plan.shared_bytes > most)
+      throw TooLarge(fmt::format("its kernel needs {} bytes of shared memory, and {} has {}",
+                                 plan.shared_bytes, device.name(), most));
+  }
 }
 
 }  // namespace
@@ -69,6 +79,7 @@ bool Kernels::serves(KernelJob job, std::size_t members) {
   if (!own.tried && !ensemble_.devices.empty()) {
     try {
       KernelPlan plan = plan_kernel(simulator_, job, many_);
+      check_shared_memory(plan, ensemble_);
       own.probes = plan.probes;
       own.runner.emplace(std::move(plan), ensemble_, simulator_.stepping(simulator_.system.stepping.atol),
                          simulator_.workspace);

@@ -8,6 +8,7 @@
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/graph/lookup.hpp"
 #include "src/graph/random.hpp"
 #include "src/runtime/function_text.hpp"
 
@@ -98,6 +99,8 @@ void KernelEquations::check_size(const Simulator& simulator) const {
       joined(joined(joined(rhs, initial), joined(system.events.act, system.events.guards)), {observed}));
   limit_thread("operations", effort.operations, most_kernel_operations);
   limit_thread("entries in one array", effort.largest_array, most_kernel_entries);
+  for (const Expr& lookup : lookups_in(differentiates ? system.events.jump : Exprs{}))
+    limit_thread("entries in one array", operand(lookup, 0).size(), most_kernel_entries);
 }
 
 void KernelEquations::score_by_cotangents(const System& system) {

@@ -360,6 +360,7 @@ class ModelText {
     plan_.shared_bytes =
         (ensemble::block_threads / 32 * scratch_ + plan_.parameters - plan_.parameters_in_argument) * bytes;
     plan_.probes = model_.probes;
+    plan_.cue_size = events.cue.size();
     plan_.skips_beyond_stop = options_.skip_beyond_stop;
     if (model_.reverses) plan_tape();
     if (detects_stiffness()) {

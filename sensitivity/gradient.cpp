@@ -53,7 +53,7 @@ void require_member(const Gradient& gradient, std::size_t member) {
 
 }  // namespace
 
-const Parameters& Gradient::by_parameters() const {
+const Parameters& Gradient::by_parameters() const& {
   require_gradient(record());
   if (!ok()) fail("there is no gradient: {}", failure());
   return record().gradient;

@@ -107,7 +107,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
         rows_(simulator.system.rows),
         has_parameters_(!equations.quadrature.gradients.empty()),
         has_roots_(simulator.system.has_roots()),
-        checkpoints_(simulator.flow, simulator.options),
+        checkpoints_(simulator.flow, simulator),
         unwinder_(simulator),
         integrator_(backward_stepping(simulator, rows_of(equations.backward.outputs[0])),
                     simulator.system.context_rows + rows_of(simulator.system.sizes.leaves)),

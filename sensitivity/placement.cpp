@@ -88,8 +88,17 @@ struct Choice {
 };
 
 Choice on_gpu_if_present(std::string because) {
-  if (gpu_driver().count() == 0) return {Device::cpu(), "there is no GPU"};
-  return {Device::cuda(0), std::move(because)};
+  Driver& driver = gpu_driver();
+  std::optional<int> chosen;
+  std::string none = "there is no GPU";
+  for (int index = 0; index < driver.count(); ++index) {
+    if (const std::string objection = gpu_objection(index); !objection.empty()) {
+      none = fmt::format("cuda:{} is not usable: {}", index, objection);
+    } else if (!chosen || (driver.limits_of(*chosen).has_watchdog && !driver.limits_of(index).has_watchdog)) {
+      chosen = index;
+    }
+  }
+  return chosen ? Choice{Device::cuda(*chosen), std::move(because)} : Choice{Device::cpu(), none};
 }
 
 std::string counted(std::size_t members) {

@@ -6,6 +6,7 @@
 #include "sensitivity/placement.hpp"
 #include "sensitivity/prepared.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/graph/declarations.hpp"
 
 namespace costate {
@@ -127,10 +128,12 @@ struct Solver::State {
   std::vector<double> cotangents{};
   std::optional<Solver> tighter{};
   Solution tightly_recorded{};
+  std::uintptr_t user = 0;
 };
 
 Solver::Solver(const Model& model, Options options)
     : state_(std::make_unique<State>(State{model, std::move(options)})) {
+  const detail::DefaultArithmetic arithmetic;
   state_->serve({});
 }
 
@@ -140,6 +143,7 @@ Solver::~Solver() = default;
 
 Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Solver");
   Solution solution = state.plain(parameters, batch);
   if (state.options.check)
     detail::attach(solution, detail::estimate_values(solution, state.tight().solve(parameters, batch),
@@ -149,6 +153,7 @@ Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
 
 Solution Solver::record(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Solver");
   const std::shared_ptr<const Members> members = Members::of(batch);
   detail::Prepared& prepared = state.serve(*members);
   prepared.choice.choose(KernelJob::pullback, *members);
@@ -170,6 +175,7 @@ Solution Solver::record(const Parameters& parameters, const Batch& batch) {
 
 Gradient Solver::pullback(const Solution& recorded, std::span<const double> cotangents) {
   State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Solver");
   if (!state.recorded || Results::record(recorded) != state.recorded) {
     fail(
         "pullback: the solution is not from this solver's last call of record, or a later solve has "
@@ -195,6 +201,7 @@ Gradient Solver::pullback(const Solution& recorded, std::span<const double> cota
 
 Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Solver");
   Jacobian result = state.whole(parameters, batch);
   if (state.options.check)
     detail::attach(result.solution,
@@ -204,6 +211,7 @@ Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
 
 Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Direction& direction) {
   State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Solver");
   Jacobian result = state.along(parameters, batch, direction);
   if (state.options.check)
     detail::attach(result.solution,
@@ -212,6 +220,7 @@ Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Dir
 }
 
 Solution solve(const Model& model, const Parameters& parameters, const Batch& batch, Options options) {
+  const detail::DefaultArithmetic arithmetic;
   options.compile = false;  // One solve would not repay it.
   Solver solver(model, std::move(options));
   Solution solution = solver.solve(parameters, batch);

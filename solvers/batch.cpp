@@ -6,6 +6,7 @@
 #include "solvers/members.hpp"
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/graph/declarations.hpp"
 
 namespace costate {
@@ -50,7 +51,6 @@ void set_schedule(Members& members, std::string_view where, const Expr& symbol, 
 Batch::Batch(std::size_t members, const std::vector<double>& times) : members_(std::make_shared<Members>()) {
   if (members == 0 || members >> 31 != 0)
     fail("Batch: {} members were asked for; it takes from 1 to 2^31 - 1", members);
-  if (times.empty()) fail("Batch: there are no times");
   members_->count = members;
   append_times(*members_, times);
 }
@@ -74,9 +74,9 @@ Members& Batch::edit() {
   return *members_;
 }
 
-Batch& Batch::start(double time) { return starts({time}); }
+Batch& Batch::start(double time) & { return starts({time}); }
 
-Batch& Batch::starts(std::vector<double> times) {
+Batch& Batch::starts(std::vector<double> times) & {
   if (times.size() != 1 && times.size() != members())
     fail("starts: {} times were given for {} members", times.size(), members());
   detail::require_finite("Batch: the start", times);
@@ -84,7 +84,7 @@ Batch& Batch::starts(std::vector<double> times) {
   return *this;
 }
 
-Batch& Batch::until(double time) {
+Batch& Batch::until(double time) & {
   detail::require_finite("Batch::until: the time", std::span(&time, 1));
   const Members& old = *Members::of(*this);
   if (old.closes) fail("Batch::until has already been called");
@@ -110,7 +110,7 @@ Batch& Batch::until(double time) {
   return *this;
 }
 
-Batch& Batch::before(const std::vector<std::size_t>& outputs) {
+Batch& Batch::before(const std::vector<std::size_t>& outputs) & {
   const std::vector<std::size_t> bounds = list_bounds(*Members::of(*this));
   const std::size_t added = Members::of(*this)->closes ? 1 : 0;
   std::vector<bool> marked(bounds.back() - added * (bounds.size() - 1));
@@ -135,7 +135,7 @@ Batch& Batch::before(const std::vector<std::size_t>& outputs) {
   return *this;
 }
 
-Batch& Batch::schedule(const Event& event, std::vector<std::vector<double>> times) {
+Batch& Batch::schedule(const Event& event, std::vector<std::vector<double>> times) & {
   std::vector<Series> lists;
   for (std::vector<double>& own : times) {
     detail::require_finite("Batch::schedule: the times", own);
@@ -145,18 +145,19 @@ Batch& Batch::schedule(const Event& event, std::vector<std::vector<double>> time
   return *this;
 }
 
-Batch& Batch::series(const Expr& input, std::vector<Series> series) {
+Batch& Batch::series(const Expr& input, std::vector<Series> series) & {
   for (std::size_t i = 0; i < series.size(); ++i)
     detail::check_series(fmt::format("series {} of the batch", i), series[i]);
   set_schedule(edit(), "series", input, std::move(series));
   return *this;
 }
 
-Batch& Batch::set(const Expr& symbol, const std::vector<double>& values) {
+Batch& Batch::set(const Expr& symbol, const std::vector<double>& values) & {
   return set_buffer(symbol, Buffer(values));
 }
 
 Batch& Batch::set_buffer(const Expr& symbol, Buffer values) {
+  const detail::DefaultArithmetic arithmetic;
   const detail::Graph* graph = detail::graph_of(symbol);
   if (graph == nullptr || (detail::node_of(symbol).op != detail::Op::input &&
                            detail::node_of(symbol).op != detail::Op::parameter)) {
@@ -237,6 +238,8 @@ Timeline Members::timeline(std::size_t member) const {
 }
 
 void Members::check_spans() const {
+  if (offsets.empty() && times.empty() && count > 0)
+    fail("the batch has no times; give some, or call Batch::until");
   const std::size_t distinct = offsets.empty() && starts.size() == 1 ? 1 : count;
   for (std::size_t member = 0; member < distinct; ++member) {
     const Timeline line = timeline(member);

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 #include <utility>
 
+#include "solvers/fitted_pieces.hpp"
 #include "solvers/instant.hpp"
 #include "solvers/pieces.hpp"
 #include "solvers/root_margins.hpp"
@@ -16,6 +16,7 @@
 #include "src/graph/derivatives.hpp"
 #include "src/graph/error_bounds.hpp"
 #include "src/graph/gates.hpp"
+#include "src/graph/lookup.hpp"
 #include "src/graph/removable.hpp"
 #include "src/graph/structure.hpp"
 #include "src/runtime/program.hpp"
@@ -29,41 +30,6 @@ using Use = Lowering::Use;
 int index_of(const Exprs& list, const Expr& wanted) {
   const auto found = std::ranges::find_if(list, [&](const Expr& expr) { return same(expr, wanted); });
   return found == list.end() ? -1 : static_cast<int>(found - list.begin());
-}
-
-/// An array that is 1 where `index` is the number of the entry, counted from `first`.
-Expr one_hot(const Expr& index, Shape shape, std::size_t first = 0) {
-  std::vector<double> counting(shape.size());
-  std::iota(counting.begin(), counting.end(), first);
-  return graph_of(index)->table(std::move(counting), type_of(index).with(shape)) == index;
-}
-
-/// The entry of a vector at an index that is known only at run time.
-Expr entry_at(const Expr& vector, const Expr& index) {
-  return sum(select(one_hot(index, vector.shape()), vector, 0));
-}
-
-/// For each power, a vector with the coefficient of each piece.
-Exprs coefficients_of(const Declarations::Input& input, const Expr& values) {
-  const int knots = values.size(), size = piece_size(input.interpolation);
-  std::vector<std::vector<SparseEntry>> maps(std::max(size - 1, 1));
-  for (int knot = 0; knot < knots; ++knot) {
-    Series unit{input.series.times, std::vector<double>(knots)};
-    unit.values[knot] = 1;
-    const std::vector<double> pieces = pieces_of(unit, input.interpolation);
-    for (int piece = 0; piece <= knots; ++piece) {
-      const double width = piece > 0 && piece < knots ? unit.times[piece] - unit.times[piece - 1] : 1;
-      for (int power = 0; power < std::ssize(maps); ++power) {
-        const double weight =
-            pieces[piece * size + power];  // A spline's weights fall below rounding within 35 knots.
-        if (weight != 0 && std::abs(weight) * std::pow(width, power) > 1e-20)
-          maps[power].push_back({piece, knot, weight});
-      }
-    }
-  }
-  Exprs result;
-  for (const std::vector<SparseEntry>& map : maps) result.push_back(sparse_matmul(knots + 1, map, values));
-  return result;
 }
 
 class Builder {
@@ -139,17 +105,19 @@ class Builder {
   void declare_input(const Declarations::Input& input) {
     const int schedule = schedule_of(input.symbol), size = piece_size(input.interpolation);
     const bool indexed = input.values && schedule < 0;
-    const Exprs coefficients =
-        indexed ? coefficients_of(input, lowering_.copy(*input.values, Use::start)) : Exprs{};
+    Exprs leaves(size), first, next, piece;
+    for (Expr& leaf : leaves) leaf = graph_.input();
+    if (indexed) {
+      const FittedPieces pieces(input, lowering_.copy(*input.values, Use::start));
+      first = pieces(leaves[0]);
+      next = pieces(cue(cue_data));
+    }
     Jump& knot = knots_.emplace_back(Jump{input.symbol});
-    Exprs leaves, piece;
     for (int i = 0; i < size; ++i) {
-      const Expr leaf = leaves.emplace_back(graph_.input());
-      const bool picked = i < std::ssize(coefficients);
-      add_still(leaf, picked ? entry_at(coefficients[i], leaves[0]) : leaf);
-      knot.assignments.push_back(
-          {leaf, picked ? entry_at(coefficients[i], cue(cue_data)) : cue(cue_data + i)});
-      piece.push_back(picked ? leaf : detach(leaf));
+      const bool picked = i < std::ssize(first);
+      add_still(leaves[i], picked ? first[i] : leaves[i]);
+      knot.assignments.push_back({leaves[i], picked ? next[i] : cue(cue_data + i)});
+      piece.push_back(picked ? leaves[i] : detach(leaves[i]));
     }
     Expr value = piece[std::max(size - 2, 0)];
     for (int power = size - 3; power >= 0; --power)
@@ -224,8 +192,10 @@ class Builder {
     for (const Declarations::Datum& datum : data) lowering_.restore(datum.symbol);
     if (event.moving_times && timed.schedule < 0) {
       timed.moving_times = lowering_.copy(*event.moving_times, Use::start);
-      const Expr time = entry_at(*timed.moving_times, index);
-      jump.shift = time - detach(time);
+      if (graph_.dependents(ids_of(unknowns()))[id_of(*timed.moving_times)]) {
+        const Expr time = entry_at(*timed.moving_times, index);
+        jump.shift = time - detach(time);
+      }
     }
     out_.timed.push_back(std::move(timed));
   }

@@ -41,8 +41,9 @@ std::size_t EnsembleRunner::chunk_end(const Call& call, std::size_t first, std::
                                           : agenda->offsets[last] - agenda->offsets[first] + members);
     return sum + (call.output->members.outcomes.device().is_cpu() ? result_bytes(batch, first, last) : 0);
   };
-  const std::size_t most =
-      std::min(batch.count, first + round_up((batch.count - 1) / stations_.size() + 1, group_members));
+  std::size_t share = round_up((batch.count - 1) / stations_.size() + 1, group_members);
+  for (const auto& station : stations_) share = std::min(share, station->most_members());
+  const std::size_t most = std::min(batch.count, first + share);
   if (bytes(most) <= budget) return most;
   std::size_t last = std::min(most, first + group_members);
   if (bytes(last) > budget) {

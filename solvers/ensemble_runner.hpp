@@ -32,6 +32,7 @@ struct KernelPlan {
   std::size_t sum_columns = 0;
   std::size_t tape_bytes = 0;  ///< For each member.
   int tape_steps = 0;
+  std::size_t cue_size = 0;  ///< The numbers in an entry of the agenda.
   std::size_t shared_bytes = 0;
   bool probes = false, skips_beyond_stop = false;
   /// Plans the kernel that takes over stiff members. It reads and writes the same, and has a tape of this

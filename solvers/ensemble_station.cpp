@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <costate/error.hpp>
 #include <cstring>
 #include <system_error>
@@ -35,6 +36,16 @@ Numbers words(const std::vector<T>& values) {
           Device::cpu()};
 }
 
+/// Going back through n steps with a tape for m takes about n^2 / 16 m of them again. So the tape grows with
+/// the jumps that a member has, each of which brings some steps, and the time stays in proportion to them.
+std::size_t tape_factor(const Agenda& agenda, std::size_t cue_size) {
+  constexpr std::size_t jumps_for_each_tape = 128;
+  std::size_t longest = agenda.offsets.empty() ? agenda.numbers.size() : 0;
+  for (std::size_t i = 1; i < agenda.offsets.size(); ++i)
+    longest = std::max(longest, agenda.offsets[i] - agenda.offsets[i - 1]);
+  return 1 + longest / cue_size / jumps_for_each_tape;
+}
+
 void sum_groups(const GroupTask& task) {
   for (long long entry = 0; entry < task.entries; ++entry) ensemble::sum_group(task, entry);
 }
@@ -51,7 +62,9 @@ EnsembleRunner::Station::Station(const KernelPlan& plan, const Ensemble& options
   if (!device.is_cpu()) {
     queue_ = &workspace.queue(place_of(device));
     memory_ = gpu_driver().describe(device.index()).memory_bytes;
-
+    // Under a display's watchdog, a launch has no more members than run at once, and so lasts as long as one.
+    if (const Limits limits = gpu_driver().limits_of(device.index()); limits.has_watchdog)
+      most_members_ = round_up(std::size_t{256} * limits.processors, ensemble::group_members);
     groups_.entry = load_kernel(device, groups_source, "groups");
   }
   load(plan, members_);
@@ -196,7 +209,9 @@ void EnsembleRunner::Station::bind_outputs(const Call& call) {
   threads_ = output.threads;
   t.tape_lanes =
       members_.kernel.entry != nullptr ? static_cast<long long>(round_up(count_, ensemble::row_members)) : 1;
-  t.tape = static_cast<char*>(room(tape_, plan_.tape_bytes / 8 * t.tape_lanes * threads_, Precision::f64));
+  tape_factor_ = device_.is_cpu() && call.agenda ? tape_factor(*call.agenda, plan_.cue_size) : 1;
+  t.tape = static_cast<char*>(
+      room(tape_, tape_factor_ * plan_.tape_bytes / 8 * t.tape_lanes * threads_, Precision::f64));
 }
 
 void EnsembleRunner::Station::start(const Call& call, std::size_t first, std::size_t last) {
@@ -211,7 +226,7 @@ void EnsembleRunner::Station::start(const Call& call, std::size_t first, std::si
 }
 
 void EnsembleRunner::Station::launch(const Loaded& loaded) {
-  task().tape_steps = loaded.tape_steps;
+  task().tape_steps = static_cast<int>(std::min<std::size_t>(tape_factor_ * loaded.tape_steps, INT_MAX));
   const auto rows = static_cast<long long>(divide_up(count_, ensemble::row_members));
   const GroupTask sums{
       task().sums, static_cast<double*>(group_sums_.data()), rows, static_cast<long long>(plan_.sum_columns),
@@ -235,7 +250,7 @@ void EnsembleRunner::Station::launch(const Loaded& loaded) {
     std::vector<std::jthread> helpers;
     for (int thread = 1; thread < threads_; ++thread) {
       std::vector<std::byte> own = argument_;
-      reinterpret_cast<Task*>(own.data())->tape += thread * plan_.tape_bytes;
+      reinterpret_cast<Task*>(own.data())->tape += thread * tape_factor_ * plan_.tape_bytes;
       try {
         helpers.emplace_back(work, std::move(own));
       } catch (const std::system_error&) {  // Fewer threads give the same results.

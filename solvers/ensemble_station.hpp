@@ -23,6 +23,8 @@ class EnsembleRunner::Station {
 
   Device device() const { return device_; }
   std::size_t memory() const { return memory_; }
+  /// The most members in one launch.
+  std::size_t most_members() const { return most_members_; }
 
   /// Starts members `first` to `last`. A GPU goes on by itself.
   void start(const Call& call, std::size_t first, std::size_t last);
@@ -64,7 +66,7 @@ class EnsembleRunner::Station {
   const KernelPlan& plan_;
   const Ensemble& options_;
   Device device_;
-  std::size_t memory_ = 0;
+  std::size_t memory_ = 0, most_members_ = SIZE_MAX;
   Queue* queue_ = nullptr;
   Loaded members_, takeover_;
   Kernel groups_;
@@ -73,6 +75,7 @@ class EnsembleRunner::Station {
   std::size_t parameters_at_ = 0;
   std::size_t first_ = 0, count_ = 0, first_observation_ = 0, observations_ = 0;
   int threads_ = 1;
+  std::size_t tape_factor_ = 1;  // Of the planned length of a tape.
   std::vector<Upload> uploads_;
   Buffer breakpoints_, parameters_, tape_, row_sums_, group_sums_, states_, tangents_, by_given_, outcomes_;
 };

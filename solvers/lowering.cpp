@@ -13,6 +13,7 @@ using Kind = Symbols::Kind;
 
 Lowering::Lowering(System& system, const Declarations& model)
     : system(system), model(model), layout_(model.layout()) {
+  model.graph->note_use();
   leaves_[id_of(model.time)] = system.time;
   for (const Declarations::Event& event : model.events) {
     for (const Declarations::Datum& datum : model.data_of(event)) {

@@ -1,35 +1,19 @@
 #include "solvers/pieces.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace costate::detail {
 namespace {
 
 using Numbers = std::vector<double>;
 
-/// The slopes at the knots of the not-a-knot spline, given each interval's width and mean slope.
-Numbers spline_slopes(const Numbers& h, const Numbers& mean) {
-  const std::size_t n = h.size();
-  if (n == 1) return {mean[0], mean[0]};
-  if (n == 2) {  // A parabola.
-    const double curvature = (mean[1] - mean[0]) / (h[0] + h[1]);
-    return {mean[0] - curvature * h[0], mean[0] + curvature * h[0], mean[1] + curvature * h[1]};
-  }
-  Numbers below(n + 1), diagonal(n + 1), above(n + 1), slopes(n + 1);
-  for (std::size_t i = 1; i < n; ++i) {  // The second derivative is continuous.
-    below[i] = h[i];
-    diagonal[i] = 2 * (h[i - 1] + h[i]);
-    above[i] = h[i - 1];
-    slopes[i] = 3 * (h[i] * mean[i - 1] + h[i - 1] * mean[i]);
-  }
-  const auto end = [&](std::size_t row, std::size_t outer, std::size_t inner, double& beside) {
-    beside = h[outer] + h[inner];  // So is the third, next to each end.
-    diagonal[row] = h[inner];
-    slopes[row] =
-        ((h[outer] + 2 * beside) * h[inner] * mean[outer] + h[outer] * h[outer] * mean[inner]) / beside;
-  };
-  end(0, 0, 1, above[0]);
-  end(n, n - 1, n - 2, below[n]);
+/// The slopes at the knots of the spline, given each interval's width and mean slope.
+Numbers spline_slopes(const Numbers& widths, const Numbers& mean) {
+  const std::size_t n = widths.size();
+  auto [below, diagonal, above, weights] = spline_equations(widths);
+  Numbers slopes(n + 1);
+  for (const auto& [row, column, weight] : weights) slopes[row] += weight * mean[column];
   for (std::size_t i = 1; i <= n; ++i) {
     const double factor = below[i] / diagonal[i - 1];
     diagonal[i] -= factor * above[i - 1];
@@ -41,6 +25,34 @@ Numbers spline_slopes(const Numbers& h, const Numbers& mean) {
 }
 
 }  // namespace
+
+SplineEquations spline_equations(const Numbers& widths) {
+  const Numbers& h = widths;
+  const int n = static_cast<int>(h.size());
+  if (n == 1) return {{0, 0}, {1, 1}, {0, 0}, {{0, 0, 1}, {1, 0, 1}}};
+  SplineEquations equations{Numbers(n + 1), Numbers(n + 1), Numbers(n + 1), {}};
+  for (int i = 1; i < n; ++i) {  // The second derivative is continuous.
+    equations.below[i] = h[i];
+    equations.diagonal[i] = 2 * (h[i - 1] + h[i]);
+    equations.above[i] = h[i - 1];
+    equations.weights.insert(equations.weights.end(), {{i, i - 1, 3 * h[i]}, {i, i, 3 * h[i - 1]}});
+  }
+  const auto end = [&](int row, int outer, int inner, double& beside) {
+    if (n == 2) {  // A parabola.
+      beside = equations.diagonal[row] = 1;
+      equations.weights.push_back({row, outer, 2});
+      return;
+    }
+    beside = h[outer] + h[inner];  // So is the third, next to each end.
+    equations.diagonal[row] = h[inner];
+    equations.weights.insert(equations.weights.end(),
+                             {{row, outer, (h[outer] + 2 * beside) * h[inner] / beside},
+                              {row, inner, h[outer] * h[outer] / beside}});
+  };
+  end(0, 0, 1, equations.above[0]);
+  end(n, n - 1, n - 2, equations.below[n]);
+  return equations;
+}
 
 Numbers pieces_of(const Series& series, Interpolation interpolation) {
   const auto& [times, values] = series;
@@ -62,8 +74,7 @@ Numbers pieces_of(const Series& series, Interpolation interpolation) {
     double* piece = &pieces[(i + 1) * size];
     piece[1] = slopes[i];
     if (interpolation == Interpolation::linear) continue;
-    piece[2] = (3 * mean[i] - 2 * slopes[i] - slopes[i + 1]) / h[i];
-    piece[3] = (slopes[i] + slopes[i + 1] - 2 * mean[i]) / (h[i] * h[i]);
+    std::tie(piece[2], piece[3]) = higher_coefficients(mean[i], slopes[i], slopes[i + 1], 1 / h[i]);
   }
   return pieces;
 }

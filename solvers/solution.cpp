@@ -3,6 +3,7 @@
 
 #include "solvers/record.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 
 namespace costate {
 
@@ -108,6 +109,7 @@ std::size_t Result::outputs_beyond_stop() const {
 bool Result::ok() const { return record().fault.empty() && !record().has_failed(); }
 
 std::string Result::failure() const {
+  const detail::DefaultArithmetic arithmetic;
   if (ok()) return {};
   if (!record().fault.empty()) return record().fault;
   const std::vector<Outcome>& outcomes = record().fetched().outcomes;
@@ -138,7 +140,7 @@ Outcome Result::outcome(std::size_t member) const {
 
 Stats Result::stats() const { return record().totals().stats; }
 
-const Choices& Result::choices() const { return record().choices; }
+const Choices& Result::choices() const& { return record().choices; }
 
 std::optional<ErrorEstimate> Result::error_estimate() const { return record().estimate; }
 
@@ -196,7 +198,7 @@ std::string Result::report() const {
   return text + '\n';
 }
 
-std::span<const double> Solution::times(std::size_t member) const {
+std::span<const double> Solution::times(std::size_t member) const& {
   record().batch->check_member(member);
   const detail::Timeline line = record().batch->timeline(member);
   return {line.times, static_cast<std::size_t>(line.count)};
@@ -204,11 +206,11 @@ std::span<const double> Solution::times(std::size_t member) const {
 
 std::size_t Solution::state_size() const { return record().symbols->states; }
 
-std::span<const double> Solution::states() const { return record().host_states(); }
+std::span<const double> Solution::states() const& { return record().host_states(); }
 
-const Buffer& Solution::buffer() const { return record().states; }
+const Buffer& Solution::buffer() const& { return record().states; }
 
-std::span<const double> Solution::states(std::size_t member) const {
+std::span<const double> Solution::states(std::size_t member) const& {
   const std::size_t count = times(member).size();
   return states().subspan(record().batch->timeline(member).first * state_size(), count * state_size());
 }
@@ -218,6 +220,7 @@ std::vector<double> Solution::of(const Expr& state, std::size_t member) const {
 }
 
 std::vector<double> Solution::at(double time, std::size_t member) const {
+  const detail::DefaultArithmetic arithmetic;
   if (!record().trajectory) fail("Solution::at: the solve kept only its outputs; set Options::dense_output");
   const Outcome how = outcome(member);
   const detail::Timeline line = record().batch->timeline(member);

@@ -6,6 +6,7 @@
 #include "solvers/record.hpp"
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 
 namespace costate {
 
@@ -59,6 +60,7 @@ MemberStatistics::MemberStatistics(const Solution& solution, MemberStatisticsOpt
     : levels_(std::move(options.levels)),
       members_(solution.members() - solution.failed_members()),
       failed_members_(solution.failed_members()) {
+  const detail::DefaultArithmetic arithmetic;
   const detail::Record& record = *detail::Results::record(solution);
   for (const double level : levels_) {
     if (!(level >= 0 && level <= 1))

@@ -113,7 +113,7 @@ System::System(const Model& model, const Members& batch, const Loss& loss, const
   for (Id id = 0; id < graph->size(); ++id) {
     const Device device = device_of((*graph)[id].type.place);
     if (std::ranges::find(devices, device) != devices.end()) continue;
-    require_present(device);
+    require_usable(device);
     devices.push_back(device);
   }
 }

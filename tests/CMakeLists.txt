@@ -13,8 +13,8 @@ target_link_libraries(costate-tests PRIVATE costate::costate fmt::fmt Eigen3::Ei
 costate_use_libraries(costate-tests)
 if(COSTATE_HAS_CUDA)
   target_sources(costate-tests PRIVATE gpu/repeats.cpp gpu/turns.cpp)
-  target_link_libraries(costate-tests PRIVATE CUDA::cudart_static CUDA::nvrtc)
-  target_link_options(costate-tests PRIVATE LINKER:--wrap=nvrtcCompileProgram,--wrap=waitpid
+  target_link_libraries(costate-tests PRIVATE CUDA::cudart_static)
+  target_link_options(costate-tests PRIVATE LINKER:--wrap=dlsym,--wrap=waitpid
                       LINKER:--wrap=cudaLibraryLoadData,--wrap=cudaLibraryGetKernel,--wrap=cudaLaunchKernel)
 endif()
 if(TARGET costate-cli)
@@ -22,6 +22,19 @@ if(TARGET costate-cli)
   set(program $<TARGET_FILE:costate-cli>)
 endif()
 set_source_files_properties(support/command.cpp PROPERTIES COMPILE_DEFINITIONS COSTATE_PROGRAM="${program}")
+
+# The part that scripts/check-sanitized runs: the readers of files, the interfaces, and a little of each mode.
+set(short c_interface errors growth guest inputs model_file solver study table table_times train_checkpoint weights workbook)
+list(TRANSFORM short APPEND _test.cpp)
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+list(FILTER support EXCLUDE REGEX "/(command|graph_bench|hard_models|random_[a-z_]+|scale)\\.cpp$")
+add_executable(costate-short-tests EXCLUDE_FROM_ALL ${short} ${support})
+costate_configure(costate-short-tests)
+costate_precompile(costate-short-tests fmt/format.h gmock/gmock.h costate/costate.hpp)
+target_include_directories(costate-short-tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(costate-short-tests PRIVATE costate::costate fmt::fmt nlohmann_json::nlohmann_json GTest::gmock
+                                                  GTest::gtest_main)
+costate_use_libraries(costate-short-tests)
 
 # Most tests run for every method, mode and device, so a process for each would take longer than the tests.
 function(costate_tests name filter)

@@ -19,6 +19,16 @@ TEST_F(Command, SolvePrintsTheClosedForm) {
   EXPECT_NEAR(table.numbers("y").back(), std::exp(-1), 1e-8);
 }
 
+TEST_F(Command, ItStartsWithoutCudasLibraries) {
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+  GTEST_SKIP() << "the sanitizer maps terabytes";
+#endif
+#endif
+  // Those map over 500 MB.
+  EXPECT_THAT(shell("ulimit -v 100000; \"$costate\" --version").out, testing::StartsWith("costate "));
+}
+
 TEST_F(Command, SolveKeepsSmallStatesAccurate) {
   const double y = json("solve decay.model --times 10 --set y0=1e-15")["values"]["y"][0];
   EXPECT_NEAR(y / (1e-15 * std::exp(-3)), 1, 1e-6);

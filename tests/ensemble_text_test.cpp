@@ -20,11 +20,11 @@ class EnsembleText : public Population {
                     job == KernelJob::loss || job == KernelJob::gradient ? loss : Loss{});
   }
 
-  testing::AssertionResult compiles(KernelJob job, const Model& of, const Batch& batch,
-                                    const Loss& terms) const {
+  testing::AssertionResult compiles(KernelJob job, const Model& of, const Batch& batch, const Loss& terms,
+                                    detail::CodeTarget target = {90}) const {
     detail::Simulator simulator(of, *detail::Members::of(batch), terms, options);
     simulator.sensitivity = options.sensitivity;
-    return mentions(detail::compile_for_gpu(detail::plan_kernel(simulator, job).source, 90), {"members"});
+    return mentions(detail::compile_for_gpu(detail::plan_kernel(simulator, job).source, target), {"members"});
   }
 };
 INSTANTIATE_TEST_SUITE_P(Kernel, EnsembleText, kernels().only(Target::cpu).all(), EachSetting::label);
@@ -47,6 +47,11 @@ TEST_P(EnsembleText, CompilesWithEventsAndImplicitStages) {
   options.method = Method::esdirk;
   use_float();
   EXPECT_TRUE(compiles(KernelJob::gradient, eventful, {1}, {.integral = x, .final = eventful.time()}));
+}
+
+TEST_P(EnsembleText, CompilesForOlderAndLaterCards) {
+  for (const detail::CodeTarget target : {detail::CodeTarget{75}, {89}, {120, true}})
+    EXPECT_TRUE(compiles(KernelJob::gradient, model, batch_of(draw(2)), loss, target)) << target.name();
 }
 
 TEST_P(EnsembleText, CompilesWithNoStates) {

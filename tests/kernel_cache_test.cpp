@@ -131,6 +131,23 @@ TEST_F(KernelCache, DamagedEntryIsCompiledAgainAndMended) {
   EXPECT_EQ(compiler_runs(), runs);
 }
 
+TEST_F(KernelCache, PastItsLimitTheEntriesThatWereUsedLongestAgoGo) {
+  fs::create_directory(folder / "cache");
+  fs::permissions(folder / "cache", fs::perms::owner_all);
+  const auto add = [&](const char* name, int hours_ago) {
+    fs::path path = folder / "cache" / name;
+    detail::write_atomically(path, std::string(1 << 20, 'x'));
+    fs::last_write_time(path, fs::file_time_type::clock::now() - std::chrono::hours(hours_ago));
+    return path;
+  };
+  const fs::path foreign = add("notes.txt", 9), old = add("0000000000000001.kernel", 2),
+                 recent = add("0000000000000002.kernel", 1);
+  variables["COSTATE_CACHE_MIB"] = "2";
+  ASSERT_TRUE(passes());
+  EXPECT_EQ(entries().size(), 3);
+  EXPECT_TRUE(fs::exists(foreign) && fs::exists(recent) && !fs::exists(old));
+}
+
 TEST_F(KernelCache, UnwritableFolderStillGivesAKernel) {
   detail::write_atomically(folder / "file", "");
   variables["COSTATE_CACHE_DIR"] = folder / "file" / "cache";

@@ -47,7 +47,7 @@ extern "C" __global__ void shared_step(float* a, double* b) {
   step<float, tsit5>(a), step<float, rk4>(a), step<double, dopri5>(b), step<double, dop853>(b);
 }
 )",
-                                           90);
+                                           {90});
   EXPECT_THAT(code, HasSubstr("shared_step"));
 }
 
@@ -83,7 +83,7 @@ TEST_F(KernelText, EveryInstructionOfASegmentCompiles) {
   }
   const KernelSource source = write_kernel(code);
   EXPECT_THAT(source.addresses, testing::IsSupersetOf({256, 512}));
-  EXPECT_THAT(compile_for_gpu(source.text, 75), HasSubstr("segment"));
+  EXPECT_THAT(compile_for_gpu(source.text, {75}), HasSubstr("segment"));
 }
 
 TEST_F(KernelText, AResidentKernelWithTilesCompiles) {
@@ -99,11 +99,11 @@ TEST_F(KernelText, AResidentKernelWithTilesCompiles) {
   make_resident(code, 0, {.shared_bytes = 1024});
   EXPECT_EQ(code.prologue.size(), 1);
   for (const int architecture : {75, 90})
-    EXPECT_THAT(compile_for_gpu(write_kernel(code).text, architecture), HasSubstr("segment"));
+    EXPECT_THAT(compile_for_gpu(write_kernel(code).text, {architecture}), HasSubstr("segment"));
 }
 
 TEST_F(KernelText, AFaultComesWithTheCompilersMessage) {
-  EXPECT_THAT([] { compile_for_gpu("int f() { return missing_name; }", 90); },
+  EXPECT_THAT([] { compile_for_gpu("int f() { return missing_name; }", {90}); },
               testing::ThrowsMessage<Error>(HasSubstr("missing_name")));
 }
 

@@ -39,7 +39,9 @@ TEST_P(LongAdjoint, StaysWithinItsBudget) {
   const LongRun problem(50000, options);
   Evaluation result, whole;
   EXPECT_LE(pooled_bytes([&] { result = problem.evaluate(budget); }), budget);
-  EXPECT_GT(pooled_bytes([&] { whole = problem.evaluate(options.tape_bytes); }), 2 * budget);
+  options.dense_output = true;  // It keeps the whole record.
+  const LongRun unbroken(50000, options);
+  EXPECT_GT(pooled_bytes([&] { whole = unbroken.evaluate(options.tape_bytes); }), 2 * budget);
   const std::vector<double> gradient = result.by_parameters().values();
   EXPECT_TRUE(agree(gradient, whole.by_parameters().values(), options.method == Method::bdf ? 1e-5 : 1e-13));
   EXPECT_TRUE(agree(gradient, problem.exact_gradient(), 1e-5));

@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "src/device/pool.hpp"
 #include "src/runtime/crew.hpp"
 #include "src/train/share.hpp"
 #include "tests/support/agree.hpp"

@@ -4,9 +4,10 @@
 #include <cvodes/cvodes.h>
 #include <sunmatrix/sunmatrix_dense.h>
 
-#include <cmath>
 #include <costate/error.hpp>
 #include <costate/function.hpp>
+#include <cstdint>
+#include <cstring>
 #include <exception>
 #include <utility>
 
@@ -67,6 +68,14 @@ class CvodesSystem {
   }
 
  private:
+  /// By its bits, since under -ffast-math the compiler takes std::isfinite to be true.
+  static bool is_finite(const double* value) {
+    constexpr std::uint64_t exponent = 0x7FF0000000000000;
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, value, sizeof bits);
+    return (bits & exponent) != exponent;
+  }
+
   template <class Body>
   static int call(void* system, Body body) noexcept {
     constexpr int recoverable = 1, fatal = -1;
@@ -75,7 +84,7 @@ class CvodesSystem {
     try {
       const ArrayView<double> result = body(*self->function_);
       for (std::size_t i = 0; i < result.size; ++i) {
-        if (!std::isfinite(result(i))) return recoverable;
+        if (!is_finite(&result(i))) return recoverable;
       }
       return 0;
     } catch (...) {

@@ -15,8 +15,9 @@ class Device {
   Device() = default;
   static Device cpu() { return {}; }
   static Device cuda(int index = 0);
-  /// The CPU or the first GPU, chosen from the sizes of the model and the batch when they meet. For
-  /// Model::network, the transfer of a model, and Ensemble::devices.
+  /// The CPU or a GPU, chosen from the sizes of the model and the batch when they meet. The GPU is the first
+  /// that drives no display, or else the first. For Model::network, the transfer of a model, and
+  /// Ensemble::devices.
   static Device automatic();
   /// Reads "cpu", "cuda", "cuda:1" or "auto".
   static Device parse(std::string_view text);

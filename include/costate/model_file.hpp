@@ -39,34 +39,44 @@ class ModelFile {
   static ModelFile parse(std::string_view text, std::string name = "model");
 
   /// The path or the name, and the text in UTF-8.
-  const std::string& name() const;
-  const std::string& text() const;
+  const std::string& name() const&;
+  std::string name() const&& { return name(); }
+  const std::string& text() const&;
+  std::string text() const&& { return text(); }
 
   /// States and parameter blocks lie in the order of the file, and networks are on the CPU: see `transfer`.
   /// An input is 0 until Batch::series gives its values.
-  const Model& model() const;
+  const Model& model() const&;
+  Model model() const&& { return model(); }
   /// The time of the `start` line; 0 with no such line, or with `start first`.
   double start() const;
   /// One member with these times, from the start. Throws if a time lies on the wrong side of it.
   Batch batch(const std::vector<double>& times) const;
   /// For TrainOptions.
-  const std::vector<Bound>& bounds() const;
+  const std::vector<Bound>& bounds() const&;
+  std::vector<Bound> bounds() const&& { return bounds(); }
 
   /// In the order of the file. A `const` that is computed from other names counts as a definition.
-  const std::vector<Symbol>& symbols() const;
+  const std::vector<Symbol>& symbols() const&;
+  std::vector<Symbol> symbols() const&& { return symbols(); }
   std::vector<Symbol> symbols(Kind kind) const;
   /// A symbol's value. If there is none, the error suggests the nearest name.
   Expr operator[](std::string_view name) const;
   std::vector<Net> networks() const;
   /// Those of `at` and `when` lines, without `at rows`.
-  const std::vector<Event>& events() const;
+  const std::vector<Event>& events() const&;
+  std::vector<Event> events() const&& { return events(); }
 
   /// The `extern` lines, with their names and sizes. `value` is empty in those that are not bound yet, and a
   /// solve that calls one throws.
-  const std::vector<External>& externals() const;
+  const std::vector<External>& externals() const&;
+  std::vector<External> externals() const&& { return externals(); }
   /// Gives the `extern` of that name its functions. The sizes must be those of the file. This makes the model
   /// anew, so take expressions and references from this object afterwards.
-  ModelFile& bind(const External& external);
+  ModelFile& bind(const External& external) &;
+
+  // A temporary gives itself by value, so that no reference outlives it.
+  ModelFile bind(const External& external) && { return std::move(bind(external)); }
 
  private:
   friend struct detail::Translation;

@@ -6,6 +6,10 @@
 
 namespace costate {
 
+namespace detail {
+class ObjectiveUse;
+}
+
 /// A loss and its gradient.
 class Evaluation : public Gradient {
  public:
@@ -36,13 +40,19 @@ class Objective {
   void set_batch(const Batch& batch);
 
   /// In the model and the options, Device::automatic() is replaced by what was chosen for the batch.
-  const Model& model() const;
-  const Batch& batch() const;
-  const Loss& loss() const;
-  const Options& options() const;
-  const Ranks& ranks() const;
+  const Model& model() const&;
+  Model model() const&& { return model(); }
+  const Batch& batch() const&;
+  Batch batch() const&& { return batch(); }
+  const Loss& loss() const&;
+  Loss loss() const&& { return loss(); }
+  const Options& options() const&;
+  Options options() const&& { return options(); }
+  const Ranks& ranks() const&;
+  Ranks ranks() const&& { return ranks(); }
 
  private:
+  friend class detail::ObjectiveUse;
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/parameters.hpp>
+#include <cstdint>
 #include <functional>
 #include <variant>
 
@@ -65,6 +66,7 @@ class AdamStepper {
   Adam settings_;
   Parameters mean_, variance_;
   int steps_ = 0;
+  std::uintptr_t user_ = 0;  // The thread that is in a call.
 };
 
 }  // namespace costate

@@ -43,7 +43,8 @@ class Parameters {
   Parameters();
 
   std::size_t size() const;
-  const std::vector<Block>& blocks() const;
+  const std::vector<Block>& blocks() const&;
+  std::vector<Block> blocks() const&& { return blocks(); }
 
   /// The value of a scalar parameter.
   double operator[](std::string_view name) const;
@@ -52,14 +53,21 @@ class Parameters {
   /// The whole vector, brought to the host.
   std::vector<double> values() const;
 
-  Parameters& set(std::string_view name, double value);
-  Parameters& set(std::string_view name, std::span<const double> values);
+  Parameters& set(std::string_view name, double value) &;
+  Parameters& set(std::string_view name, std::span<const double> values) &;
   /// Sets the whole vector.
-  Parameters& set(std::span<const double> values);
+  Parameters& set(std::span<const double> values) &;
 
   /// The range in which a network's weights were trained. `train` finds it and weight files keep it. It is
   /// forgotten when the weights are changed in another way.
   std::optional<InputRange> trained_range(std::string_view network) const;
+
+  // A temporary gives itself by value, so that no reference outlives it.
+  Parameters set(std::string_view name, double value) && { return std::move(set(name, value)); }
+  Parameters set(std::string_view name, std::span<const double> values) && {
+    return std::move(set(name, values));
+  }
+  Parameters set(std::span<const double> values) && { return std::move(set(values)); }
 
  private:
   friend struct detail::Vectors;

@@ -11,17 +11,29 @@ class Plot {
  public:
   Plot(std::string title, std::string x_label, std::string y_label);
 
-  Plot& line(std::string label, std::vector<double> x, std::vector<double> y);
-  Plot& points(std::string label, std::vector<double> x, std::vector<double> y);
+  Plot& line(std::string label, std::vector<double> x, std::vector<double> y) &;
+  Plot& points(std::string label, std::vector<double> x, std::vector<double> y) &;
   /// Shades the area between two curves.
-  Plot& band(std::string label, std::vector<double> x, std::vector<double> low, std::vector<double> high);
+  Plot& band(std::string label, std::vector<double> x, std::vector<double> low, std::vector<double> high) &;
   /// Makes axes logarithmic. Points that are not positive on one are then left out.
-  Plot& logarithmic(bool x = true, bool y = true);
+  Plot& logarithmic(bool x = true, bool y = true) &;
 
   /// The size is in pixels at which text is 13 high. The image scales to fit its place.
   std::string svg(int width = 760, int height = 440) const;
   /// Replaces the file only once the new one is whole.
   void save(const std::string& path) const;
+
+  // A temporary gives itself by value, so that no reference outlives it.
+  Plot line(std::string label, std::vector<double> x, std::vector<double> y) && {
+    return std::move(line(std::move(label), std::move(x), std::move(y)));
+  }
+  Plot points(std::string label, std::vector<double> x, std::vector<double> y) && {
+    return std::move(points(std::move(label), std::move(x), std::move(y)));
+  }
+  Plot band(std::string label, std::vector<double> x, std::vector<double> low, std::vector<double> high) && {
+    return std::move(band(std::move(label), std::move(x), std::move(low), std::move(high)));
+  }
+  Plot logarithmic(bool x = true, bool y = true) && { return std::move(logarithmic(x, y)); }
 
  private:
   enum class Style { line, points, band };

@@ -121,7 +121,8 @@ class Result {
   Outcome outcome(std::size_t member = 0) const;
   /// Summed over the members.
   Stats stats() const;
-  const Choices& choices() const;
+  const Choices& choices() const&;
+  Choices choices() const&& { return choices(); }
   /// With Options::check, the global error: what the errors of all steps have added up to.
   std::optional<ErrorEstimate> error_estimate() const;
   /// Where `solve` or `predict` used a network outside Parameters::trained_range, at the start or at an
@@ -142,17 +143,26 @@ class Result {
 /// the times it did not reach.
 class Solution : public Result {
  public:
-  std::span<const double> times(std::size_t member = 0) const;
+  std::span<const double> times(std::size_t member = 0) const&;
   /// The entries of the state vector, in the order of declaration.
   std::size_t state_size() const;
   /// Member after member, time after time, the state vector.
-  std::span<const double> states() const;
+  std::span<const double> states() const&;
   /// One member's part of that.
-  std::span<const double> states(std::size_t member) const;
+  std::span<const double> states(std::size_t member) const&;
+
+  /// What a temporary gives for those: a span that keeps the numbers alive.
+  struct OwningSpan : std::span<const double> {
+    Result owner;
+  };
+  OwningSpan times(std::size_t member = 0) const&& { return {times(member), *this}; }
+  OwningSpan states() const&& { return {states(), *this}; }
+  OwningSpan states(std::size_t member) const&& { return {states(member), *this}; }
 
   /// All states where they were computed, in the precision of the solve. An ensemble on one GPU leaves them
   /// there, if they take under a fifth of its memory, until one of the other calls asks for them.
-  const Buffer& buffer() const;
+  const Buffer& buffer() const&;
+  Buffer buffer() const&& { return buffer(); }
 
   /// One state at each of a member's times.
   std::vector<double> of(const Expr& state, std::size_t member = 0) const;

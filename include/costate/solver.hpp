@@ -12,7 +12,8 @@ class Gradient : public Result {
  public:
   /// By the shared parameters, summed over members, on the devices of the parameters that were given.
   /// Zero for blocks that are frozen or that the batch set.
-  const Parameters& by_parameters() const;
+  const Parameters& by_parameters() const&;
+  Parameters by_parameters() const&& { return by_parameters(); }
 
   /// By a member's own value of a parameter, or with Options::by_initial by its initial value of a state.
   std::vector<double> of(const Expr& symbol, std::size_t member = 0) const;

@@ -41,7 +41,8 @@ class Table {
   static Table parse(std::string_view bytes, std::string name = "table", const TableOptions& options = {});
 
   /// The path or the name.
-  const std::string& name() const;
+  const std::string& name() const&;
+  std::string name() const&& { return name(); }
   std::size_t rows() const;
   std::size_t columns() const;
 
@@ -50,7 +51,8 @@ class Table {
     std::string name;  ///< Without the unit: "Time".
     std::string unit;  ///< From brackets, or from the row of units: "h".
   };
-  const Heading& heading(std::size_t column) const;
+  const Heading& heading(std::size_t column) const&;
+  Heading heading(std::size_t column) const&& { return heading(column); }
   /// The column with this text, or else this name, or else this name in another case unless it is one letter.
   /// Throws if that leaves several.
   std::optional<std::size_t> find(std::string_view name) const;
@@ -58,7 +60,8 @@ class Table {
   std::size_t column(std::string_view name) const;
 
   /// Without its quotes and the blanks around it.
-  std::string_view text(std::size_t row, std::size_t column) const;
+  std::string_view text(std::size_t row, std::size_t column) const&;
+  std::string text(std::size_t row, std::size_t column) const&& { return std::string(text(row, column)); }
   /// Empty, or NA or one of its spellings.
   bool is_missing(std::size_t row, std::size_t column) const;
   /// Finite, or NaN if the cell is missing. Throws for text, and for a number that can be read in two ways.
@@ -73,7 +76,8 @@ class Table {
   /// The line on which a row starts, counted from 1.
   std::size_t line(std::size_t row) const;
   /// What a user should know of how it was read, such as the lines that were taken for a title.
-  const std::vector<std::string>& notes() const;
+  const std::vector<std::string>& notes() const&;
+  std::vector<std::string> notes() const&& { return notes(); }
 
  private:
   friend struct detail::CellGrid;

@@ -2,6 +2,9 @@
 // vector that cannot be cloned stands in for its clone, and the failure is thrown once SUNDIALS has returned.
 #include "solvers/sundials/handles.hpp"
 
+#include <sundials/sundials_version.h>
+
+#include <array>
 #include <vector>
 
 namespace costate::detail::sundials {
@@ -47,6 +50,18 @@ class Vector : public std::remove_pointer_t<N_Vector> {
 
 void require_clones() {
   if (std::exchange(clone_failed, false)) throw std::bad_alloc();
+}
+
+void require_own_version() {
+  int major = 0, minor = 0, patch = 0;
+  std::array<char, 64> label{};
+  SUNDIALSGetVersionNumber(&major, &minor, &patch, label.data(), static_cast<int>(label.size()));
+  if (major != SUNDIALS_VERSION_MAJOR)
+    fail(
+        "this program has SUNDIALS {}.{}, but costate was built with {}, so bdf and adams cannot run; build "
+        "costate with "
+        "the program's SUNDIALS, or use esdirk",
+        major, minor, SUNDIALS_VERSION);
 }
 
 Handle<N_Vector> make_vector(int size, SUNContext context) {

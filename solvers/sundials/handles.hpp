@@ -47,8 +47,12 @@ inline void check(int flag, const char* call) {
   if (flag < 0) fail("SUNDIALS: {} failed with code {}", call, flag);
 }
 
+/// Throws if the program has put a SUNDIALS of another major version in the place of ours.
+void require_own_version();
+
 /// Must outlive all that is made with it.
 inline Handle<SUNContext> make_context() {
+  require_own_version();
   SUNContext context = nullptr;
 #if SUNDIALS_VERSION_MAJOR >= 7
   check(SUNContext_Create(SUN_COMM_NULL, &context), "SUNContext_Create");

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct costate_model {
@@ -48,6 +49,7 @@ int report_exception(const char* function) noexcept;
 /// one.
 template <class Body>
 int guarded(const char* function, Body body) noexcept {
+  const DefaultArithmetic arithmetic;
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

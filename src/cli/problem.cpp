@@ -5,6 +5,7 @@
 
 #include "src/cli/earlier_fit.hpp"
 #include "src/cli/words.hpp"
+#include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/io/model_translation.hpp"
@@ -85,7 +86,9 @@ void check_device(Device device) {
   if (device.is_cpu() || device.is_automatic() ||
       std::ranges::count(devices(), device, &DeviceInfo::device) > 0)
     return;
-  detail::fail("--device: there is no usable {}; 'costate devices' lists what there is", device.name());
+  const bool is_there = device.index() < detail::gpu_driver().count();
+  detail::fail("--device: there is no usable {}{}; 'costate devices' lists what there is", device.name(),
+               is_there ? ", since " + detail::gpu_objection(device.index()) : "");
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 #include "src/device/cuda_check.hpp"
+#include "src/device/cuda_libraries.hpp"
 #include "src/device/cuda_queue.hpp"
 #include "src/device/cuda_vectors.hpp"
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/device/stream.hpp"
 
 namespace costate::detail {
@@ -14,6 +16,11 @@ void check_cuda(cudaError_t status, const char* call, const char* file, int line
   const std::string message = fmt::format("{} failed at {}:{}: {}", call, path.substr(path.rfind('/') + 1),
                                           line, cudaGetErrorString(status));
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  if (status == cudaErrorLaunchTimeout)
+    fail(
+        "{}. This GPU drives a display, which allows a kernel a few seconds; solve shorter spans, or use "
+        "another GPU",
+        message);
   throw Error(message);
 }
 
@@ -29,8 +36,13 @@ class CudaDriver final : public Driver {
     absence_ = fmt::format("no usable GPU or NVIDIA driver was found ({})", cudaGetErrorString(status));
   }
 
-  int count() override { return count_; }
-  std::string absence() override { return absence_; }
+  int count() override { return is_forked() ? 0 : count_; }
+  std::string absence() override {
+    return is_forked() ? "CUDA does not work in a child that was forked after its parent used it; fork "
+                         "before that, or "
+                         "start a new program"
+                       : absence_;
+  }
 
   DeviceInfo describe(int index) override {
     cudaDeviceProp properties{};
@@ -97,12 +109,23 @@ class CudaDriver final : public Driver {
   }
   void summarise(const Summary& task) override { cuda_vectors::summarise(task); }
 
-  Limits limits() override {
+  Limits limits_of(int index) override {
     constexpr std::size_t static_bytes = 1024;  // Left for a kernel's own shared variables.
+    const auto attribute = [&](cudaDeviceAttr which) {
+      int value = 0;
+      COSTATE_CHECK(cudaDeviceGetAttribute(&value, which, index));
+      return value;
+    };
     return {attribute(cudaDevAttrMultiProcessorCount),
             static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) - static_bytes,
-            10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor)};
+            10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor),
+            attribute(cudaDevAttrKernelExecTimeout) != 0, attribute(cudaDevAttrConcurrentManagedAccess) != 0};
   }
+
+  CodeTarget code_target(int architecture) override {
+    return detail::code_target(architecture, nvrtc_architectures());
+  }
+  bool loads_code() override { return true; }
 
   const void* load(const std::string& code, const char* name) override {
     cudaLibrary_t library = nullptr;
@@ -122,11 +145,7 @@ class CudaDriver final : public Driver {
   std::unique_ptr<Queue> open_queue() override { return open_cuda_queue(Device::cuda(current())); }
 
  private:
-  int attribute(cudaDeviceAttr which) {
-    int value = 0;
-    COSTATE_CHECK(cudaDeviceGetAttribute(&value, which, current()));
-    return value;
-  }
+  bool is_forked() const { return count_ > 0 && forks() != forks_before_; }
 
   static std::size_t free_bytes() {
     std::size_t free = 0, total = 0;
@@ -135,6 +154,7 @@ class CudaDriver final : public Driver {
   }
 
   int count_ = 0;
+  unsigned forks_before_ = forks();
   std::string absence_ = "no GPU was found";
 };
 

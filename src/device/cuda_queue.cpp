@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "src/device/cuda_check.hpp"
+#include "src/device/cuda_libraries.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 
 namespace costate::detail {
 namespace {
@@ -13,7 +15,8 @@ namespace {
 void check_blas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_ALLOC_FAILED)
     throw OutOfMemory(fmt::format("the GPU is out of memory in {}", call));
-  if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail("{} failed: {}", call, COSTATE_LOADED(cublas, cublasGetStatusString)(status));
 }
 
 /// A strided matrix in cuBLAS's column-major terms.
@@ -38,11 +41,12 @@ class CudaQueue final : public Queue {
   CudaQueue& operator=(const CudaQueue&) = delete;
 
   ~CudaQueue() override {
+    if (forks() != forks_before_) return;  // The stream is the parent's.
     int previous = device_.index();
     if (cudaGetDevice(&previous) == cudaErrorCudartUnloading) return;
     cudaSetDevice(device_.index());
     cudaStreamSynchronize(stream_);
-    if (blas_ != nullptr) cublasDestroy(blas_);
+    if (blas_ != nullptr) destroy_blas_(blas_);
     cudaStreamDestroy(stream_);
     cudaSetDevice(previous);
   }
@@ -70,9 +74,9 @@ class CudaQueue final : public Queue {
                         static_cast<T*>(g.b.data), b.leading, &beta, static_cast<T*>(g.c.data), c.leading);
       };
       if constexpr (sizeof(T) == 4) {
-        check_blas(call(&cublasSgemm), "cublasSgemm");
+        check_blas(call(COSTATE_LOADED(cublas, cublasSgemm)), "cublasSgemm");
       } else {
-        check_blas(call(&cublasDgemm), "cublasDgemm");
+        check_blas(call(COSTATE_LOADED(cublas, cublasDgemm)), "cublasDgemm");
       }
     });
   }
@@ -112,18 +116,22 @@ class CudaQueue final : public Queue {
   cublasHandle_t blas() {
     if (workspace_.size() > 0) return blas_;
     Buffer workspace = detail::uninitialised(workspace_bytes / 8, Precision::f64, device_);
-    if (blas_ == nullptr) check_blas(cublasCreate(&blas_), "cublasCreate");
-    check_blas(cublasSetMathMode(blas_, CUBLAS_DEFAULT_MATH), "cublasSetMathMode");  // Never TF32.
-    check_blas(cublasSetStream(blas_, stream_), "cublasSetStream");
-    check_blas(cublasSetWorkspace(blas_, workspace.data(), workspace_bytes), "cublasSetWorkspace");
+    destroy_blas_ = COSTATE_LOADED(cublas, cublasDestroy);
+    if (blas_ == nullptr) check_blas(COSTATE_LOADED(cublas, cublasCreate)(&blas_), "cublasCreate");
+    check_blas(COSTATE_LOADED(cublas, cublasSetMathMode)(blas_, CUBLAS_DEFAULT_MATH),
+               "cublasSetMathMode");  // Never TF32.
+    check_blas(COSTATE_LOADED(cublas, cublasSetStream)(blas_, stream_), "cublasSetStream");
+    check_blas(COSTATE_LOADED(cublas, cublasSetWorkspace)(blas_, workspace.data(), workspace_bytes),
+               "cublasSetWorkspace");
     workspace_ = std::move(workspace);
     return blas_;
   }
 
   Device device_;
-
+  unsigned forks_before_ = forks();
   cudaStream_t stream_ = nullptr;
   cublasHandle_t blas_ = nullptr;
+  decltype(&cublasDestroy) destroy_blas_ = nullptr;
   Buffer workspace_;
 };
 

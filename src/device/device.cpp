@@ -45,7 +45,8 @@ std::ostream& operator<<(std::ostream& out, Device device) { return out << devic
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> found{detail::host_driver().describe(0)};
   detail::Driver& driver = detail::gpu_driver();
-  for (int index = 0; index < driver.count(); ++index) found.push_back(driver.describe(index));
+  for (int index = 0; index < driver.count(); ++index)
+    if (detail::gpu_objection(index).empty()) found.push_back(driver.describe(index));
   return found;
 }
 
@@ -79,6 +80,24 @@ void require_present(Device device) {
   if (device.index() >= count) {
     fail("{} is not available: the last GPU of this machine is cuda:{}", device.name(), count - 1);
   }
+}
+
+std::string gpu_objection(int index) {
+  Driver& driver = gpu_driver();
+  const int architecture = driver.limits_of(index).architecture;
+  try {
+    driver.code_target(architecture);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void require_usable(Device device) {
+  require_present(device);
+  if (device.is_cpu()) return;
+  if (const std::string objection = gpu_objection(device.index()); !objection.empty())
+    fail("{} is not usable: {}", device.name(), objection);
 }
 
 OnDevice::OnDevice(Device device) : driver_(device.is_cpu() ? &host_driver() : &gpu_driver()) {

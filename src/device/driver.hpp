@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 
+#include "src/device/cards.hpp"
 #include "src/device/gemm.hpp"
 #include "src/device/numbers.hpp"
 #include "src/device/summary.hpp"
@@ -26,12 +27,6 @@ struct Grid {
 struct Kernel {
   const void* entry = nullptr;
   std::function<void(const Grid& grid, const void* argument)> twin;
-};
-
-struct Limits {
-  int processors = 1;
-  std::size_t shared_bytes = 0;  ///< For one block.
-  int architecture = 0;          ///< 90 for compute capability 9.0; 0 if it runs no machine code.
 };
 
 /// Work that runs in order on one GPU, which must be current in every call.
@@ -76,7 +71,12 @@ class Driver {
   /// Means, variances and quantiles of a table's columns.
   virtual void summarise(const Summary& task) = 0;
 
-  virtual Limits limits() = 0;
+  virtual Limits limits_of(int index) = 0;
+  Limits limits() { return limits_of(current()); }
+  /// Throws, with the reason, if no kernel can be compiled for such a GPU.
+  virtual CodeTarget code_target(int /*architecture*/) { return {}; }
+  /// If not, it runs the kernels' twins.
+  virtual bool loads_code() { return false; }
   /// The entry of a kernel in compiled code. It stays loaded.
   virtual const void* load(const std::string& code, const char* name) = 0;
   virtual std::unique_ptr<Queue> open_queue() = 0;
@@ -93,6 +93,10 @@ void replace_gpu_driver(Driver* driver);
 
 /// Throws unless `device` is there.
 void require_present(Device device);
+/// Why no kernel can be compiled for a GPU that is there, or nothing.
+std::string gpu_objection(int index);
+/// Throws unless `device` is there, and has no such objection.
+void require_usable(Device device);
 /// Throws if it is Device::automatic().
 void require_definite(Device device);
 

@@ -25,7 +25,7 @@ class HostDriver : public Driver {
   void by_member(Numbers from, std::size_t members, Numbers to) override;
   void summarise(const Summary& task) override;
 
-  Limits limits() override { return {}; }
+  Limits limits_of(int /*index*/) override { return {}; }
   const void* load(const std::string& /*code*/, const char* /*name*/) override { return nullptr; }
   std::unique_ptr<Queue> open_queue() override;
 };

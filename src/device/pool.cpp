@@ -11,6 +11,7 @@
 
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 
 #if __GLIBC__ * 100 + __GLIBC_MINOR__ >= 233
 #include <malloc.h>
@@ -33,6 +34,12 @@ Device supplier(Device device, Memory memory) {
   if (memory != Memory::pinned && memory != Memory::mapped) return device;
   require_present(Device::cuda());
   return Device::cuda(gpu_driver().current());
+}
+
+/// Where the CPU must keep off unified memory while a kernel runs, mapped memory gives both one address
+/// instead.
+Memory granted(const OnDevice& driver, Memory memory) {
+  return memory == Memory::unified && !driver->limits().shares_unified_memory ? Memory::mapped : memory;
 }
 
 bool is_on_heap(Device device, Memory memory) { return device.is_cpu() && memory == Memory::plain; }
@@ -101,6 +108,7 @@ class Pool {
 
   void* allocate(std::size_t bytes, Device device, Memory memory) {
     const OnDevice driver(supplier(device, memory));
+    memory = granted(driver, memory);
     if (void* data = driver->allocate(bytes, memory)) return data;
     empty_cache();
     if (void* data = driver->allocate(bytes, memory)) return data;
@@ -116,7 +124,8 @@ class Pool {
     const auto [index, memory, bytes] = kind;
     try {
       const Device device = index < 0 ? Device::cpu() : Device::cuda(index);
-      OnDevice(supplier(device, memory))->release(shelf.free.back(), memory);
+      const OnDevice driver(supplier(device, memory));
+      driver->release(shelf.free.back(), granted(driver, memory));
       on_heap_ -= is_on_heap(device, memory) ? bytes : 0;
     } catch (const std::exception&) {
       return false;
@@ -134,7 +143,7 @@ class Pool {
     }
   }
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = process_mutex<Pool>();
   std::map<Kind, Shelf> shelves_;
   std::map<int, MemoryUse> use_;
   std::size_t on_heap_ = 0;
@@ -150,6 +159,8 @@ Pool& pool() {
 }  // namespace
 
 void* pool_take(std::size_t bytes, Device device, Memory memory) {
+  // A forked child lacks the blocks that its parent has cached for a GPU.
+  if (!is_on_heap(device, memory)) require_present(device.is_cpu() ? Device::cuda() : device);
   void* data = pool().take(size_class(bytes), device, memory);
   if (watch != nullptr) watch->add(device, static_cast<std::ptrdiff_t>(size_class(bytes)));
   return data;

@@ -5,6 +5,7 @@
 #include "sensitivity/placement.hpp"
 #include "sensitivity/prepared.hpp"
 #include "solvers/first_steps.hpp"
+#include "src/device/guest.hpp"
 #include "src/embed/arrays.hpp"
 #include "src/graph/declarations.hpp"
 
@@ -78,6 +79,8 @@ class Tally {
 
 class CellSolver::State {
  public:
+  std::uintptr_t user = 0;
+
   State(const Model& model, std::vector<Expr> constants, Options options)
       : model_(model), options_(std::move(options)), constants_(std::move(constants)) {
     const Declarations& declared = Declarations::of(model);
@@ -289,20 +292,25 @@ class CellSolver::State {
   std::array<std::unique_ptr<detail::Prepared>, 2> prepared_;
 };
 
-CellSolver::CellSolver(const Model& model, std::vector<Expr> constants, Options options)
-    : state_(std::make_unique<State>(model, std::move(constants), std::move(options))) {}
+CellSolver::CellSolver(const Model& model, std::vector<Expr> constants, Options options) {
+  const detail::DefaultArithmetic arithmetic;
+  state_ = std::make_unique<State>(model, std::move(constants), std::move(options));
+}
+
 CellSolver::CellSolver(CellSolver&&) noexcept = default;
 CellSolver& CellSolver::operator=(CellSolver&&) noexcept = default;
 CellSolver::~CellSolver() = default;
 
 CellReport CellSolver::advance(const Parameters& parameters, double from, double to,
                                const CellArrays& cells) {
+  const detail::ObjectCall call(alive(state_).user, "CellSolver");
   return alive(state_).advance(parameters, from, to, cells);
 }
 
 CellReport CellSolver::pullback(const Parameters& parameters, double from, double to,
                                 const CellArrays& before, const ArrayView<double>& cotangents,
                                 Parameters& gradient, const ArrayView<double>& by_constants) {
+  const detail::ObjectCall call(alive(state_).user, "CellSolver");
   return alive(state_).pullback(parameters, from, to, before, cotangents, gradient, by_constants);
 }
 

@@ -1,6 +1,7 @@
 #include <array>
 #include <costate/function.hpp>
 
+#include "src/device/guest.hpp"
 #include "src/device/stream.hpp"
 #include "src/embed/arrays.hpp"
 #include "src/graph/build.hpp"
@@ -50,6 +51,7 @@ class Placed {
   Placed(const Definition& definition, Device arrays)
       : workspace(layout_for(Declarations::of(definition.model), arrays)), place_(place_of(arrays)) {
     const Declarations& model = Declarations::of(definition.model);
+    model.graph->note_use();
     x_ = input(rows_of(definition.inputs));
     const auto retype = [&](Type type) { return placed(model.resolved(type)); };
     std::map<Id, Expr> leaves{{id_of(model.time), move_to(time_, place_, Memory::mapped)}};
@@ -262,11 +264,19 @@ struct Function::State {
   Placed on_host;
   std::map<int, Placed> on_gpus;
   std::vector<double> units;
+  std::uintptr_t user = 0;
 };
 
-Function::Function(const Model& model) : state_(std::make_unique<State>(detail::right_hand_side(model))) {}
-Function::Function(const Model& model, const std::vector<Expr>& inputs, const Expr& output)
-    : state_(std::make_unique<State>(detail::expression(model, inputs, output))) {}
+Function::Function(const Model& model) {
+  const detail::DefaultArithmetic arithmetic;
+  state_ = std::make_unique<State>(detail::right_hand_side(model));
+}
+
+Function::Function(const Model& model, const std::vector<Expr>& inputs, const Expr& output) {
+  const detail::DefaultArithmetic arithmetic;
+  state_ = std::make_unique<State>(detail::expression(model, inputs, output));
+}
+
 Function::Function(Function&&) noexcept = default;
 Function& Function::operator=(Function&&) noexcept = default;
 Function::~Function() = default;
@@ -275,12 +285,14 @@ std::size_t Function::inputs() const { return alive(state_).inputs; }
 std::size_t Function::outputs() const { return alive(state_).outputs; }
 
 void Function::set_parameters(const Parameters& parameters) {
+  const detail::ObjectCall call(alive(state_).user, "Function");
   Vectors::require_finite("set_parameters", parameters);  // Before the earlier ones are lost.
   alive(state_).on_host.workspace.load("set_parameters", parameters);
 }
 
 void Function::operator()(double t, const In& x, const Out& y) {
   State& state = alive(state_);
+  const detail::ObjectCall call(state.user, "Function");
   const In at = as_cells("Function: x", x, state.inputs);
   const Out result = as_cells("Function: y", y, state.outputs, at.cells);
   state.serve({at, result}).run(Placed::value, t, at, {}, result);
@@ -289,6 +301,7 @@ void Function::operator()(double t, const In& x, const Out& y) {
 void Function::vjp(double t, const In& x, const In& y_cotangent, const Out& x_cotangent,
                    Parameters* gradient) {
   State& state = alive(state_);
+  const detail::ObjectCall call(state.user, "Function");
   const In at = as_cells("vjp: x", x, state.inputs);
   const In seed = as_cells("vjp: y_cotangent", y_cotangent, state.outputs, at.cells);
   const Out result = as_cells("vjp: x_cotangent", x_cotangent, state.inputs, at.cells);
@@ -306,6 +319,7 @@ void Function::vjp(double t, const In& x, const In& y_cotangent, const Out& x_co
 
 void Function::jvp(double t, const In& x, const In& dx, const Out& dy) {
   State& state = alive(state_);
+  const detail::ObjectCall call(state.user, "Function");
   const In at = as_cells("jvp: x", x, state.inputs), seed = as_cells("jvp: dx", dx, state.inputs, at.cells);
   const Out result = as_cells("jvp: dy", dy, state.outputs, at.cells);
   state.serve({at, seed, result}).run(Placed::tangent, t, at, seed, result);
@@ -313,6 +327,7 @@ void Function::jvp(double t, const In& x, const In& dx, const Out& dy) {
 
 void Function::jacobian(double t, const In& x, const Out& dydx_by_columns) {
   State& state = alive(state_);
+  const detail::ObjectCall call(state.user, "Function");
   const std::size_t n = state.inputs;
   In at = detail::as_host_cells("jacobian: x", x, n, 1);
   const Out result = detail::as_host_cells("jacobian: the matrix", dydx_by_columns, state.outputs, n);

@@ -4,6 +4,7 @@
 
 #include "sensitivity/placement.hpp"
 #include "solvers/simulator.hpp"
+#include "src/device/guest.hpp"
 #include "src/embed/arrays.hpp"
 #include "src/graph/declarations.hpp"
 
@@ -114,10 +115,12 @@ struct TimeStepper::State {
   std::vector<std::string> names;  ///< Of the assigned parameters.
   std::optional<detail::Simulator> simulator;
   Memory memory;
+  std::uintptr_t user = 0;
 };
 
-TimeStepper::TimeStepper(const Model& model, double start, const Options& options)
-    : state_(std::make_unique<State>(detail::Placement(model, {}, options, 1))) {
+TimeStepper::TimeStepper(const Model& model, double start, const Options& options) {
+  const detail::DefaultArithmetic arithmetic;
+  state_ = std::make_unique<State>(detail::Placement(model, {}, options, 1));
   restart(start);
 }
 
@@ -128,12 +131,14 @@ TimeStepper::~TimeStepper() = default;
 double TimeStepper::time() const { return alive(state_).memory.time; }
 
 void TimeStepper::restart(double start) {
+  const detail::ObjectCall call(alive(state_).user, "TimeStepper");
   detail::require_finite("TimeStepper: the start", {&start, 1});
   alive(state_).memory = {start};
 }
 
 Outcome TimeStepper::advance(const Parameters& parameters, double to, const ArrayView<double>& state) {
   State& own = alive(state_);
+  const detail::ObjectCall call(own.user, "TimeStepper");
   detail::Simulator& simulator = *own.simulator;
   const detail::System& system = simulator.system;
   const ArrayView<double> y = detail::as_host_cells("advance: the state", state, system.symbols->states, 1);

@@ -6,7 +6,9 @@
 #include <cstdint>
 
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/device/numbers.hpp"
+#include "src/graph/lookup.hpp"
 #include "src/graph/overflow.hpp"
 #include "src/graph/routine.hpp"
 
@@ -135,6 +137,7 @@ void check_shape(std::string_view where, Shape shape) {
 }
 
 Expr apply(Op op, std::vector<Expr> operands) {
+  const DefaultArithmetic arithmetic;  // Constants are folded.
   const Expr* first = anchor(info(op).name, operands);
   Type type = first != nullptr ? type_of(*first) : Type{};
   Graph* graph = first != nullptr ? graph_of(*first) : nullptr;
@@ -205,6 +208,7 @@ Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands) {
     case Op::map: return apply_map(*node.table, operands[0], type.shape);
     case Op::concat: return concat(operands);
     case Op::matmul: return matmul(operands[0], operands[1], node.transposed);
+    case Op::lookup: return entry_at(operands[0], operands[1]);
     case Op::cast: return cast(operands[0], type.precision);
     case Op::transfer: return move_to(operands[0], type.place, node.memory);
     default: return apply(node.op, operands);

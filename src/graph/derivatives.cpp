@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/graph/build.hpp"
+#include "src/graph/lookup.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate::detail {
@@ -51,6 +52,7 @@ Expr cotangent_of(const Expr& y, int index, int first, const Expr& d) {
     case Op::reshape:
     case Op::cast:
     case Op::transfer: return rebuild(node, type, {d});
+    case Op::lookup: return index == 0 ? select(one_hot(operand(y, 1), type.shape), d, 0) : 0;
     case Op::concat: return reshape(slice(d, first, type.shape.size()), type.shape);
     case Op::matmul: {
       const Expr other = factor(operand(y, 1 - index));
@@ -103,6 +105,8 @@ Expr tangent_of(const Expr& y, std::vector<Expr> d) {
   } else if (node.op == Op::matmul) {
     if (!is_zero(d[0])) total += matmul(d[0], factor(operand(y, 1)), node.transposed);
     if (!is_zero(d[1])) total += matmul(factor(operand(y, 0)), d[1], node.transposed);
+  } else if (node.op == Op::lookup) {
+    total = entry_at(d[0], operand(y, 1));
   } else {  // A linear operation is its own derivative.
     for (int i = 0; i < std::ssize(d); ++i) d[i] = typed_like(d[i], operand(y, i));
     total = rebuild(node, node.type, d);

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "src/device/guest.hpp"
+
 namespace costate::detail {
 namespace {
 
@@ -14,7 +16,16 @@ std::size_t mixed(std::size_t hash, std::size_t part) {
   return (std::rotl(hash, 23) ^ part) * 0x9E3779B97F4A7C15U;
 }
 
-std::size_t hash(const Node& node) {
+std::size_t hash(const SparseMatrix* table) {
+  std::size_t result = 0;
+  if (table == nullptr) return result;
+  for (const int start : table->starts) result = mixed(result, start);
+  for (const int index : table->indices) result = mixed(result, index);
+  for (const double value : table->values) result = mixed(result, bits(value));
+  return result;
+}
+
+std::size_t hash(const Node& node, std::size_t table_hash) {
   std::size_t result = 0;
   const auto mix = [&](auto part) { result = mixed(result, static_cast<std::size_t>(part)); };
   mix(node.op);
@@ -23,13 +34,10 @@ std::size_t hash(const Node& node) {
   mix(node.symbol);
   mix(node.offset);
   for (const Id id : node.operands) mix(id);
-  if (node.table) {
-    for (const int start : node.table->starts) mix(start);
-    for (const int index : node.table->indices) mix(index);
-    for (const double value : node.table->values) mix(bits(value));
-  }
-  return result;
+  return mixed(result, table_hash);
 }
+
+std::size_t hash(const Node& node) { return hash(node, hash(node.table.get())); }
 
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.type == b.type && a.operands == b.operands && bits(a.value) == bits(b.value) &&
@@ -39,10 +47,49 @@ bool same(const Node& a, const Node& b) {
 
 }  // namespace
 
-Expr Graph::expr(Id id) { return Access::make(shared_from_this(), id); }
+Expr Graph::expr(Id id) {
+  if (id < first_recent_) return Access::make(shared_from_this(), id);
+  std::shared_ptr<std::shared_ptr<Graph>> owner = recent_owner_.lock();
+  if (!owner) recent_owner_ = owner = std::make_shared<std::shared_ptr<Graph>>(shared_from_this());
+  return Access::make({owner, this}, id);
+}
+
+std::shared_ptr<Graph> Graph::clone() const {
+  auto copy = std::make_shared<Graph>();
+  copy->nodes_ = nodes_;
+  copy->by_hash_ = by_hash_;
+  copy->symbols_ = symbols_;
+  copy->network_calls = network_calls;
+  return copy;
+}
+
+void Graph::begin_recent_nodes() {
+  // A model knows its parameters by their symbols, and holds no expression for them.
+  const auto is_parameter = [](const Node& node) { return node.op == Op::parameter; };
+  if (first_recent_ < size() && recent_owner_.expired() &&
+      std::none_of(nodes_.begin() + first_recent_, nodes_.end(), is_parameter)) {
+    for (; size() > first_recent_; nodes_.pop_back()) {
+      const auto [first, end] = by_hash_.equal_range(hash(nodes_.back()));
+      by_hash_.erase(std::find_if(first, end, [&](const auto& entry) { return entry.second == size() - 1; }));
+    }
+    std::erase_if(network_calls, [&](const NetworkCall& call) { return call.output >= size(); });
+  }
+  std::erase_if(long_tables_, [](const auto& entry) { return entry.second.expired(); });
+  first_recent_ = size();
+  recent_owner_.reset();
+  is_used_ = false;
+}
 
 Expr Graph::add(Node node) {
-  const std::size_t key = hash(node);
+  const SoleUse use(user_, "Model");
+  if (is_used_) begin_recent_nodes();
+  const std::size_t table_hash = hash(node.table.get()), key = hash(node, table_hash);
+  // A derivative repeats the tables of its function, so equal long ones are stored once.
+  if (node.table && node.table->indices.size() + node.table->values.size() > 1000) {
+    std::weak_ptr<const SparseMatrix>& known = long_tables_[table_hash];
+    if (const auto table = known.lock(); table && *table == *node.table) node.table = table;
+    known = node.table;
+  }
   for (auto [at, end] = by_hash_.equal_range(key); at != end; ++at) {
     if (same(nodes_[at->second], node)) return expr(at->second);
   }

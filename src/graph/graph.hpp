@@ -1,9 +1,11 @@
-// The graph: an append-only list of nodes in which operands come before their users and equal nodes are
+// The graph: a growing list of nodes in which operands come before their users and equal nodes are
 // one node. A node describes one lane; whether it is the same in all lanes follows from its leaves.
 #pragma once
 
+#include <atomic>
 #include <costate/events.hpp>
 #include <deque>
+#include <limits>
 #include <memory>
 #include <set>
 #include <span>
@@ -80,13 +82,28 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// For each node, whether it is or is computed from one of `sources`.
   std::vector<bool> dependents(std::span<const Id> sources) const;
 
+  /// Says that the graph has been put to use, and may be called from any thread. The nodes that were added
+  /// since the use before are removed at the next addition, if no expression refers to any of them by then.
+  /// So a loop that makes an expression for each call does not grow the model.
+  void note_use() const { std::atomic_ref(is_used_).store(true, std::memory_order_relaxed); }
+  /// A copy with the same ids.
+  std::shared_ptr<Graph> clone() const;
+
   /// A network's layers are ordinary nodes, so this alone shows where it begins.
   std::set<NetworkCall> network_calls;
 
  private:
+  void begin_recent_nodes();
+
   std::deque<Node> nodes_;  // References stay valid as it grows.
   std::unordered_multimap<std::size_t, Id> by_hash_;
+  std::unordered_map<std::size_t, std::weak_ptr<const SparseMatrix>> long_tables_;  // By their hash.
   int symbols_ = 0;
+  std::uintptr_t user_ = 0;  // The thread that is adding a node.
+  mutable bool is_used_ = false;
+  Id first_recent_ = std::numeric_limits<Id>::max();
+  std::weak_ptr<std::shared_ptr<Graph>>
+      recent_owner_;  // The expressions of recent nodes own the graph through it.
 };
 
 /// What a Crossing holds.

@@ -75,6 +75,7 @@ enum class Op : unsigned char {
   matmul,
   cast,
   transfer,
+  lookup,  ///< Entry b of the array a, which all lanes share; see lookup.hpp.
   // The user's routine f, on the host; see routine.hpp.
   external,      ///< f(a)
   external_jvp,  ///< f'(a) b

@@ -41,8 +41,9 @@ Parameters::Parameters() {
 
 std::size_t Parameters::size() const { return layout_ ? layout_->size : 0; }
 
-const std::vector<Block>& Parameters::blocks() const {
-  return layout_ ? layout_->blocks : Parameters().blocks();
+const std::vector<Block>& Parameters::blocks() const& {
+  static const std::vector<Block> none;
+  return layout_ ? layout_->blocks : none;
 }
 
 double Parameters::operator[](std::string_view name) const {
@@ -64,9 +65,9 @@ std::vector<double> Parameters::values() const {
   return all;
 }
 
-Parameters& Parameters::set(std::string_view name, double value) { return set(name, std::span(&value, 1)); }
+Parameters& Parameters::set(std::string_view name, double value) & { return set(name, std::span(&value, 1)); }
 
-Parameters& Parameters::set(std::string_view name, std::span<const double> values) {
+Parameters& Parameters::set(std::string_view name, std::span<const double> values) & {
   const detail::Numbers block = block_named(*this, name);
   if (block.size != values.size())
     fail("set: '{}' has {} entries, but {} were given", name, block.size, values.size());
@@ -75,7 +76,7 @@ Parameters& Parameters::set(std::string_view name, std::span<const double> value
   return *this;
 }
 
-Parameters& Parameters::set(std::span<const double> values) {
+Parameters& Parameters::set(std::span<const double> values) & {
   if (values.size() != size())
     fail("set: there are {} parameters, but {} values were given", size(), values.size());
   for (const Block& block : blocks()) {

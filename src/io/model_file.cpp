@@ -2,6 +2,7 @@
 #include <costate/model_file.hpp>
 
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/io/model_translation.hpp"
 #include "src/io/text.hpp"
 
@@ -17,6 +18,7 @@ ModelFile ModelFile::load(const std::string& path) {
 }
 
 ModelFile ModelFile::parse(std::string_view text, std::string name) {
+  const detail::DefaultArithmetic arithmetic;
   if (text.size() > modelfile::limits::bytes)
     fail("{} has {} bytes, but the limit for a model file is {}", name, text.size(),
          modelfile::limits::bytes);
@@ -29,14 +31,14 @@ ModelFile ModelFile::parse(std::string_view text, std::string name) {
   return file;
 }
 
-const std::string& ModelFile::name() const { return translation_->syntax->source.name; }
-const std::string& ModelFile::text() const { return translation_->syntax->source.text; }
-const Model& ModelFile::model() const { return translation_->model; }
+const std::string& ModelFile::name() const& { return translation_->syntax->source.name; }
+const std::string& ModelFile::text() const& { return translation_->syntax->source.text; }
+const Model& ModelFile::model() const& { return translation_->model; }
 double ModelFile::start() const { return translation_->start.time; }
-const std::vector<Bound>& ModelFile::bounds() const { return translation_->bounds; }
-const std::vector<ModelFile::Symbol>& ModelFile::symbols() const { return translation_->symbols; }
-const std::vector<Event>& ModelFile::events() const { return translation_->events; }
-const std::vector<External>& ModelFile::externals() const { return translation_->externals; }
+const std::vector<Bound>& ModelFile::bounds() const& { return translation_->bounds; }
+const std::vector<ModelFile::Symbol>& ModelFile::symbols() const& { return translation_->symbols; }
+const std::vector<Event>& ModelFile::events() const& { return translation_->events; }
+const std::vector<External>& ModelFile::externals() const& { return translation_->externals; }
 
 std::vector<ModelFile::Net> ModelFile::networks() const {
   return {translation_->networks.begin(), translation_->networks.end()};
@@ -60,7 +62,8 @@ Expr ModelFile::operator[](std::string_view name) const {
   fail("{} has no value named '{}'{}", this->name(), name, modelfile::suggestion(name, names));
 }
 
-ModelFile& ModelFile::bind(const External& external) {
+ModelFile& ModelFile::bind(const External& external) & {
+  const detail::DefaultArithmetic arithmetic;
   std::vector<External> all = externals();
   const auto found = std::ranges::find(all, external.name, &External::name);
   if (found == all.end()) {

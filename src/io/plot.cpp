@@ -7,6 +7,7 @@
 
 #include "src/device/fail.hpp"
 #include "src/device/files.hpp"
+#include "src/device/guest.hpp"
 #include "src/io/markup.hpp"
 
 namespace costate {
@@ -88,16 +89,16 @@ std::string grid(Axis& x, Axis& y, const Frame& frame, bool x_exponents, bool y_
 Plot::Plot(std::string title, std::string x_label, std::string y_label)
     : title_(std::move(title)), x_label_(std::move(x_label)), y_label_(std::move(y_label)) {}
 
-Plot& Plot::line(std::string label, std::vector<double> x, std::vector<double> y) {
+Plot& Plot::line(std::string label, std::vector<double> x, std::vector<double> y) & {
   return add({Style::line, std::move(label), std::move(x), std::move(y)});
 }
 
-Plot& Plot::points(std::string label, std::vector<double> x, std::vector<double> y) {
+Plot& Plot::points(std::string label, std::vector<double> x, std::vector<double> y) & {
   return add({Style::points, std::move(label), std::move(x), std::move(y)});
 }
 
 Plot& Plot::band(std::string label, std::vector<double> x, std::vector<double> low,
-                 std::vector<double> high) {
+                 std::vector<double> high) & {
   if (low.size() != high.size())
     detail::fail("Plot: '{}' has {} low values and {} high values", label, low.size(), high.size());
   return add({Style::band, std::move(label), std::move(x), std::move(low), std::move(high)});
@@ -108,6 +109,7 @@ bool Plot::Series::is_drawn(std::size_t i) const {
 }
 
 Plot& Plot::add(Series series) {
+  const detail::DefaultArithmetic arithmetic;
   if (series.x.size() != series.y.size())
     detail::fail("Plot: '{}' has {} x values and {} y values", series.label, series.x.size(),
                  series.y.size());
@@ -115,13 +117,14 @@ Plot& Plot::add(Series series) {
   return *this;
 }
 
-Plot& Plot::logarithmic(bool x, bool y) {
+Plot& Plot::logarithmic(bool x, bool y) & {
   logarithmic_x_ = x;
   logarithmic_y_ = y;
   return *this;
 }
 
 std::string Plot::svg(int width, int height) const {
+  const detail::DefaultArithmetic arithmetic;
   if (width < 200 || height < 200)
     detail::fail("Plot: {} by {} is too small; 200 is the least", width, height);
   const Frame frame{70, width - 20.0, title_.empty() ? 35.0 : 70.0, height - 55.0};

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/io/cells.hpp"
 #include "src/io/grid_reader.hpp"
 #include "src/io/text.hpp"
@@ -92,6 +93,7 @@ Table Table::parse(std::string_view bytes, std::string name, const TableOptions&
 }
 
 Table::Table(std::string bytes, std::string source, const TableOptions& options) {
+  const detail::DefaultArithmetic arithmetic;
   if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',')
     fail("the decimal mark is '.' or ',', not '{}'", options.decimal);
   if (options.separator != 0 && std::string_view(",;\t| ").find(options.separator) == std::string_view::npos)
@@ -105,12 +107,12 @@ Table::Table(std::string bytes, std::string source, const TableOptions& options)
   grid_ = std::make_shared<CellGrid>(detail::read_grid(text, std::move(source), options, false));
 }
 
-const std::string& Table::name() const { return grid_->source; }
+const std::string& Table::name() const& { return grid_->source; }
 std::size_t Table::rows() const { return grid_->lines.size(); }
 std::size_t Table::columns() const { return grid_->headings.size(); }
-const std::vector<std::string>& Table::notes() const { return grid_->notes; }
+const std::vector<std::string>& Table::notes() const& { return grid_->notes; }
 
-const Table::Heading& Table::heading(std::size_t column) const {
+const Table::Heading& Table::heading(std::size_t column) const& {
   if (column >= columns()) fail("{} has {} columns, so no column {}", name(), columns(), column);
   return grid_->headings[column];
 }
@@ -143,7 +145,7 @@ std::size_t Table::column(std::string_view name) const {
   fail("{} has no column '{}'; it has {}{}", this->name(), name, names, columns() > 30 ? " and more" : "");
 }
 
-std::string_view Table::text(std::size_t row, std::size_t column) const { return grid_->text(row, column); }
+std::string_view Table::text(std::size_t row, std::size_t column) const& { return grid_->text(row, column); }
 
 bool Table::is_missing(std::size_t row, std::size_t column) const {
   return detail::spells_missing(text(row, column));
@@ -159,6 +161,7 @@ std::vector<double> Table::numbers(std::string_view name) const {
 }
 
 std::vector<double> Table::times(std::string_view name, TimeUnit unit) const {
+  const detail::DefaultArithmetic arithmetic;
   const detail::TimeColumn times(*grid_, column(name), unit);
   std::vector<std::size_t> all(rows());
   std::iota(all.begin(), all.end(), 0);

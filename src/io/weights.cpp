@@ -11,6 +11,7 @@
 
 #include "src/device/fail.hpp"
 #include "src/device/files.hpp"
+#include "src/device/guest.hpp"
 #include "src/io/cells.hpp"
 #include "src/io/weight_names.hpp"
 
@@ -174,6 +175,7 @@ std::string encode_weights(const Model& model, const Parameters& parameters, con
 
 void save_weights(const Model& model, const Parameters& parameters, const std::string& path,
                   const WeightOptions& options) {
+  const detail::DefaultArithmetic arithmetic;
   std::string bytes;
   try {
     bytes = detail::encode_weights(model, parameters, options);
@@ -185,6 +187,7 @@ void save_weights(const Model& model, const Parameters& parameters, const std::s
 
 void load_weights(const Model& model, Parameters& parameters, const std::string& path,
                   const WeightOptions& options) {
+  const detail::DefaultArithmetic arithmetic;
   std::vector<detail::Loaded> loaded;
   try {
     const auto blocks = detail::chosen(model, parameters, options);

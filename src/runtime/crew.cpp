@@ -1,12 +1,40 @@
 #include "src/runtime/crew.hpp"
 
+#include <condition_variable>
+#include <exception>
 #include <system_error>
+#include <thread>
+#include <tuple>
+#include <vector>
 
+#include "src/device/guest.hpp"
+#include "src/device/pool.hpp"
 #include "src/device/transfer.hpp"
 
 namespace costate::detail {
 
-Crew::Crew(int parts) : errors_(parts), moved_(parts) {
+class Crew::Threads {
+ public:
+  explicit Threads(int parts);
+  void run(const Job& job);
+
+  const unsigned forks_before = forks();
+
+ private:
+  void serve(const std::stop_token& stop, int part);
+  void attempt(int part) noexcept;
+
+  std::mutex mutex_;
+  std::condition_variable_any begun_, ended_;
+  const Job* job_ = nullptr;
+  PoolWatch* watch_ = nullptr;
+  std::size_t round_ = 0, working_ = 0;
+  std::vector<std::exception_ptr> errors_;  // By part.
+  std::vector<TransferCounts> moved_;       // By part.
+  std::vector<std::jthread> helpers_;       // They use all the above, so they go first.
+};
+
+Crew::Threads::Threads(int parts) : errors_(parts), moved_(parts) {
   try {
     for (int part = 1; part < parts; ++part)
       helpers_.emplace_back([this, part](const std::stop_token& stop) { serve(stop, part); });
@@ -14,7 +42,7 @@ Crew::Crew(int parts) : errors_(parts), moved_(parts) {
   }
 }
 
-void Crew::attempt(int part) noexcept {
+void Crew::Threads::attempt(int part) noexcept {
   try {
     errors_[part] = nullptr;
     (*job_)(part);
@@ -23,7 +51,7 @@ void Crew::attempt(int part) noexcept {
   }
 }
 
-void Crew::serve(const std::stop_token& stop, int part) {
+void Crew::Threads::serve(const std::stop_token& stop, int part) {
   std::unique_lock lock(mutex_);
   for (std::size_t done = 0; begun_.wait(lock, stop, [&] { return round_ > done; }); ++done) {
     lock.unlock();
@@ -37,7 +65,7 @@ void Crew::serve(const std::stop_token& stop, int part) {
   }
 }
 
-void Crew::run(const Job& job) {
+void Crew::Threads::run(const Job& job) {
   std::unique_lock lock(mutex_);
   job_ = &job;
   watch_ = PoolWatch::latest();
@@ -56,6 +84,20 @@ void Crew::run(const Job& job) {
   for (const std::exception_ptr& error : errors_) {
     if (error) std::rethrow_exception(error);
   }
+}
+
+Crew::Crew(int parts) : parts_(parts), threads_(std::make_unique<Threads>(parts)) {}
+Crew::~Crew() { abandon_if_forked(); }
+
+// The threads are the parent's. Waiting for them, or destroying what they wait on, would never end.
+void Crew::abandon_if_forked() {
+  if (threads_ && threads_->forks_before != forks()) std::ignore = threads_.release();
+}
+
+void Crew::run(const Job& job) {
+  abandon_if_forked();
+  if (!threads_) threads_ = std::make_unique<Threads>(parts_);
+  threads_->run(job);
 }
 
 }  // namespace costate::detail

@@ -6,24 +6,23 @@
 #include <mutex>
 
 #include "src/device/driver.hpp"
+#include "src/device/guest.hpp"
 #include "src/runtime/kernel_cache.hpp"
 #include "src/runtime/source_text.hpp"
 
 namespace costate::detail {
 
 const void* load_kernel(Device device, const std::string& source, const char* name) {
-  static std::mutex mutex;
   static std::map<std::tuple<int, std::string, std::string>, const void*> loaded;
   const OnDevice driver(device);
-  const int architecture = driver->limits().architecture;
-  if (architecture == 0) return nullptr;
-  const std::lock_guard lock(mutex);
+  const CodeTarget target = driver->code_target(driver->limits().architecture);
+  if (!driver->loads_code()) return nullptr;
+  const std::lock_guard lock(process_mutex<CodeTarget>());
   const void*& entry = loaded[{device.index(), name, source}];
   if (entry != nullptr) return entry;
   const std::string key =
-      fmt::format("{} sm_{}\n{}", gpu_compiler_name(), architecture, expand_includes(source));
-  return entry =
-             driver->load(cached_on_disk(key, [&] { return compile_for_gpu(source, architecture); }), name);
+      fmt::format("{} {}\n{}", gpu_compiler_name(), target.name(), expand_includes(source));
+  return entry = driver->load(cached_on_disk(key, [&] { return compile_for_gpu(source, target); }), name);
 }
 
 }  // namespace costate::detail

@@ -3,11 +3,13 @@
 #include <costate/device.hpp>
 #include <string>
 
+#include "src/device/cards.hpp"
+
 namespace costate::detail {
 
-/// Machine code for a GPU of the given compute capability (90 for 9.0), by NVRTC. Needs no GPU.
+/// Machine code or PTX, by NVRTC. Needs no GPU.
 /// `source` may include the embedded headers.
-std::string compile_for_gpu(const std::string& source, int architecture);
+std::string compile_for_gpu(const std::string& source, CodeTarget target);
 
 /// Says which compiler that is, and with which options.
 std::string gpu_compiler_name();

@@ -35,7 +35,8 @@ GpuSegment::GpuSegment(const Schedule& schedule, const Segment& segment, Workspa
     : schedule_(schedule),
       segment_(segment),
       stream_(workspace.stream(segment.place)),
-      tenancy_{workspace.allows_resident(), workspace.gpu_sharers},
+      tenancy_{workspace.allows_resident() && !OnDevice(device_of(segment.place))->limits().has_watchdog,
+               workspace.gpu_sharers},
       storage_(storage),
       deferred_(deferred) {
   const Device device = device_of(segment.place);

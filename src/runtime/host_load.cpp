@@ -12,12 +12,13 @@
 #include <cerrno>
 #include <cstdlib>
 #include <map>
-#include <mutex>
+#include <memory>
 #include <sstream>
 #include <vector>
 
 #include "src/device/fail.hpp"
 #include "src/device/files.hpp"
+#include "src/device/guest.hpp"
 #include "src/device/isa.hpp"
 #include "src/runtime/kernel_cache.hpp"
 #include "src/runtime/source_text.hpp"
@@ -77,8 +78,7 @@ struct TemporaryFolder {
   TemporaryFolder() {
     std::error_code error;
     std::string pattern = fs::temp_directory_path(error) / "costate-XXXXXX";
-    if (error || mkdtemp(pattern.data()) == nullptr)
-      fail("no temporary folder could be made for the compiler");
+    if (error || mkdtemp(pattern.data()) == nullptr) fail("no temporary folder could be made for a kernel");
     path = pattern;
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
@@ -122,17 +122,22 @@ std::string compile(const fs::path& compiler, const std::string& text) {
 }
 
 /// Loads from memory, so the cache may be unwritable, or on a file system that forbids running programs.
+///
+/// The loader and debuggers know a library by its path. The file's number will be used again, and
+/// "/proc/self" would lead a debugger to its own files. So the path is a link with a name of its own, which
+/// is gone afterwards.
 void* open_library(const std::string& code) {
-  const int file = memfd_create("costate-kernel", MFD_CLOEXEC);
-  const bool written = file >= 0 && write(file, code.data(), code.size()) == std::ssize(code);
-  // The loader knows a library by its path, and the file's number will be used again, so each path is spelt
-  // differently.
-
   static unsigned long serial = 0;
-  std::string unique = "/proc/self/fd/";
-  for (unsigned long bits = ++serial; bits != 0; bits /= 2) unique += bits % 2 == 0 ? "./" : ".//";
-  void* library = written ? dlopen((unique + std::to_string(file)).c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
-  if (file >= 0) close(file);
+  const TemporaryFolder folder;
+  const fs::path link = folder.path / fmt::format("kernel-{}.so", ++serial);
+  std::error_code error;
+  const fs::path files = fs::canonical("/proc/self/fd", error);
+  const int file = memfd_create("costate-kernel", MFD_CLOEXEC);
+  const std::unique_ptr<const int, void (*)(const int*)> owner(&file,
+                                                               [](const int* number) { close(*number); });
+  if (!error) fs::create_symlink(files / std::to_string(file), link, error);
+  const bool written = !error && file >= 0 && write(file, code.data(), code.size()) == std::ssize(code);
+  void* library = written ? dlopen(link.c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (library == nullptr)
     fail("the compiled model could not be loaded: {}", written ? dlerror() : "no memory file");
   return library;
@@ -141,10 +146,9 @@ void* open_library(const std::string& code) {
 }  // namespace
 
 void* load_host_function(const std::string& source, const char* name) {
-  static std::mutex mutex;
   static std::map<std::string, void*> libraries;
   const fs::path compiler = find_compiler();
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex<TemporaryFolder>());
   void*& library = libraries[compiler.string() + '\n' + source];
   if (library == nullptr) {
     // Asking the compiler for its version would cost as much as all the rest.

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "src/graph/lookup.hpp"
+
 namespace costate::detail {
 
 class Interpreter::Compiler {
@@ -47,10 +49,11 @@ class Interpreter::Compiler {
 
  private:
   /// Counts readers. A shared value that meets lanes gets a lasting copy for each lane, so that every
-  /// elementwise loop is flat; only a product takes it as it is.
+  /// elementwise loop is flat; only a product and a lookup take it as it is.
   void prepare(const Step& step, bool per_lane) {
     for (const Id root : schedule_.reads(step)) ++readers_[root];
-    if (!per_lane || (step.defines() && (step.kind != Step::compute || graph_[step.node].op == Op::matmul)))
+    const Op op = graph_[step.node].op;
+    if (!per_lane || (step.defines() && (step.kind != Step::compute || op == Op::matmul || op == Op::lookup)))
       return;
     for (const Id id : step.defines() ? graph_[step.node].operands : std::vector{step.node}) {
       if (graph_[id].per_lane || offsets_.contains(id)) continue;
@@ -95,6 +98,9 @@ class Interpreter::Compiler {
       emit(Action::product, step, node.size(),
            {result, unspread(node.operands[0]), unspread(node.operands[1])})
           .gemm = product_of(graph_, step.node);
+    } else if (node.op == Op::lookup) {
+      emit(Action::lookup, step, graph_[node.operands[0]].size(),
+           {result, unspread(node.operands[0]), unspread(node.operands[1])});
     } else if (node.op == Op::concat) {
       for (const Id part : node.operands) {
         const Location from = locate(part);
@@ -197,6 +203,14 @@ void Interpreter::run_other(const Instruction& instruction, const Details& detai
     case Action::product:
       return multiply_lanes(details.gemm, details.locations[1].fixed == nullptr,
                             details.locations[2].fixed == nullptr, call.lanes);
+    case Action::lookup:
+      for (std::size_t lane = 0; lane < lanes; ++lane) {
+        const std::optional<std::size_t> entry =
+            looked_up(reinterpret_cast<const double*>(instruction.at[2])[lane], size);
+        reinterpret_cast<double*>(value)[lane] =
+            entry ? reinterpret_cast<const double*>(instruction.at[1])[*entry] : 0;
+      }
+      break;
     case Action::call:
       return storage_.caller(step.node).run(
           instruction.op, size, lanes, reinterpret_cast<const double*>(instruction.at[1]),

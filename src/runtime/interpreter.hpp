@@ -35,6 +35,7 @@ class Interpreter {
     elementwise,
     map,
     product,
+    lookup,
     call,
     receive,
     restore,

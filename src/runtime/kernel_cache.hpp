@@ -3,6 +3,7 @@
 // An entry is the line "costate kernel 1", a line with a checksum of the rest, the whole key, and the
 // compiled code. It is used only if all of that is right, so a damaged, foreign or colliding entry just means
 // compiling again. The cache holds code that will be run, so a folder that others can write to is not used.
+// Past $COSTATE_CACHE_MIB mebibytes, by default 512, the entries that were used longest ago are removed.
 #pragma once
 
 #include <functional>

@@ -7,7 +7,7 @@ namespace costate::detail {
 
 std::string gpu_compiler_name() { return {}; }
 
-std::string compile_for_gpu(const std::string& /*source*/, int /*architecture*/) {
+std::string compile_for_gpu(const std::string& /*source*/, CodeTarget /*target*/) {
   fail("{}", cuda_driver().absence());
 }
 

@@ -4,6 +4,7 @@
 
 #include "src/device/driver.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/graph/vectors.hpp"
 #include "src/train/minimiser.hpp"
 
@@ -64,6 +65,7 @@ void AdamStepper::set_rate(double rate) {
 }
 
 void AdamStepper::step(Parameters& parameters, const Parameters& gradient) {
+  const detail::ObjectCall call(user_, "AdamStepper", true);
   const auto& layout = Vectors::layout(parameters);
   if (gradient.blocks() != parameters.blocks())
     return step(parameters, Vectors::placed("Adam", gradient, layout));

@@ -6,8 +6,10 @@
 
 #include "solvers/members.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/graph/random.hpp"
 #include "src/train/check_routines.hpp"
+#include "src/train/objective_use.hpp"
 #include "src/train/reference.hpp"
 
 namespace costate {
@@ -86,6 +88,7 @@ std::vector<std::string> suspects_of(const Objective& objective, const Parameter
 }  // namespace
 
 GradientCheck check_gradient(Objective& objective, const Parameters& parameters) {
+  const detail::ObjectiveUse use(objective);
   const Evaluation evaluation = objective.evaluate(parameters);
   const Parameters& gradient = evaluation.by_parameters();
   Objective reference(detail::in_double(transfer(objective.model(), Device::cpu())), objective.batch(),
@@ -125,6 +128,7 @@ GradientCheck check_gradient(Objective& objective, const Parameters& parameters)
 }
 
 std::string GradientCheck::report() const {
+  const detail::DefaultArithmetic arithmetic;
   std::vector<Entry> sorted = entries;
   std::ranges::stable_sort(sorted, std::greater(), &Entry::error);
   std::string text =

@@ -5,6 +5,7 @@
 #include "sensitivity/choice.hpp"
 #include "sensitivity/ensemble_equations.hpp"
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/device/pool.hpp"
 #include "src/train/reference.hpp"
 #include "src/train/unknowns.hpp"
@@ -280,6 +281,7 @@ std::string figures(const Row& row, double floor) {
 
 SensitivityComparison compare_sensitivities(const Objective& objective, const Parameters& parameters,
                                             const ComparisonOptions& options) {
+  const detail::DefaultArithmetic arithmetic;
   if (options.tolerances.empty()) fail("ComparisonOptions::tolerances is empty");
   if (!(options.reference_rtol > 0))
     fail("ComparisonOptions::reference_rtol is {}; it must be positive", options.reference_rtol);
@@ -294,6 +296,7 @@ SensitivityComparison compare_sensitivities(const Objective& objective, const Pa
 }
 
 std::string SensitivityComparison::report() const {
+  const detail::DefaultArithmetic arithmetic;
   std::string text = fmt::format("{:<7} {:<18} {:>8}  {:>10} {:>10} {:>7} {:>8} {:>9} {:>10} {:>8} {:>8}\n",
                                  "rtol", "mode", "error", "prepare ms", "warm ms", "steps", "rejected",
                                  "rhs evals", "derivative", "host MB", "GPU MB");

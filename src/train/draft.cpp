@@ -10,7 +10,7 @@ Draft::Draft(const Objective& objective)
       loss(objective.loss()),
       batch(*Members::on_host(Members::of(objective.batch()))) {
   Declarations& declared = Declarations::edit(model);
-  declared.graph = std::make_shared<Graph>(*declared.graph);
+  declared.graph = declared.graph->clone();
   const auto move = [&](auto&... exprs) { ((exprs = own(exprs)), ...); };
   move(declared.time, loss.observed, loss.integral, loss.penalty, loss.final);
   for (Declarations::State& state : declared.states) move(state.symbol, state.initial, *state.derivative);

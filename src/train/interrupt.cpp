@@ -3,14 +3,14 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <mutex>
+
+#include "src/device/guest.hpp"
 
 namespace costate::detail {
 namespace {
 
 constexpr std::array signals{SIGINT, SIGTERM};
 
-std::mutex mutex;
 int watches = 0;
 std::array<struct sigaction, signals.size()> former;
 std::atomic<bool> noted = false;
@@ -27,7 +27,7 @@ void note(int /*signal*/) {
 }  // namespace
 
 InterruptWatch::InterruptWatch() {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex<InterruptWatch>());
   if (watches++ > 0) return;
   noted = false;
   struct sigaction action {};
@@ -38,7 +38,7 @@ InterruptWatch::InterruptWatch() {
 }
 
 InterruptWatch::~InterruptWatch() {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex<InterruptWatch>());
   if (--watches == 0) restore();
 }
 

@@ -12,6 +12,7 @@
 #include "src/train/excerpt.hpp"
 #include "src/train/meeting.hpp"
 #include "src/train/minimiser.hpp"
+#include "src/train/objective_use.hpp"
 #include "src/train/plan.hpp"
 #include "src/train/progress_line.hpp"
 #include "src/train/unknowns.hpp"
@@ -223,6 +224,7 @@ class Search {
 
 std::vector<Fit> multi_start(Objective& objective, const std::vector<Stage>& stages,
                              const TrainOptions& options, const MultiStartOptions& starts) {
+  const detail::ObjectiveUse use(objective);
   if (starts.keep < 1 || starts.keep > starts.count)
     detail::fail("multi_start: {} of {} starts cannot be kept", starts.keep, starts.count);
   if (starts.evaluations < 1) detail::fail("multi_start: {} evaluations were asked for", starts.evaluations);

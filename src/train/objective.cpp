@@ -7,6 +7,7 @@
 #include "src/graph/declarations.hpp"
 #include "src/train/archive.hpp"
 #include "src/train/meeting.hpp"
+#include "src/train/objective_use.hpp"
 #include "src/train/share.hpp"
 #include "src/train/threaded_loss.hpp"
 
@@ -55,6 +56,7 @@ struct Objective::State {
   std::optional<Objective> own{};
   std::unique_ptr<detail::ThreadedLoss> threaded{};  ///< Refers to `prepared`.
   std::optional<Objective> tighter{};
+  std::uintptr_t user = 0;
 };
 
 void Objective::State::prepare(const Batch& given) {
@@ -104,6 +106,7 @@ Evaluation Objective::State::run(KernelJob job, const Parameters& parameters) {
 }
 
 Evaluation Objective::State::run_checked(KernelJob job, const Parameters& parameters) {
+  const detail::ObjectCall call(user, "Objective");
   Evaluation result = run(job, parameters);
   if (!options.check) return result;
   if (tighter) {
@@ -163,6 +166,7 @@ Objective::~Objective() = default;
 
 void Objective::set_batch(const Batch& batch) {
   State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Objective");
   if (state.ranks.size == 1) return state.prepare(batch);
   const Batch former = state.batch;
   const bool has_former = state.prepared != nullptr;
@@ -186,10 +190,13 @@ Evaluation Objective::value(const Parameters& parameters) {
   return State::of(state_).run_checked(KernelJob::loss, parameters);
 }
 
-const Model& Objective::model() const { return State::of(state_).placement->model; }
-const Batch& Objective::batch() const { return State::of(state_).batch; }
-const Loss& Objective::loss() const { return State::of(state_).loss; }
-const Options& Objective::options() const { return State::of(state_).placement->options; }
-const Ranks& Objective::ranks() const { return State::of(state_).ranks; }
+detail::ObjectiveUse::ObjectiveUse(Objective& objective)
+    : call_(Objective::State::of(objective.state_).user, "Objective", true) {}
+
+const Model& Objective::model() const& { return State::of(state_).placement->model; }
+const Batch& Objective::batch() const& { return State::of(state_).batch; }
+const Loss& Objective::loss() const& { return State::of(state_).loss; }
+const Options& Objective::options() const& { return State::of(state_).placement->options; }
+const Ranks& Objective::ranks() const& { return State::of(state_).ranks; }
 
 }  // namespace costate

@@ -3,6 +3,7 @@
 #include "sensitivity/error_estimate.hpp"
 #include "sensitivity/network_inputs.hpp"
 #include "sensitivity/observations.hpp"
+#include "src/device/guest.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/train/predictor.hpp"
 
@@ -55,6 +56,7 @@ Prediction Predictor::operator()(const Parameters& parameters, const Batch& batc
 
 Prediction predict(const Model& model, const Parameters& parameters, const Batch& batch, const Expr& expr,
                    Options options) {
+  const detail::DefaultArithmetic arithmetic;
   detail::Declarations::of(model).check_own("predict", expr);
   Prediction prediction = detail::Predictor(model, batch, expr, options)(parameters, batch);
   if (!options.check) return prediction;

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "src/device/fail.hpp"
+#include "src/device/guest.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/train/replacement.hpp"
@@ -284,6 +285,7 @@ class Search {
 
 Regression regress(const Objective& objective, const Parameters& trained, const Expr& learned,
                    const std::vector<NamedExpr>& library, const RegressionOptions& options) {
+  const detail::DefaultArithmetic arithmetic;
   return Search(objective, trained, learned, library, options).run();
 }
 

@@ -8,6 +8,7 @@
 #include "src/train/interrupt.hpp"
 #include "src/train/landscape.hpp"
 #include "src/train/meeting.hpp"
+#include "src/train/objective_use.hpp"
 #include "src/train/progress_line.hpp"
 #include "src/train/trained_ranges.hpp"
 
@@ -282,6 +283,7 @@ class Training {
 }  // namespace detail
 
 Fit train(Objective& objective, const std::vector<Stage>& stages, const TrainOptions& options) {
+  const detail::ObjectiveUse use(objective);
   Fit fit;
   detail::throughout(objective.ranks(), "train",
                      [&] { fit = detail::Training(objective, stages, options).run(); });

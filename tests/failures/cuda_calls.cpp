@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 #include <nvrtc.h>
 
+#include <map>
 #include <tuple>
 #include <utility>
 
@@ -26,6 +27,8 @@ enum class Role { works, waits, makes, releases, ends_capture };
 /// CUDA keeps a failure until cudaGetLastError takes it, which is how Thrust learns of a failed launch.
 thread_local cudaError_t last_error = cudaSuccess;
 cudaLibrary_t last_library = nullptr;
+/// For the functions that the library finds by dlsym.
+std::map<std::string_view, void*> stand_ins;
 
 cudaError_t failure(cudaError_t /*type*/, bool makes) {
   return last_error = makes ? cudaErrorMemoryAllocation : cudaErrorUnknown;
@@ -67,6 +70,8 @@ Status stand_in(Arguments... arguments) {
   static const char* const name_of_##name = #name;                                                 \
   decltype(&name) choose_##name() { return stand_in<&name_of_##name, __real_##name, Role::role>; } \
   [[gnu::ifunc("choose_" #name)]] decltype(name) __wrap_##name;                                    \
+  static const bool listed_##name =                                                                \
+      (stand_ins[#name] = reinterpret_cast<void*>(choose_##name())) != nullptr;                    \
   }
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
@@ -124,6 +129,14 @@ WRAP(works, nvrtcGetCUBIN)
 extern "C" {
 decltype(cudaGetLastError) __real_cudaGetLastError, __real_cudaPeekAtLastError;
 
+void* __real_dlsym(void* library, const char* name);
+
+void* __wrap_dlsym(void* library, const char* name) {
+  const auto found = stand_ins.find(name);
+  const bool is_loaded = found != stand_ins.end() && !found->first.starts_with("cuda");
+  return is_loaded ? found->second : __real_dlsym(library, name);
+}
+
 cudaError_t __wrap_cudaGetLastError() {
   const cudaError_t real = __real_cudaGetLastError();
   return last_error != cudaSuccess ? std::exchange(last_error, cudaSuccess) : real;
@@ -143,7 +156,7 @@ constexpr const char* source = R"(extern "C" __global__ void nothing() {})";
 TEST(FailingCalls, OfNvrtc) {
   fail_each_call({.kind = Calls::gpu, .seconds = 60}, [](Trial& trial) {
     trial.keep(trial(detail::gpu_compiler_name));
-    trial.keep(trial([] { return detail::compile_for_gpu(source, 90); }));
+    trial.keep(trial([] { return detail::compile_for_gpu(source, {90}); }));
   });
 }
 
@@ -151,7 +164,7 @@ using FailingLoads = EachTarget;
 
 TEST_P(FailingLoads, OfAKernel) {
   const detail::OnDevice driver(device());
-  const std::string code = detail::compile_for_gpu(source, driver->limits().architecture);
+  const std::string code = detail::compile_for_gpu(source, {driver->limits().architecture});
   fail_each_call({Calls::gpu, device(), 2}, [&](Trial& trial) {
     EXPECT_NE(trial([&] { return driver->load(code, "nothing"); }), nullptr);
     trial.keep(cudaLibraryUnload(last_library));

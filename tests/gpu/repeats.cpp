@@ -67,7 +67,7 @@ thread_local const void* code_being_loaded = nullptr;
 TEST(RepeatedLaunches, RunTheWholeOfTheSameCode) {
   const auto compiled = [](std::string_view kernel) {
     return detail::compile_for_gpu(
-        "extern \"C\" __global__ void " + std::string(kernel) + "(int* x) { ++*x; }", 90);
+        "extern \"C\" __global__ void " + std::string(kernel) + "(int* x) { ++*x; }", {90});
   };
   EXPECT_EQ(renamed(compiled(name).data()), compiled(alias));
 }

@@ -51,11 +51,16 @@ auto out_of_turn(Call call) {
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
-nvrtcResult __real_nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options);
+void* __real_dlsym(void* library, const char* name);
 pid_t __real_waitpid(pid_t child, int* status, int options);
 
-nvrtcResult __wrap_nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
-  return costate::test::out_of_turn([&] { return __real_nvrtcCompileProgram(program, count, options); });
+void* __wrap_dlsym(void* library, const char* name) {
+  void* found = __real_dlsym(library, name);
+  if (std::string_view(name) != "nvrtcCompileProgram") return found;
+  static const auto compile = reinterpret_cast<decltype(&nvrtcCompileProgram)>(found);
+  return reinterpret_cast<void*>(+[](nvrtcProgram program, int count, const char* const* options) {
+    return costate::test::out_of_turn([&] { return compile(program, count, options); });
+  });
 }
 
 pid_t __wrap_waitpid(pid_t child, int* status, int options) {

@@ -61,6 +61,26 @@ program guest
   call costate_destroy(parameters)
   call costate_destroy(model)
 
+  ! Trial steps take the logarithm of a negative number, which this program's own arithmetic would trap.
+  call ok(costate_model_parse("net f = mlp(1, 1)"//nl//"state x = 1"//nl//"x' = 1 + log(2 - x)/9", model))
+  call ok(costate_parameters_create(model, parameters))
+  call ok(costate_solver_create(model, solver, costate_options(rtol=1e-4_dp, no_compile=.true.)))
+  call ok(costate_solver_solve(solver, parameters, 0.0_dp, [50.0_dp], matrix(:1, :1)))
+  call agree("the rest point", [matrix(1, 1)/100], [(2 - exp(-9.0_dp))/100])
+
+  call ok(costate_parameters_set(parameters, [3.0_dp, 4.0_dp]))
+  call ok(costate_parameters_save(parameters, "weights.safetensors"))
+  call ok(costate_parameters_zero(parameters))
+  if (costate_parameters_load(parameters, "weights.safetensors", names="f=g") /= costate_error) error stop "g passed"
+  call ok(costate_parameters_load(parameters, "weights.safetensors", "f", names="f.0=f.0"))
+  call ok(costate_parameters_get(parameters, state))
+  call agree("the weights", state, [3.0_dp, 4.0_dp])
+  call ok(costate_parameters_trained_range(parameters, "f", by_k, state(:1)))
+  if (state(1) < huge(state)) error stop "untrained weights have a range"
+  call costate_destroy(solver)
+  call costate_destroy(parameters)
+  call costate_destroy(model)
+
 contains
 
   subroutine ok(status)

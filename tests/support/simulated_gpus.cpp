@@ -29,7 +29,8 @@ void enter(const char* call) {
 
 class SimulatedGpus::Implementation final : public HostDriver {
  public:
-  Implementation(int count, std::size_t memory) : limit(memory), size_(4 * memory), gpus_(count) {
+  Implementation(std::vector<Limits> cards, std::size_t memory)
+      : limit(memory), size_(4 * memory), cards_(std::move(cards)), gpus_(cards_.size()) {
     selected = 0;
     for (Gpu& gpu : gpus_) {
       gpu.base = static_cast<char*>(
@@ -49,13 +50,19 @@ class SimulatedGpus::Implementation final : public HostDriver {
   }
   int current() override { return enter("current"), selected; }
   void select(int index) override { enter("select"), selected = index; }
-  Limits limits() override {
+  Limits limits_of(int index) override {
     enter("limits");
-    return {8, std::size_t{96} << 10};
+    return cards_.at(index);
+  }
+  CodeTarget code_target(int architecture) override {
+    static constexpr int of_cuda_13[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
+    return detail::code_target(architecture, of_cuda_13);
   }
 
   void* allocate(std::size_t bytes, Memory memory) override {
     if (is_to_fail("allocate")) return nullptr;
+    if (memory == Memory::unified && !cards_[selected].shares_unified_memory)
+      fail("the CPU would fault on this card's unified memory");
     const std::scoped_lock lock(mutex_);
     void* data = memory == Memory::plain ? allocate_on_gpu(bytes) : HostDriver::allocate(bytes, memory);
     if (data != nullptr) ++simulated_handles;
@@ -210,12 +217,16 @@ class SimulatedGpus::Implementation final : public HostDriver {
   };
 
   std::size_t size_;
+  std::vector<Limits> cards_;
   std::vector<Gpu> gpus_;
   std::recursive_mutex mutex_;
 };
 
 SimulatedGpus::SimulatedGpus(int count, std::size_t memory)
-    : driver_(std::make_unique<Implementation>(count, memory)) {
+    : SimulatedGpus(std::vector(count, cards::small), memory) {}
+
+SimulatedGpus::SimulatedGpus(std::vector<Limits> cards, std::size_t memory)
+    : driver_(std::make_unique<Implementation>(std::move(cards), memory)) {
   replace_gpu_driver(driver_.get());
 }
 

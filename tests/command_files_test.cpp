@@ -76,9 +76,14 @@ TEST_F(Command, AResultNeverReplacesAnInputOrTheUsersFile) {
 TEST_F(Command, TheResultsOfTheFirstReleaseCanBeOverwritten) {
   fs::create_directory(folder / "old");
   fs::copy_file("tests/compatibility/0.1/files/fit.json", folder / "old/fit.json");
+  const std::string earlier = "parameter,group,value,standard_error,start,remark\n";
+  write("old/parameters.csv", earlier);
   for (const char* name : {"old/report.html", "old/weights-mine.safetensors"}) write(name, "earlier");
+  EXPECT_THAT(costate("fit decay.model decay.csv --out old --overwrite").errors,
+              HasSubstr("report.html that no fit wrote"));
+  fs::remove(folder / "old/report.html");
   ASSERT_EQ(costate("fit decay.model decay.csv --out old --overwrite").status, 0);
-  EXPECT_NE(read("old/report.html"), "earlier");
+  EXPECT_NE(read("old/parameters.csv"), earlier);
   EXPECT_EQ(read("old/weights-mine.safetensors"), "earlier");
 }
 

@@ -182,6 +182,11 @@ TEST_F(Command, PoorlyDeterminedDoesNotDependOnAnOrigin) {
        {"param lg_k = 0.1\nstate y = 2\ny' = -10^lg_k*y", "param k = 0.1\nstate y = 2\ny' = -(1 + k)*y",
         "param room = 0.1\nstate y = 2\ny' = room - y", "param more = 0.1\nstate y = 2 + more\ny' = -y"})
     EXPECT_FALSE(is_poor(model, 0.02)) << model;
+  EXPECT_FALSE(is_poor("param E = 100\nstate y = 2\ny' = -exp(100 - E)*y", 0.02));
+  for (const char* constant :
+       {"param K = 9\nlet c = K", "param ln_K = 2\nlet c = exp(ln_K)"})  // They do not saturate.
+    EXPECT_TRUE(is_poor(fmt::format("{}\nparam k = 1\nstate y = 2\ny' = -k*c*y/(c + y)", constant), -0.05))
+        << constant;
   // The data have no such term, so its rate is zero within its error.
   for (const double origin : {0, 1000})
     EXPECT_TRUE(
@@ -243,7 +248,7 @@ TEST_F(Command, ManyStartsLeaveALocalMinimum) {
   write("ones.csv", "t,y\n1,1\n");
   EXPECT_NEAR(json("fit hills.model ones.csv")["loss"], 0.25, 1e-5);
   EXPECT_LT(json("fit hills.model ones.csv --starts 12")["loss"], 1e-8);
-  EXPECT_THAT(read(".errors"), testing::ContainsRegex("12 starts [0-9]+/50  loss"));
+  EXPECT_THAT(read(".errors"), testing::ContainsRegex("12 starts, round [0-9]+/50  loss"));
 }
 
 TEST_F(Command, ADosingTableGivesBackClearanceAndVolume) {

@@ -57,6 +57,8 @@ TEST(Table, EveryFormOfOneTableGivesItsNumbers) {
       "Details,Values\ntime,y\n0,1.5\n2,-1250.25",
       "time,y\nh,mg/L\n0,1.5\n2,-1250.25",
       "time,y\n-,-\n0,1.5\n2,-1250.25",
+      "TOA5,station\ntime,y\nTS,degC\n,Avg\n0,1.5\n2,-1250.25",
+      "time\ty\n1\t0\t1.5\n2\t2\t-1250.25",
       "note,time,y,\n\"a; b,\n\"\"c\"\"\",0,1.5,checked\n5\" wide,2,-1250.25,",
       "\"time\n(h)\",\"y\r\nmg/L\"\n0,1.5\n2,-1250.25",
       "time,y,note\n0,1.5,\"a; b\"\n2,-1250.25,\"1;2;3\"",
@@ -121,16 +123,21 @@ TEST(Table, AWrappedHeadingIsOneLine) {
 
 TEST(Table, ARowIsASummaryOnlyIfItsNumbersAre) {
   const std::string rows = "id,t,y\nA,1,1.25\nA,2,2.5\nB,1,1.75\nB,2,4.5\n";
-  for (const char* summary :
-       {"Total,,10", "Total,6,10.00", "Mean,1.5,2.50\nSD,0.58,1.43", "N,4,4\nAverage:,,2.5\nSEM,,0.7",
-        "Mean,1,1.5\nMean,2,3.5\nSD,1,0.35\nSD,2,1.4", "Min,1,1.25\nMax,2,4.5", ",Mean,2.5"})
+  for (const char* summary : {"Total,,10", "Total,6,10.00", "Mean,1.5,2.50\nSD,0.58,1.43",
+                              "N,4,4\nAverage:,,2.5\nSEM,,0.7", "Mean,1,1.5\nMean,2,3.5\nSD,1,0.35\nSD,2,1.4",
+                              "Min,1,1.25\nMax,2,4.5", "Geomean,,2.23", ",,10", ",Mean,2.5"})
     EXPECT_THAT(table(rows + summary).numbers("y"), ElementsAre(1.25, 2.5, 1.75, 4.5)) << summary;
-  for (const char* data : {"Total,1,3", "Total,6,0.5", "SD,1,3", "Max,2,3", "N,4,4"})
+  for (const char* data : {"Total,1,3", "Total,6,0.5", "SD,1,3", "Max,2,4.5", "N,4,4"})
     EXPECT_EQ(table(rows + data).rows(), 5) << data;
   for (const char* group : {"Total,1,3\nTotal,2,7", "Average,1,1.5\nAverage,2,3"})
     EXPECT_EQ(table(rows + group).rows(), 6) << group;
   EXPECT_THAT(table("id,t,y\nA,1,1\nA,2,2\nMean,1.5,1.5\nB,1,3\nB,2,5\nMean,1.5,4").numbers("y"),
               ElementsAre(1, 2, 3, 5));
+  EXPECT_THAT(
+      table("id,t,y\na,1,1\na,2,2\na Total,3,3\nb,1,4\nb,2,8\nb Total,3,12\nGrand Total,6,15").numbers("y"),
+      ElementsAre(1, 2, 4, 8));
+  EXPECT_THAT(refusal("t,y\n0,1\n1,2\n2,4\n3,8\n6,15"), HasSubstr("line 6: each number is the sum"));
+  EXPECT_THAT(refusal("id,t,y\nA,predose,BLQ\nA,1,2\nA,2,4"), HasSubstr("line 2, column 'y'"));
   EXPECT_THAT(refusal(rows + "Mean,1,2.2\nSD,1,1.4"), HasSubstr("line 6: 'Mean' looks like a summary"));
 }
 

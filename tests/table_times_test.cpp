@@ -46,12 +46,16 @@ TEST(TableTimes, DatesMayHaveClockTimes) {
                           {"3/30/2024 11:45 PM", "3/31/2024 1:15:00 pm"},
                           {"30MAR2024:23:45:00", "31MAR2024:13:15:00"},
                           {"Sat Mar 30 23:45:00 CET 2024", "Sun Mar 31 13:15:00 CET 2024"},
+                          {"30MAR24:23:45:00", "31MAR24:13:15:00"},
+                          {"30.03.2024 23.45.00", "31.03.2024 13.15.00"},
+                          {"30 M\u00E4rz 2024 23h45", "31 mars 2024 13h15"},
+                          {"20240330234500", "20240331131500"},
                           {"20240330T234500", "20240331T131500"}})
     EXPECT_THAT(times(cells), ElementsAre(0, 13.5)) << cells[0];
   EXPECT_THAT(times({"2024-03-30 23:59:59.999", "2024-03-31 00:00:00,001"}, TimeUnit::second),
               ElementsAre(0, 0.002));
-  const Table table = Table::parse("Date,Time,y\n2024-03-30,23:45,1\n2024-03-31,13:15,2");
-  for (const char* name : {"date", "time"})
+  const Table table = Table::parse("Sample date,Time,y\n2024-03-30,23:45,1\n2024-03-31,13:15,2");
+  for (const char* name : {"sample date", "time"})
     EXPECT_THAT(table.times(name, TimeUnit::hour), ElementsAre(0, 13.5));
 }
 
@@ -84,6 +88,9 @@ TEST(TableTimes, DoubtIsRefusedWithItsLine) {
   EXPECT_TRUE(refused({"1 h", "2"}, "line 3", "not a time like"));
   EXPECT_TRUE(refused({"1 h", "3 months"}, "line 3", "not a time like"));
   EXPECT_TRUE(refused({"22:00", "23:00", "00:00"}, "line 4", "next day"));
+  EXPECT_TRUE(refused({"59:58.0", "59:59.0", "00:00.0"}, "line 4", "next hour"));
+  EXPECT_TRUE(refuses([] { Table::parse("Day,time,y\n1,8:00,1\n2,9:00,2").times("time", TimeUnit::hour); },
+                      {"'Day'", "changes"}));
   EXPECT_TRUE(refused({"0:30", "1:00"}, "line 2", "(m:ss)", TimeUnit::second));
   EXPECT_TRUE(refused({"59:30", "1:00:30"}, "line 2", "(m:ss)"));
 

@@ -284,9 +284,14 @@ TEST_F(ForeignNames, LayersThatFitInOneWayAreFound) {
 
 TEST_F(ForeignNames, DoubtIsRefusedAndSettledByNames) {
   add("", {"a", "second", "next", "z"});
-  EXPECT_TRUE(refuses([&] { loaded(); }, {"their order", "f.0=a,"}));
+  EXPECT_TRUE(refuses([&] { loaded(); }, {"their order", "f.0=NAME,"}));
   EXPECT_EQ(loaded({.names = {{"f.0", "a"}, {"f.2", "second"}, {"f.4", "next"}, {"f.6", "z"}}}), in_order);
   EXPECT_TRUE(refuses([&] { loaded({.names = {{"f.1", "a"}}}); }, {"'f.1' is no"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        loaded({.names = {{"f.0", "a"}, {"f.2", "next"}, {"f.4", "next"}, {"f.6", "z"}}});
+      },
+      {"two layers"}));
 
   file = {};
   add("drift.", {"fc1", "fc2", "fc3", "fc4"});

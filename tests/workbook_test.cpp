@@ -86,7 +86,7 @@ TEST(Workbook, AFormulaWithNoResultIsNoZero) {
       "<row><c><v>0</v></c><c><v>1</v></c></row><row><c><v>1</v></c><c><f>B2-1</f><v>0</v></c></row>";
   EXPECT_THAT(table(with_rows(rows)).numbers("y"), ElementsAre(1, 0));
   EXPECT_TRUE(refuses([&] { table(with_rows(rows, "<calcPr fullCalcOnLoad='1'/>")).numbers("y"); },
-                      {"line 3", "not been calculated"}));
+                      {"line 3", "no result"}));
 }
 
 TEST(Workbook, DamageIsRefusedWithItsCause) {

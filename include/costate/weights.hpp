@@ -27,7 +27,8 @@ void save_weights(const Model& model, const Parameters& parameters, const std::s
 /// "_orig_mod.net.0", are found if they fit in one way only, and unrelated tensors are ignored. If a network
 /// has other layers than the file's, or a tensor is missing, of another shape or not finite, it throws and
 /// changes nothing.
-void load_weights(const Model& model, Parameters& parameters, const std::string& path,
-                  const WeightOptions& options = {});
+/// It returns the names of the tensors that it has ignored.
+std::vector<std::string> load_weights(const Model& model, Parameters& parameters, const std::string& path,
+                                      const WeightOptions& options = {});
 
 }  // namespace costate

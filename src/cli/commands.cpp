@@ -57,6 +57,13 @@ void require_finite(const Problem& problem, const Rows& rows) {
       rows.times[row]));
 }
 
+std::vector<std::string> warn_of_extrapolations(const Problem& problem) {
+  std::vector<std::string> warnings =
+      problem.extrapolations(problem.study.model().parameters(), problem.study.batch());
+  for (const std::string& warning : warnings) say("warning: " + warning);
+  return warnings;
+}
+
 void tell_error(const Result& result, std::string_view values) {
   const std::optional<ErrorEstimate> error = result.error_estimate();
   if (!error) return;
@@ -113,8 +120,8 @@ void run_solve(const Request& request) {
       predict(problem.placed(), study.model().parameters(), batch, concat(shown), problem.options);
   for (std::size_t group = 0; group < study.groups().size(); ++group)
     add_group(rows, problem, prediction, group);
-  request.json ? print(solution_json(problem, rows, prediction)) : print_csv(study, rows);
-  for (const std::string& warning : problem.extrapolations(prediction)) say("warning: " + warning);
+  const std::vector<std::string> warnings = warn_of_extrapolations(problem);
+  request.json ? print(solution_json(study, rows, prediction, warnings)) : print_csv(study, rows);
   problem.check(prediction);
   require_finite(problem, rows);
   tell_error(prediction, "values");
@@ -127,6 +134,7 @@ void run_gradient(const Request& request) {
   const Evaluation result = objective.evaluate(objective.model().parameters());
   problem.check(result);
   tell_error(result, "loss");
+  warn_of_extrapolations(problem);
   if (const std::size_t beyond = result.outputs_beyond_stop(); beyond > 0)
     say(fmt::format("warning: {} rows lie after a stop, and are left out", beyond));
   FittedValues gradient;

@@ -7,6 +7,7 @@
 #include "src/cli/words.hpp"
 #include "src/device/fail.hpp"
 #include "src/device/files.hpp"
+#include "src/device/safetensors.hpp"
 #include "src/io/text.hpp"
 #include "src/io/weights.hpp"
 #include "src/train/archive.hpp"
@@ -81,6 +82,18 @@ std::map<std::string, detail::NetworkOrigin> networks_in(const Json& fit) {
   return networks;
 }
 
+/// Whether a weight file has just these values.
+bool holds(const fs::path& path, std::vector<double> values) try {
+  std::vector<double> found;
+  for (const auto& [name, tensor] : detail::read_tensors(path).tensors)
+    found.insert(found.end(), tensor.values.begin(), tensor.values.end());
+  std::ranges::sort(values);
+  std::ranges::sort(found);
+  return found == values;
+} catch (const Error&) {
+  return false;
+}
+
 std::string text_of(const std::string& path) {
   return detail::decode_text(detail::read_bytes(path, std::size_t{1} << 30), path);
 }
@@ -93,6 +106,8 @@ std::string fit_path(const std::string& from) {
 }
 
 detail::FittedValues read_fit(const std::string& from) {
+  if (from.ends_with(".safetensors"))
+    fail("--from takes the folder of a fit; give a weight file with --weights NET=FILE");
   const std::string path = fit_path(from), text = text_of(path);
   try {
     const Json fit = parse(text);
@@ -132,10 +147,16 @@ std::set<std::string> files_of_fit(const fs::path& folder) {
       }
       return names;
     }
-    // With no list, the names follow from the fit.
-    names.insert({Folder::report, Folder::parameters, Folder::predictions});
-    if (fit.contains("test")) names.insert(Folder::test_predictions);
-    for (const auto& [network, origin] : networks_in(fit)) names.insert(Folder::weights(network));
+    // With no list, they are known by how they begin, and weights by the values that the fit states.
+    constexpr const char* predictions = "group,line,t,name,measured,predicted,residual\n";
+    for (const auto& [name, start] :
+         {std::pair(Folder::report, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"),
+          {Folder::parameters, "parameter,group,value,standard_error,start,remark\n"},
+          {Folder::predictions, predictions},
+          {Folder::test_predictions, predictions}})
+      if (detail::read_file(folder / name).value_or("").starts_with(start)) names.insert(name);
+    for (const auto& [name, values] : values_in(object_in(fit, "parameters")))
+      if (holds(folder / Folder::weights(name), values)) names.insert(Folder::weights(name));
     return names;
   } catch (const Error&) {
     return {};  // It is some other file of that name.

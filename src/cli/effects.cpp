@@ -15,30 +15,73 @@ using detail::Id;
 using detail::Op;
 using Numbers = std::vector<double>;
 
-/// The expressions of parameters alone that multiply, divide or raise something that changes; and the noise.
-std::vector<Expr> factors_of(const Study& study) {
-  const Declarations& model = Declarations::of(study.model());
-  detail::Graph& graph = *model.graph;
-  std::vector<Expr> roots;
-  for (const Declarations::State& state : model.states) roots.push_back(*state.derivative);
-  for (const Declarations::Event& event : model.events)
-    for (const Assignment& assignment : event.assignments) roots.push_back(assignment.value);
-  std::set<Id> factors;
-  for (const Study::Comparison& comparison : study.comparisons()) {
-    roots.insert(roots.end(), {comparison.predicted, comparison.sigma});
-    if (detail::graph_of(comparison.sigma) != nullptr) factors.insert(detail::id_of(comparison.sigma));
+/// The expressions of parameters alone that have a natural zero, so that their relative change means
+/// something.
+class Factors {
+ public:
+  explicit Factors(const Study& study) : graph_(*Declarations::of(study.model()).graph) {
+    const Declarations& model = Declarations::of(study.model());
+    std::vector<Expr> roots;
+    for (const Declarations::State& state : model.states) roots.push_back(*state.derivative);
+    for (const Declarations::Event& event : model.events)
+      for (const Assignment& assignment : event.assignments) roots.push_back(assignment.value);
+    for (const Study::Comparison& comparison : study.comparisons()) {
+      roots.insert(roots.end(), {comparison.predicted, comparison.sigma});
+      if (detail::graph_of(comparison.sigma) != nullptr) add(detail::id_of(comparison.sigma), true);
+    }
+    exprs.push_back(model.time);  // It never changes, and stands in for an empty list.
+    nodes_ = graph_.reachable(detail::ids_of(roots));
+    constexpr std::array products{Op::multiply, Op::divide, Op::scale, Op::damp, Op::matmul};
+    for (const Id id : nodes_) {
+      const detail::Node& node = graph_[id];
+      if (std::ranges::count(products, node.op) > 0 || (node.op == Op::pow && node.per_lane))
+        for (const Id operand : node.operands) add(operand, node.per_lane);
+      // As the constant of a saturation, x / (K + x), its zero is that of x.
+      if (node.op == Op::divide && graph_[node.operands[1]].op == Op::add && saturates(node))
+        for (const Id term : graph_[node.operands[1]].operands) add(term, true);
+    }
+    for (const auto& [id, is_outer] : factors_) exprs.push_back(graph_.expr(id));
   }
-  constexpr std::array products{Op::multiply, Op::divide, Op::scale, Op::damp, Op::pow, Op::matmul};
-  for (const Id id : graph.reachable(detail::ids_of(roots))) {
-    const detail::Node& node = graph[id];
-    if (node.per_lane && (std::ranges::count(products, node.op) > 0))
-      factors.insert(node.operands.begin(), node.operands.end());
+
+  /// The largest change of a factor of something that moves, given the relative change of each entry of
+  /// `exprs`. A factor counts for no more than those within it: E in A exp(-E / T) may be well known, though
+  /// A makes up for much.
+  double largest(const Numbers& changes, Id parameter) const {
+    std::map<Id, double> own, reached{{parameter, HUGE_VAL}};
+    auto change = changes.begin() + 1;
+    for (const auto& [id, is_outer] : factors_)
+      for (int entry = 0; entry < graph_[id].size(); ++entry) own[id] = std::fmax(own[id], *change++);
+    double largest = 0;
+    for (const Id id : nodes_) {
+      double& passed = reached[id];
+      for (const Id operand : graph_[id].operands) passed = std::max(passed, reached[operand]);
+      if (!factors_.contains(id)) continue;
+      passed = std::min(passed, own[id]);
+      if (factors_.at(id)) largest = std::max(largest, passed);
+    }
+    return largest;
   }
-  std::vector<Expr> found{model.time};  // It never changes, and stands in for an empty list.
-  for (const Id id : factors)
-    if (!graph[id].per_lane && graph[id].op != Op::constant) found.push_back(graph.expr(id));
-  return found;
-}
+
+  std::vector<Expr> exprs;
+
+ private:
+  void add(Id id, bool is_outer) {
+    if (!graph_[id].per_lane && graph_[id].op != Op::constant) factors_[id] |= is_outer;
+  }
+
+  /// Whether the denominator moves, and one of its terms is also in the numerator.
+  bool saturates(const detail::Node& quotient) const {
+    const std::vector<Id> above = graph_.reachable(std::span(quotient.operands).first(1));
+    const detail::Node& sum = graph_[quotient.operands[1]];
+    return sum.per_lane && std::ranges::any_of(sum.operands, [&](Id term) {
+             return std::ranges::binary_search(above, term);
+           });
+  }
+
+  detail::Graph& graph_;
+  std::vector<Id> nodes_;
+  std::map<Id, bool> factors_;  // With whether it is a factor of something that moves.
+};
 
 std::vector<Expr> curves_of(const Study& study) {
   std::vector<Expr> curves;
@@ -125,7 +168,8 @@ std::vector<double> effects_of_errors(const Assessment& fit, const std::vector<E
   std::vector<Numbers> starts;
   starts.reserve(study.groups().size());
   for (const Study::Group& group : study.groups()) starts.push_back({group.start});
-  Probe factors(fit, study.batch_at(starts, fit.batch), factors_of(study));
+  const Factors found(study);
+  Probe factors(fit, study.batch_at(starts, fit.batch), found.exprs);
   std::optional<Probe> curves;
   Numbers ranges;
   for (const auto& [name, together] : entries) {
@@ -134,9 +178,12 @@ std::vector<double> effects_of_errors(const Assessment& fit, const std::vector<E
     bool is_factor = false;
     for (const Estimate* estimate : together) {
       const Numbers before = values_for(*estimate, factors.fitted()), after = values_for(*estimate, moved);
-      double& effect = effects[estimate - estimates.data()];
+      Numbers changes(factors.width());
       for (std::size_t i = 0; i < before.size(); ++i)
-        effect = std::fmax(effect, std::abs(after[i] / before[i] - 1) / share);
+        changes[i % changes.size()] =
+            std::fmax(changes[i % changes.size()], std::abs(after[i] / before[i] - 1) / share);
+      const double effect = found.largest(changes, detail::id_of(fit.problem.file[estimate->parameter]));
+      effects[estimate - estimates.data()] = effect;
       is_factor = is_factor || effect > 0;
     }
     if (is_factor) continue;

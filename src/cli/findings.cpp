@@ -33,17 +33,19 @@ void add_estimates(std::vector<Estimate>& estimates, const Problem& problem, con
     const double value = values[i], error = errors != fit.standard_errors.end() ? errors->second[i] : NAN;
     const std::string entry = entry_name(name, i % size, size);
     const std::string group = each ? problem.study.groups()[i / size].name : "";
-    estimates.push_back({.parameter = name,
-                         .name = entry,
-                         .entry = i % size,
-                         .group = each ? std::optional(i / size) : std::nullopt,
-                         .label = problem.of_group(entry, group),
-                         .start = starts[i % starts.size()],
-                         .value = value,
-                         .error = error,
-                         .remark = std::isinf(error)                              ? undetermined
-                                   : value <= bound.lower || value >= bound.upper ? bounded
-                                                                                  : ""});
+    estimates.push_back(
+        {.parameter = name,
+         .name = entry,
+         .entry = i % size,
+         .group = each ? std::optional(i / size) : std::nullopt,
+         .label = problem.of_group(entry, group),
+         .start = starts[i % starts.size()],
+         .value = value,
+         .error = error,
+         .remark = std::isinf(error) ? undetermined
+                   : std::min(value - bound.lower, bound.upper - value) <= std::fmax(1e-6 * error, 0)
+                       ? bounded
+                       : ""});
   }
 }
 
@@ -91,7 +93,8 @@ void warn_of_search(Findings& findings) {
                                                      "every error, so fit shorter stretches."));
   if (fit.stop == StopReason::iterations)
     findings.warnings.emplace_back(
-        "The fit used up its iterations before it converged. Go on with --from, or raise --iterations.");
+        "The fit used up its iterations before it converged. Go on with --from and another --out, or raise "
+        "--iterations.");
 }
 
 void warn_of_residuals(Findings& findings) {
@@ -136,8 +139,7 @@ Assessment assess_test(const Problem& test, std::vector<std::string>& warnings) 
   const Evaluation result =
       Objective(study.model(), study.batch(), study.loss(), test.plain_options()).value(parameters);
   if (!result.ok()) warnings.push_back("On the test data, " + in_terms_of_options(test.failure(result)));
-  for (const std::string& warning : test.extrapolations(
-           predict_compared(test, parameters, study.batch(), study.model(), test.plain_options())))
+  for (const std::string& warning : test.extrapolations(parameters, study.batch()))
     warnings.push_back("Test data: " + warning);
   return {test, parameters, study.batch(), result.loss(), score(test, parameters, study.batch())};
 }
@@ -170,6 +172,10 @@ Findings::Findings(const Problem& problem, Search found, const Problem* test_pro
   warn_of_search(*this);
   if (!is_poor) warn_of_estimates(*this);
   warn_of_residuals(*this);
+  // A network that is fitted has the range of these data.
+  if (std::ranges::count(problem.shared, true, &Block::is_network) < std::ssize(problem.file.networks()))
+    std::ranges::move(problem.extrapolations(training.parameters, training.batch),
+                      std::back_inserter(warnings));
 }
 
 std::string Findings::text() const {

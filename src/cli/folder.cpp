@@ -41,10 +41,11 @@ Folder::Folder(Plan plan)
     return std::ranges::any_of(names, [&](const std::string& name) { return name.starts_with(start); });
   };
   if (has(any_checkpoint) && !has(checkpoint_))
-    say(fmt::format(
-        "'{}' has the checkpoints of a fit with other equations, data, values or options. They are "
-        "kept, and this fit starts from the beginning.",
-        path.string()));
+    say(
+        fmt::format("'{}' has the checkpoints of a fit with other equations, data, values or options, or by "
+                    "another release. They are "
+                    "kept, and this fit starts from the beginning.",
+                    path.string()));
 }
 
 Folder::~Folder() {
@@ -69,7 +70,8 @@ std::set<std::string> Folder::replaceable() const {
                    (plan_.path / name).string());
     if (!earlier.contains(name))
       detail::fail(
-          "--out: '{}' has a file {} that no fit wrote, or that has been changed since; move it, or name "
+          "--out: '{}' has a file {} that no fit wrote, as far as fit.json there tells, or that has been "
+          "changed since; move it, or name "
           "another folder",
           folder, name);
   }

@@ -57,12 +57,9 @@ Json json_of(const Assessment& assessment) {
 
 }  // namespace
 
-std::string solution_json(const Problem& problem, const Rows& rows, const Result& result) {
-  const Study& study = problem.study;
-  Json json{{"t", rows.times},
-            {"values", Json::object()},
-            {"notes", study.notes()},
-            {"warnings", problem.extrapolations(result)}};
+std::string solution_json(const Study& study, const Rows& rows, const Result& result,
+                          const std::vector<std::string>& warnings) {
+  Json json{{"t", rows.times}, {"values", Json::object()}, {"notes", study.notes()}, {"warnings", warnings}};
   if (const std::optional<ErrorEstimate> error = result.error_estimate())
     json["error_estimate"] = {{"values", error->values}};
   if (!study.groups()[0].name.empty())

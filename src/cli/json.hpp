@@ -10,7 +10,8 @@ namespace costate::cli {
 
 struct Findings;
 
-std::string solution_json(const Problem& problem, const Rows& rows, const Result& result);
+std::string solution_json(const Study& study, const Rows& rows, const Result& result,
+                          const std::vector<std::string>& warnings);
 std::string gradient_json(const Study& study, const Evaluation& evaluation, const FittedValues& gradient);
 std::string comparison_json(const Study& study, const SensitivityComparison& comparison);
 std::string devices_json();

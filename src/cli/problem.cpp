@@ -1,6 +1,9 @@
 #include "src/cli/problem.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <costate/predict.hpp>
 #include <costate/weights.hpp>
 
 #include "src/cli/earlier_fit.hpp"
@@ -39,7 +42,12 @@ void take_weights(const Request& request, const ModelFile& file, FittedValues& v
   for (const auto& [name, path] : request.weights) {
     Parameters parameters = file.model().parameters();
     loads[name].only = name;
-    load_weights(file.model(), parameters, path, loads[name]);
+    std::vector<std::string> ignored = load_weights(file.model(), parameters, path, loads[name]);
+    if (const std::size_t count = ignored.size(); count > 0) {
+      ignored.resize(std::min<std::size_t>(count, 8));
+      say(fmt::format("{}: '{}' has no use for {} of the tensors: {}{}", path, name, count,
+                      fmt::join(ignored, ", "), count > 8 ? ", ..." : ""));
+    }
     values.shared[name] = parameters.values(name);
     const auto& blocks = detail::Declarations::of(file.model()).parameters;
     values.networks[name] = {std::ranges::find(blocks, name, &detail::Declarations::Parameter::name)->layers,
@@ -162,8 +170,24 @@ std::string Problem::failure(const Result& result) const {
   return result.failure();
 }
 
-std::vector<std::string> Problem::extrapolations(const Result& result) const {
+std::vector<std::string> Problem::extrapolations(const Parameters& parameters, const Batch& batch) const {
   const std::vector<detail::modelfile::CalledNet>& networks = detail::Translation::of(file).networks;
+  std::vector<Expr> outputs;
+  for (const detail::modelfile::CalledNet& net : networks) {
+    for (const auto& call : net.calls)
+      if (parameters.trained_range(net.name)) outputs.push_back(sum(call.output));
+  }
+  if (outputs.empty()) return {};
+  // An input may leave the range between two outputs.
+  std::vector<std::vector<double>> times;
+  for (const Study::Group& group : study.groups()) {
+    std::vector<double>& own = times.emplace_back(request.times.empty() ? group.times : request.times);
+    const auto [low, high] = std::ranges::minmax(own);
+    for (const double time : linspace(group.start, high > group.start ? high : low, 200))
+      own.push_back(std::clamp(time, std::min(low, group.start), std::max(high, group.start)));
+  }
+  const Prediction result =
+      predict(placed(), parameters, study.batch_at(times, batch), concat(outputs), plain_options());
   std::vector<std::string> sentences;
   for (const Extrapolation& outside : result.extrapolations()) {
     const auto& calls = std::ranges::find(networks, outside.network, &ModelFile::Net::name)->calls;

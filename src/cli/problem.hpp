@@ -32,8 +32,9 @@ struct Problem {
   std::string failure(const Result& result) const;
   /// Throws that as a NumericalFailure, unless the result is ok.
   void check(const Result& result) const;
-  /// A warning for each input of a network that a prediction took outside the range of its training.
-  std::vector<std::string> extrapolations(const Result& result) const;
+  /// A warning for each input of a network that the groups take, at any time, outside the range of its
+  /// training.
+  std::vector<std::string> extrapolations(const Parameters& parameters, const Batch& batch) const;
 
   const Request& request;
   ModelFile file;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <costate/predict.hpp>
 
 namespace costate::cli {
 namespace {
@@ -55,14 +56,6 @@ std::vector<double> column(const std::vector<double>& rows, std::size_t index, s
   return result;
 }
 
-Prediction predict_compared(const Problem& problem, const Parameters& parameters, const Batch& fitted,
-                            const Model& model, const Options& options) {
-  std::vector<Expr> all;
-  for (const Study::Comparison& comparison : problem.study.comparisons())
-    all.insert(all.end(), {comparison.predicted, comparison.sigma});
-  return predict(model, transfer(parameters, Device::cpu()), fitted, concat(all), options);
-}
-
 std::vector<Score> score(const Problem& problem, const Parameters& parameters, const Batch& fitted) {
   return score(problem, parameters, fitted, problem.study.model(), problem.plain_options());
 }
@@ -71,13 +64,16 @@ std::vector<Score> score(const Problem& problem, const Parameters& parameters, c
                          const Model& model, const Options& options) {
   const std::vector<Study::Comparison>& comparisons = problem.study.comparisons();
   if (comparisons.empty()) return {};
-  const std::vector<double> values = predict_compared(problem, parameters, fitted, model, options).values();
-  const std::size_t width = 2 * comparisons.size();
+  std::vector<Expr> all;
+  for (const Study::Comparison& comparison : comparisons)
+    all.insert(all.end(), {comparison.predicted, comparison.sigma});
+  const std::vector<double> values =
+      predict(model, transfer(parameters, Device::cpu()), fitted, concat(all), options).values();
   std::vector<Score> scores;
   scores.reserve(comparisons.size());
   for (std::size_t i = 0; i < comparisons.size(); ++i)
-    scores.push_back(score_of(problem, comparisons[i].measured, column(values, 2 * i, width),
-                              column(values, 2 * i + 1, width)));
+    scores.push_back(score_of(problem, comparisons[i].measured, column(values, 2 * i, all.size()),
+                              column(values, 2 * i + 1, all.size())));
   return scores;
 }
 

@@ -1,8 +1,6 @@
 // How well a model's predictions meet the data.
 #pragma once
 
-#include <costate/predict.hpp>
-
 #include "src/cli/problem.hpp"
 
 namespace costate::cli {
@@ -22,10 +20,6 @@ struct Score {
 
 /// Of a matrix that is given row after row.
 std::vector<double> column(const std::vector<double>& rows, std::size_t index, std::size_t width);
-
-/// For each of Study::comparisons in turn, what is predicted and its standard deviation.
-Prediction predict_compared(const Problem& problem, const Parameters& parameters, const Batch& fitted,
-                            const Model& model, const Options& options);
 
 /// `fitted` is the study's batch, or that of a Fit.
 std::vector<Score> score(const Problem& problem, const Parameters& parameters, const Batch& fitted);

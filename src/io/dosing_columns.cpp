@@ -24,6 +24,7 @@ constexpr Meaning of_doses[] = {
 constexpr Meaning of_measurements[] = {
     {"mdv", "a value to be left out", "add 'MDV == 0' to the 'where' of the 'match' line"},
     {"cens", "a censored value", "add 'CENS == 0' to the 'where' of the 'match' line"}};
+constexpr Meaning commented{"c", "a row to be ignored", "delete the row"};
 constexpr Meaning compartment{"cmt", "another compartment than an earlier row's",
                               "give each compartment its own line"};
 
@@ -41,6 +42,10 @@ class Check {
       check_flag(meaning, [&] { return file_.actions.empty() || any_selects(file_.actions); });
     }
     if (!is_nonmem) return;
+    if (const std::optional<std::size_t> column = unread(commented)) {
+      for (std::size_t row = 0; row < table_.rows(); ++row)
+        if (table_.text(row, *column) == "C") refuse(commented, row, *column);
+    }
     for (const Meaning& meaning : of_measurements)
       if (scores) check_flag(meaning, [&] { return is_scored(); });
     for (const Translation::RowRule& rule : file_.actions) check_compartments(rule);

@@ -94,6 +94,9 @@ class GridReader {
       } else if (record.comment ||
                  (record.extent() == 1 && grid_.columns() > 1 && is_remark(record.cells[0].text))) {
         take_comment(record);
+      } else if (layout_.units && record.line == last_heading_ + 1 && record.cells[0].text.empty() &&
+                 std::ranges::none_of(record.cells, is_value, &TextRecord::Cell::text)) {
+        titles.add(record.line);  // A logger's third line of headings.
       } else {
         if (record.last_line > record.line) check_quotes(record);
         check_width(record);
@@ -105,7 +108,7 @@ class GridReader {
     }
     settle_hashed_rows();
     std::vector<std::string>& notes = grid_.notes;
-    titles.note(notes, "left out, as a title above the header");
+    titles.note(notes, "left out, as a title");
     if (layout_.units) notes.push_back(fmt::format("line {}: read as units", layout_.units->line));
     Lines comments;
     std::ranges::sort(comments_);

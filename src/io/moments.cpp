@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
+#include <map>
 #include <vector>
 
 #include "src/io/cells.hpp"
@@ -63,8 +64,8 @@ bool is_weekday(std::string_view word) {
   return number_in({"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"}, word) > 0;
 }
 
-/// "10:30", "36:15:00.5", "1:30.25" or "9 pm".
-bool take_clock(Cursor& at, Moment& moment) {
+/// "10:30", "36:15:00.5", "1:30.25" or "9 pm". After a date, "09.30.00", "09-30-00" and "9h30" are clear too.
+bool take_clock(Cursor& at, Moment& moment, bool follows_date = false) {
   Cursor next = at;
   std::vector<double> parts;
   do {
@@ -72,9 +73,13 @@ bool take_clock(Cursor& at, Moment& moment) {
     if (digits.empty() || digits.size() > 9 || (!parts.empty() && (digits.size() > 2 || whole(digits) >= 60)))
       return false;
     parts.push_back(whole(digits));
-  } while (parts.size() < 3 && next.take({":"}));
+  } while (parts.size() < 3 &&
+           (next.take({":"}) ||
+            (follows_date && (parts.size() == 1 || at.rest[at.rest.find_first_not_of("0123456789")] != ':') &&
+             next.take({".", "-", "h"}))));
   const std::size_t before_fraction = next.rest.size();
-  parts.back() += next.fraction();
+  parts.back() +=
+      follows_date && parts.size() == 3 && next.take({":"}) ? whole(next.digits()) / 1000 : next.fraction();
   const bool has_fraction = next.rest.size() < before_fraction;
 
   Cursor after = next;
@@ -146,8 +151,9 @@ std::optional<Moment> parse_date(Cursor at) {
   Moment moment;
   std::vector<Field> fields;
   bool dotted = false;
-  while (!at.rest.empty()) {
-    if (!moment.is_clock && Cursor(at).digits().size() <= 2 && take_clock(at, moment)) {
+  for (const char* start = at.rest.data(); !at.rest.empty();) {
+    const bool is_apart = at.rest.data() == start || *(at.rest.data() - 1) == ' ';
+    if (!moment.is_clock && (fields.size() == 3 || is_apart) && take_clock(at, moment, fields.size() == 3)) {
       if (moment.seconds > day) return std::nullopt;
       take_zone(at, moment);
     } else if (const std::string_view digits = at.digits(); !digits.empty()) {
@@ -216,16 +222,42 @@ std::optional<Moment> parse_duration(Cursor at) {
   return moment;
 }
 
+/// In lower case and without MATLAB's quotes, with English months, and with separators in 20240305T101500.
+std::string normalised(std::string_view text) {
+  if (text.size() > 2 && text.starts_with('\'') && text.ends_with('\''))
+    text = text.substr(1, text.size() - 2);
+  std::string lower(text);
+  for (char& letter : lower)
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  if (const std::size_t digits = Cursor{lower}.digits().size(); digits == 8 && lower.size() > 9) {
+    if (Cursor{std::string_view(lower).substr(9)}.digits().size() == 6) lower.insert(13, ":").insert(11, ":");
+    lower.insert(6, "-").insert(4, "-");
+  }
+  // German, French and Spanish, where they do not begin the English name.
+  static const std::map<std::string, std::string, std::less<>> months{
+      {"janv", "jan"},      {"janvier", "jan"},      {"ene", "jan"},      {"enero", "jan"},
+      {"f\u00E9vr", "feb"}, {"f\u00E9vrier", "feb"}, {"febrero", "feb"},  {"m\u00E4r", "mar"},
+      {"m\u00E4rz", "mar"}, {"mrz", "mar"},          {"mars", "mar"},     {"marzo", "mar"},
+      {"avr", "apr"},       {"avril", "apr"},        {"abr", "apr"},      {"abril", "apr"},
+      {"mai", "may"},       {"mayo", "may"},         {"juni", "jun"},     {"juin", "jun"},
+      {"junio", "jun"},     {"juli", "jul"},         {"juil", "jul"},     {"juillet", "jul"},
+      {"julio", "jul"},     {"ao\u00FBt", "aug"},    {"ago", "aug"},      {"agosto", "aug"},
+      {"septembre", "sep"}, {"septiembre", "sep"},   {"okt", "oct"},      {"oktober", "oct"},
+      {"octobre", "oct"},   {"octubre", "oct"},      {"novembre", "nov"}, {"noviembre", "nov"},
+      {"dez", "dec"},       {"dezember", "dec"},     {"d\u00E9c", "dec"}, {"d\u00E9cembre", "dec"},
+      {"dic", "dec"},       {"diciembre", "dec"}};
+  const std::size_t first = std::min(lower.find_first_not_of("0123456789 .-/"), lower.size());
+  const std::size_t size = std::min(lower.find_first_of("0123456789 .-/", first), lower.size()) - first;
+  if (const auto month = months.find(std::string_view(lower).substr(first, size)); month != months.end())
+    lower.replace(first, size, month->second);
+  return lower;
+}
+
 }  // namespace
 
 std::optional<Moment> parse_moment(std::string_view text) {
   if (text.size() > 64 || std::ranges::none_of(text, is_digit) || spells_number(text)) return std::nullopt;
-  std::string lower(text);
-  for (char& letter : lower)
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  // ISO 8601 without separators.
-  if (lower.size() >= 15 && lower[8] == 't' && Cursor{lower}.digits().size() == 8 && is_digit(lower[14]))
-    lower.insert(13, ":").insert(11, ":").insert(6, "-").insert(4, "-");
+  const std::string lower = normalised(text);
   const std::optional<Moment> duration = parse_duration({lower});
   return duration ? duration : parse_date({lower});
 }

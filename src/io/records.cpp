@@ -26,6 +26,7 @@ bool is_moment(const Cell& cell) {
   return cell.text.find_first_of("0123456789") == 0 && spells_moment(cell.text);
 }
 bool is_label(const Cell& cell) { return !spells_missing(cell.text) && !is_number(cell); }
+bool is_time(const Cell& cell) { return names_time({{}, std::string(cell.text), {}}); }
 bool is_filled(const Cell& cell) { return !cell.text.empty(); }
 
 /// The first records, as one separator cuts them. Their later half is taken to be rows of data, and shows
@@ -71,9 +72,13 @@ class Sample {
     if (!header) return commented_header(data);
     if (*header > 0 && has_units_of(records_[*header], records_[*header - 1])) --*header;
     TableLayout layout{separator_, records_[*header]};
-    if (*header + 1 < data && could_be_units(records_[*header + 1])) layout.units = records_[*header + 1];
-    // R leaves out the heading of its quoted row names.
-    if (records_.back().cells[0].quoted && width_ == layout.header.cells.size() + 1 &&
+    if (*header + 1 < data && could_be_units(records_[*header + 1]) && !is_row_of_text(*header + 1))
+      layout.units = records_[*header + 1];
+    // R leaves out the heading of its row names, which are in quotes or count the rows.
+    const bool counts = records_.back().cells[0].text == std::to_string(records_.size() - *header - 1) &&
+                        records_.size() > *header + 2 && records_[*header + 1].cells[0].text == "1" &&
+                        separator_ == '\t';
+    if ((records_.back().cells[0].quoted || counts) && width_ == layout.header.cells.size() + 1 &&
         records_.back().extent() == width_ && separator_ != ',')
       layout.header.cells.insert(layout.header.cells.begin(), Cell{});
     return layout;
@@ -129,7 +134,7 @@ class Sample {
     std::optional<std::size_t> best;
     for (std::size_t i = 0, most = 1; i < end; ++i) {
       const std::size_t labels = in_numeric_columns(records_[i], is_label);
-      if (labels < most || (best && std::ranges::any_of(records_[i].cells, is_moment))) continue;
+      if (labels < most || (best && is_row_of_text(i))) continue;
       most = labels;
       best = i;
     }
@@ -147,15 +152,27 @@ class Sample {
     return layout;
   }
 
+  /// Whether a record with no number is a row of data all the same, as "A, predose, BLQ" is.
+  bool is_row_of_text(std::size_t index) const {
+    const std::vector<Cell>& cells = records_[index].cells;
+    const auto is_below_limit = [](const Cell& cell) {
+      const std::string word = folded(cell.text);
+      return word == "blq" || word == "bql" || word == "nd" || word == "n.d." || cell.text.starts_with('<');
+    };
+    const bool repeats_name = index + 1 < records_.size() && is_label(cells[0]) &&
+                              is_data(records_[index + 1]) &&
+                              cells[0].text == records_[index + 1].cells[0].text;
+    return repeats_name || std::ranges::any_of(cells, is_moment) ||
+           (in_numeric_columns(records_[index], +is_below_limit) > 0 && std::ranges::none_of(cells, is_time));
+  }
+
   bool could_be_units(const TextRecord& record) const {
     const auto is_unit = [](const Cell& cell) { return is_label(cell) || cell.text == "-"; };
-    return std::ranges::none_of(record.cells, is_number) && std::ranges::none_of(record.cells, is_moment) &&
-           in_numeric_columns(record, is_unit) > 0;
+    return std::ranges::none_of(record.cells, is_number) && in_numeric_columns(record, is_unit) > 0;
   }
 
   /// Tells units below names from names below a title.
   bool has_units_of(const TextRecord& record, const TextRecord& above) const {
-    const auto is_time = [](const Cell& cell) { return cell.text == "t" || folded(cell.text) == "time"; };
     return above.last_line + 1 == record.line && could_be_units(record) &&
            std::ranges::count_if(above.cells, is_filled) >= std::ranges::count_if(record.cells, is_filled) &&
            above.extent() <= std::max(width_, record.cells.size()) &&

@@ -217,8 +217,8 @@ void Sheet::count_times_from(const DateTime& origin) {
   }
 }
 
-void Sheet::check_one_day(std::span<const std::size_t> rows) const {
-  if (!time_expression_) time_columns_.begin()->second.check_one_day(rows);
+std::string Sheet::check_series(std::span<const std::size_t> rows) const {
+  return time_expression_ ? "" : time_columns_.begin()->second.check_series(rows);
 }
 
 void Sheet::match(const std::vector<Wanted>& wanted, const StudyOptions& options, bool is_alone) {

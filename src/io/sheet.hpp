@@ -36,8 +36,8 @@ class Sheet {
   std::optional<DateTime> earliest_date() const;
   /// Finds the time of each row. Dates count from `origin`.
   void count_times_from(const DateTime& origin);
-  /// Throws if the clock times of a group go on past midnight.
-  void check_one_day(std::span<const std::size_t> rows) const;
+  /// TimeColumn::check_series, unless the time is an expression.
+  std::string check_series(std::span<const std::size_t> rows) const;
   const std::vector<double>& times() const { return times_; }
   const costate::Table::Heading& time_heading() const { return time_heading_; }
   /// "data.csv, line 7"

@@ -109,7 +109,13 @@ class Study::Join {
     }
     check_tables_agree();
     for (std::size_t table = 0; table < tables.size(); ++table) divide(table);
-    for (const Group& group : groups_) sheets_[group.table].check_one_day(group.rows);
+    std::set<std::string> doubts;
+    for (const Group& group : groups_) {
+      const Sheet& sheet = sheets_[group.table];
+      if (const std::string doubt = sheet.check_series(group.rows); !doubt.empty())
+        doubts.insert(sheet.table().name() + ", " + doubt);
+    }
+    for (const std::string& doubt : doubts) note(doubt);
     set_starts();
     check_event_times();
     if (groups_.size() > 1) {

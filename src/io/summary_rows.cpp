@@ -17,7 +17,7 @@ namespace {
 using Rows = std::vector<std::size_t>;
 
 /// `spread` and `other` are not worked out, and count only beside one that is.
-enum class Statistic { sum, mean, median, deviation, least, largest, spread, other };
+enum class Statistic { sum, mean, geometric_mean, median, deviation, least, largest, spread, other };
 
 std::optional<Statistic> statistic_named(std::string_view text) {
   using enum Statistic;
@@ -28,6 +28,9 @@ std::optional<Statistic> statistic_named(std::string_view text) {
                                                                    {"grandtotal", sum},
                                                                    {"summe", sum},
                                                                    {"gesamt", sum},
+                                                                   {"ergebnis", sum},
+                                                                   {"all", sum},
+                                                                   {"overall", sum},
                                                                    {"mean", mean},
                                                                    {"average", mean},
                                                                    {"avg", mean},
@@ -50,16 +53,22 @@ std::optional<Statistic> statistic_named(std::string_view text) {
                                                                    {"cv", spread},
                                                                    {"rsd", spread},
                                                                    {"variance", spread},
-                                                                   {"geomean", other},
-                                                                   {"geometricmean", other},
+                                                                   {"geomean", geometric_mean},
+                                                                   {"geometricmean", geometric_mean},
                                                                    {"range", other},
                                                                    {"n", other},
                                                                    {"count", other}};
-  if (text.empty() || text.size() > 40 || (text[0] >= '0' && text[0] <= '9')) return std::nullopt;
+  if (text.empty() || text.size() > 60 || (text[0] <= '9' && text.back() <= '9' && text[0] != '%'))
+    return std::nullopt;
   std::string word = folded(text.substr(0, text.find('(')));
   std::erase_if(word, [](char letter) { return letter == '.' || letter == ':' || letter == '%'; });
-  const auto found = words.find(word);
-  return found == words.end() ? std::nullopt : std::optional(found->second);
+  if (const auto found = words.find(word); found != words.end()) return found->second;
+  // A spreadsheet's subtotals are named "A Total", and people write "Mean of A".
+  for (const std::string_view part : {text.substr(text.rfind(' ') + 1), text.substr(0, text.find(' '))}) {
+    const auto found = part.size() < text.size() ? words.find(folded(part)) : words.end();
+    if (found != words.end() && found->second <= mean && found->first != "all") return found->second;
+  }
+  return std::nullopt;
 }
 
 /// Half a unit of the last digit that a number shows.
@@ -95,6 +104,10 @@ class Finder {
         }
       }
       if (!run.empty()) block = data_.size();
+    }
+    if (!data_.empty() && data_.back() + 1 == end && is_unlabelled_summary()) {
+      goes_[data_.back()] = true;
+      summaries.add(grid_.lines[data_.back()]);
     }
     summaries.note(grid_.notes, "left out, as a summary of the rows above");
     footnotes.note(grid_.notes, "left out, as text below the table");
@@ -133,7 +146,8 @@ class Finder {
   }
 
   /// Whether a cell is its row's statistic of a column, as far as the digits of both show.
-  bool agrees(std::size_t row, std::size_t column, std::span<const std::size_t> over) const {
+  bool agrees(Statistic statistic, std::size_t row, std::size_t column,
+              std::span<const std::size_t> over) const {
     std::vector<double> values;
     double rounding = 0;
     for (const std::size_t other : over) {
@@ -153,9 +167,13 @@ class Finder {
       return std::abs(shown - exact) <=
              own + std::min(slack, 0.01 * std::abs(exact)) + 1e-9 * std::abs(exact);
     };
-    double squares = 0;
-    for (const double value : values) squares += std::pow(value - sum / count, 2);
-    switch (*statistic_of(row)) {
+    double squares = 0, logarithms = 0;
+    for (const double value : values) {
+      squares += std::pow(value - sum / count, 2);
+      logarithms += std::log(value);
+    }
+    switch (statistic) {
+      case Statistic::geometric_mean: return is(std::exp(logarithms / count), rounding);
       case Statistic::sum: return is(sum, count * rounding);
       case Statistic::mean: return is(sum / count, rounding);
       case Statistic::median:
@@ -170,20 +188,22 @@ class Finder {
 
   struct Tally {
     std::size_t numbers = 0, agreeing = 0;
+    bool has_nonzero = false;
     bool is_striking = false;  ///< A cell agrees in too many digits for chance.
 
     bool all_agree() const { return numbers > 0 && agreeing == numbers; }
   };
 
-  Tally compare(std::size_t row, std::span<const std::size_t> over,
+  Tally compare(Statistic statistic, std::size_t row, std::span<const std::size_t> over,
                 std::optional<std::size_t> key = {}) const {
     Tally tally;
     for (std::size_t column = 0; column < grid_.columns(); ++column) {
       const std::optional<double> shown = grid_.number(row, column);
       if (!shown || column == key) continue;
       ++tally.numbers;
-      if (!agrees(row, column, over)) continue;
+      if (!agrees(statistic, row, column, over)) continue;
       ++tally.agreeing;
+      tally.has_nonzero = tally.has_nonzero || *shown != 0;
       tally.is_striking = tally.is_striking || std::abs(*shown) > 200 * rounding_of(grid_.text(row, column));
     }
     return tally;
@@ -199,11 +219,32 @@ class Finder {
       // Each key is taken out as it is used, since it has one summary.
       const auto fits = [&](std::size_t row) {
         const auto same = by_key.extract(grid_.text(row, key));
-        return !same.empty() && compare(row, same.mapped(), key).all_agree();
+        return !same.empty() && compare(*statistic_of(row), row, same.mapped(), key).all_agree();
       };
       if (std::ranges::all_of(rows, fits)) return true;
     }
     return false;
+  }
+
+  /// Whether the last row has no word, and is the sums or the means of all the others.
+  bool is_unlabelled_summary() const {
+    const std::size_t row = data_.back();
+    const std::span<const std::size_t> above(data_.data(), data_.size() - 1);
+    const auto time = std::ranges::find_if(grid_.headings, names_time);
+    if (above.size() < 3 || time == grid_.headings.end() || !spells_number(label(row))) return false;
+    const std::size_t column = time - grid_.headings.begin();
+    if (grid_.text(row, column).empty())
+      return compare(Statistic::sum, row, above).all_agree() ||
+             compare(Statistic::mean, row, above).all_agree();
+    // Times often add up by chance, so they are tried first, and prove little.
+    if (!grid_.number(row, column) || !agrees(Statistic::sum, row, column, above)) return false;
+    const Tally tally = compare(Statistic::sum, row, above, column);
+    if (!tally.all_agree() || !tally.has_nonzero) return false;
+    if (tally.is_striking) return true;
+    fail(
+        "{}, line {}: each number is the sum of those above it; delete the row if it is a total, or else put "
+        "it above another",
+        grid_.source, grid_.lines[row]);
   }
 
   bool is_summary(const Rows& run, std::span<const std::size_t> block, bool closes) const {
@@ -213,15 +254,17 @@ class Finder {
     for (const std::size_t row : run) kinds[*statistic_of(row)].push_back(row);
     std::optional<std::size_t> doubtful;
     for (const auto& [statistic, rows] : kinds) {
-      const bool is_centre = statistic == Statistic::mean || statistic == Statistic::median;
-      if (statistic > Statistic::largest || (statistic > Statistic::median && !closes)) continue;
+      const bool is_centre = statistic >= Statistic::mean && statistic <= Statistic::median;
+      // Max and Min are also names, and one row may well have the largest of each value.
+      if (statistic > Statistic::largest || (statistic > Statistic::median && (!closes || kinds.size() == 1)))
+        continue;
       if (is_centre && agree_by_key(rows, block)) return true;
-      if (statistic == Statistic::mean &&
+      if (is_centre && statistic != Statistic::median &&
           (rows.size() == 1 || kinds.contains(Statistic::deviation) || kinds.contains(Statistic::spread)))
         doubtful = rows[0];
-      if (rows.size() > 1) continue;
-      const Tally tally = compare(rows[0], block);
-      if (tally.all_agree() || (closes && compare(rows[0], data_).all_agree())) return true;
+      if (rows.size() > 1 && label(rows[0]) == label(rows[1])) continue;
+      const Tally tally = compare(statistic, rows[0], block);
+      if (tally.all_agree() || (closes && compare(statistic, rows[0], data_).all_agree())) return true;
       if (tally.is_striking && statistic <= Statistic::deviation) doubtful = rows[0];
     }
     // Where a group's rows are spread through the table, one of them stands alone by chance.

@@ -165,7 +165,7 @@ std::vector<double> Table::times(std::string_view name, TimeUnit unit) const {
   const detail::TimeColumn times(*grid_, column(name), unit);
   std::vector<std::size_t> all(rows());
   std::iota(all.begin(), all.end(), 0);
-  times.check_one_day(all);
+  times.check_series(all);
   return times.values(times.earliest().value_or(detail::DateTime{}));
 }
 

@@ -45,14 +45,31 @@ Reading read_in(const std::vector<WrittenDate>& dates, DateOrder order) {
   return reading;
 }
 
-/// 20240305, which only a unit of time marks as a date.
+/// 20240305 or 20240305101500, which only a unit of time marks as a date.
 std::optional<Moment> compact_date(std::string_view text) {
-  if (text.size() != 8 || text.find_first_not_of("0123456789") != std::string_view::npos || text < "18" ||
-      text > "22")
+  if ((text.size() != 8 && text.size() != 14) ||
+      text.find_first_not_of("0123456789") != std::string_view::npos || text < "18" || text > "22")
     return std::nullopt;
   const std::optional<Moment> moment =
-      parse_moment(fmt::format("{}-{}-{}", text.substr(0, 4), text.substr(4, 2), text.substr(6)));
-  return moment && day_of(*moment->date, DateOrder::automatic) ? moment : std::nullopt;
+      parse_moment(fmt::format("{}T{:0<6}", text.substr(0, 8), text.substr(8)));
+  return moment && moment->date && day_of(*moment->date, DateOrder::automatic) ? moment : std::nullopt;
+}
+
+bool mentions(const Table::Heading& heading, std::initializer_list<std::string_view> words) {
+  const std::string name = folded(heading.name);
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return name.find(word) != std::string::npos; });
+}
+
+bool names_date(const Table::Heading& heading) {
+  const std::string name = folded(heading.name);
+  return (mentions(heading, {"date", "datum", "fecha", "dat1", "dat2", "dat3"}) &&
+          !mentions(heading, {"birth", "geburt", "update"})) ||
+         name == "day" || name == "tag" || name == "jour" || name == "studyday";
+}
+
+bool names_clock(const Table::Heading& heading) {
+  return mentions(heading, {"time", "zeit", "heure", "hora"});
 }
 
 }  // namespace
@@ -171,7 +188,12 @@ void TimeColumn::take_numbers() {
   const std::optional<double> own = unit_ && folded(written) != "m" ? seconds_in(written) : std::nullopt;
   const bool converts = own && own != seconds_in(name(*unit_));
   if (converts) note_ = fmt::format("the times are converted from {} to {}s", written, name(*unit_));
+  if (unit_ && !own) note_ = fmt::format("its numbers are taken to be {}s as they stand", name(*unit_));
   for (std::size_t row = 0; row < grid_.rows(); ++row) {
+    const std::string_view text = grid_.text(row, column_);
+    if (unit_ && !spells_number(text) && !spells_missing(text))
+      fail("{}: '{}' is no time in a form that is known; write it like 2024-03-12 09:30:00, 9:30 or 90 min",
+           grid_.where(row, column_), excerpt(text));
     const double value = grid_.needed_number(row, column_);
     values_.push_back(converts ? value * *own / *seconds_in(name(*unit_)) : value);
   }
@@ -179,7 +201,6 @@ void TimeColumn::take_numbers() {
 
 void TimeColumn::settle_two_parts(const Cells& cells) {
   note_ = "the times count from 0:00";
-  if (cells.two_part_rows.empty()) return;
   const std::string heading = folded(grid_.headings[column_].text),
                     unit = folded(grid_.headings[column_].unit);
   const auto says = [&](std::string_view words) {
@@ -187,6 +208,15 @@ void TimeColumn::settle_two_parts(const Cells& cells) {
   };
   const bool in_hours = says("h:m") || seconds_in(unit) == 3600.0;
   const bool in_minutes = !in_hours && (says("m:s") || says("min:s") || seconds_in(unit) == 60.0);
+  if (cells.two_part_rows.empty()) {
+    if (!in_hours && says("m:s") &&
+        std::ranges::none_of(values_, [](double seconds) { return std::fmod(seconds, 60) > 0; }))
+      fail(
+          "{}: '{}' has hours, but the heading has minutes and seconds; a spreadsheet takes a typed 1:30 for "
+          "an hour and a half",
+          grid_.where(grid_.rows() - 1, column_), grid_.text(grid_.rows() - 1, column_));
+    return;
+  }
   const std::size_t first = cells.two_part_rows[0];
   std::size_t others = 0;
   for (const double seconds : values_) others += std::abs(seconds) > 0 ? 1 : 0;
@@ -218,6 +248,12 @@ void TimeColumn::take_days(const Cells& cells) {
     const std::size_t row = cells.date_rows[index];
     fail("{}: '{}' {}", grid_.where(row, cells.column), grid_.text(row, cells.column), why);
   };
+  // A spreadsheet that expects the other order turns some dates round, and leaves the rest as text.
+  const auto as_text = std::ranges::find(cells.dates, Form::year_last, &WrittenDate::form);
+  if (!grid_.stored_numbers.empty() && as_text != cells.dates.end() &&
+      any([](const WrittenDate& date) { return date.form == Form::known; }))
+    refuse(as_text - cells.dates.begin(),
+           "is text among stored dates, whose days and months may have been swapped; enter them again");
   std::optional<Reading> found;
   std::size_t farthest = 0;
   for (const DateOrder order : orders) {
@@ -247,13 +283,17 @@ void TimeColumn::take_partner() {
                              return std::abs(seconds) > 0;
                            });
   if (kind_ != Kind::clock && !lacks_clock) return;
-  const std::string wanted = lacks_clock ? "time" : "date";
-  const auto other = std::ranges::find(grid_.headings, wanted,
-                                       [](const Table::Heading& heading) { return folded(heading.name); });
-  const auto column = static_cast<std::size_t>(other - grid_.headings.begin());
-  if (other == grid_.headings.end() || column == column_) return;
+  std::vector<std::size_t> candidates;
+  for (std::size_t column = 0; column < grid_.columns(); ++column) {
+    const std::optional<Moment> first = parse_moment(grid_.text(0, column));
+    const bool fits = lacks_clock ? names_clock(grid_.headings[column]) && first && first->is_clock
+                                  : names_date(grid_.headings[column]) &&
+                                        ((first && first->date) || compact_date(grid_.text(0, column)));
+    if (fits && column != column_) candidates.push_back(column);
+  }
+  if (candidates.size() != 1) return;
+  const std::size_t column = candidates[0];
   const Cells cells = read(column);
-  if (cells.kind != (lacks_clock ? Kind::clock : Kind::dates)) return;
   const std::vector<double>& clock = lacks_clock ? cells.seconds : values_;
   // Beyond a day they are times since a start, and need no date.
   if (std::ranges::any_of(clock, [](double seconds) { return seconds < 0 || seconds > 86400; })) return;
@@ -267,8 +307,8 @@ void TimeColumn::take_partner() {
   }
   kind_ = Kind::dates;
   partner_ = column;
-  note_ =
-      fmt::format("the columns '{}' and '{}' are read together", grid_.headings[column_].text, other->text);
+  note_ = fmt::format("the columns '{}' and '{}' are read together", grid_.headings[column_].text,
+                      grid_.headings[column].text);
 }
 
 std::optional<DateTime> TimeColumn::earliest() const {
@@ -292,19 +332,53 @@ std::vector<double> TimeColumn::values(const DateTime& origin) const {
   return values;
 }
 
-void TimeColumn::check_one_day(std::span<const std::size_t> rows) const {
-  if (kind_ != Kind::clock ||
-      std::ranges::any_of(rows, [&](std::size_t row) { return values_[row] > 86400; }))
-    return;
-  for (std::size_t i = 1; i < rows.size(); ++i) {
-    const double now = values_[rows[i]], before = values_[rows[i - 1]];
-    if (now < values_[rows[0]] && before - now > 6 * 3600)
-      fail(
-          "{}: '{}' after '{}' may be on the next day; add a column 'date', or count the hours on, as in "
-          "25:30",
-          grid_.where(rows[i], column_), grid_.text(rows[i], column_), grid_.text(rows[i - 1], column_));
-    if (now < before) return;  // The rows are not in order.
+std::optional<std::size_t> TimeColumn::changing_day(std::span<const std::size_t> rows) const {
+  for (std::size_t column = 0; column < grid_.columns() && !rows.empty(); ++column) {
+    const std::string_view first = grid_.text(rows[0], column);
+    const std::optional<Moment> moment = parse_moment(first);
+    const bool is_day =
+        names_date(grid_.headings[column]) || (moment && moment->date && moment->seconds == 0);
+    const bool is_half_day = folded(first) == "am" || folded(first) == "pm";
+    if (column == column_ || column == partner_ || !(is_half_day || (is_day && kind_ != Kind::dates)))
+      continue;
+    const auto differs = [&](std::size_t row) {
+      return !grid_.text(row, column).empty() && grid_.text(row, column) != first;
+    };
+    if (std::ranges::any_of(rows, differs)) return column;
   }
+  return std::nullopt;
+}
+
+std::string TimeColumn::check_series(std::span<const std::size_t> rows) const {
+  constexpr double hour = 3600;
+  const auto any_above = [&](double most) {
+    return std::ranges::any_of(rows, [&](std::size_t row) { return values_[row] > most; });
+  };
+  if (kind_ == Kind::numbers) {
+    // They could be hours of the day, or times such as 0930.
+    const std::optional<std::size_t> day = any_above(2400) ? std::nullopt : changing_day(rows);
+    if (!day || rows.size() < 2 || grid_.text(rows[0], *day) != grid_.text(rows[1], *day)) return "";
+    return fmt::format("column '{}': it has no part in the times, which are those of '{}' alone",
+                       grid_.headings[*day].text, grid_.headings[column_].text);
+  }
+  if (kind_ == Kind::durations || (kind_ == Kind::dates && !partner_) || any_above(24 * hour)) return "";
+  if (const std::optional<std::size_t> day = changing_day(rows))
+    fail(
+        "{}: this column changes within a series, so the clock times of '{}' do not say all; write whole "
+        "dates such as "
+        "2024-03-12 14:30, or add the columns up with --time",
+        grid_.where(rows[0], *day), grid_.headings[column_].text);
+  // A clock comes round after a day, and minutes with seconds after an hour.
+  const double period = any_above(hour) ? 24 * hour : hour;
+  for (std::size_t i = 1; i < rows.size() && kind_ == Kind::clock; ++i) {
+    const double now = values_[rows[i]], before = values_[rows[i - 1]], first = values_[rows[0]];
+    if (before - now > period / 4 && (now < first || (now == first && first > period / 5)))
+      fail("{}: '{}' after '{}' may be {}; write whole dates, or count on, as in 25:30",
+           grid_.where(rows[i], column_), grid_.text(rows[i], column_), grid_.text(rows[i - 1], column_),
+           period > hour ? "on the next day" : "in the next hour");
+    if (now < before) break;  // The rows are not in order.
+  }
+  return "";
 }
 
 }  // namespace costate::detail

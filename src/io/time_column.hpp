@@ -31,8 +31,7 @@ TimeUnit parse_time_unit(std::string_view text);
 class TimeColumn {
  public:
   /// Throws for a cell that is no time, for a column that mixes kinds, and where the meaning is in doubt.
-  /// Only plain numbers need no unit. Dates and clock times in the columns "date" and "time" are read
-  /// together.
+  /// Only plain numbers need no unit. A column of dates and one of clock times are read together.
   TimeColumn(const CellGrid& grid, std::size_t column, std::optional<TimeUnit> unit);
 
   /// The column that was read with it, if any.
@@ -43,8 +42,9 @@ class TimeColumn {
   std::vector<double> values(const DateTime& origin) const;
   /// How the column was read, unless it was taken as it stands.
   const std::string& note() const { return note_; }
-  /// Throws if the clock times in these rows, which are one series, go on past midnight.
-  void check_one_day(std::span<const std::size_t> rows) const;
+  /// Throws if these rows, which are one series, have clock times of different days. Where plain numbers
+  /// might be such times, it gives a note.
+  std::string check_series(std::span<const std::size_t> rows) const;
 
  private:
   enum class Kind { numbers, durations, clock, dates };
@@ -55,6 +55,8 @@ class TimeColumn {
   void settle_two_parts(const Cells& cells);
   void take_days(const Cells& cells);
   void take_partner();
+  /// Another column that tells the day, or the half of it, and is not the same in all these rows.
+  std::optional<std::size_t> changing_day(std::span<const std::size_t> rows) const;
 
   const CellGrid& grid_;
   std::size_t column_;

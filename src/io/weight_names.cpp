@@ -113,17 +113,15 @@ class Matcher {
   }
 
  private:
-  /// A module is the network if all its layers are; or if its own are, beside modules that do something else.
-  void consider(const std::string& path, const Layers& all) {
-    Layers own;
-    for (const StoredLayer* layer : all) {
-      if (below(layer->path, path).find('.') == std::string_view::npos) {
-        own.push_back(layer);
-      } else if (could_lie_between(*layer)) {
-        return match(path, all);
-      }
+  /// A module is the network if all its layers are; or if they are without those of inner modules that cannot
+  /// be a part of it.
+  void consider(const std::string& path, Layers layers) {
+    if (layers.size() > wanted_.size()) {
+      std::erase_if(layers, [&](const StoredLayer* layer) {
+        return below(layer->path, path).find('.') != std::string_view::npos && !could_lie_between(*layer);
+      });
     }
-    match(path, all.size() == wanted_.size() ? all : own);
+    match(path, std::move(layers));
   }
 
   /// Whether a layer could be one more hidden layer of the network.
@@ -163,14 +161,16 @@ class Matcher {
   }
 
   [[noreturn]] void refuse_order() const {
-    std::vector<std::string> pairs;
-    pairs.reserve(wanted_.size());
-    for (std::size_t i = 0; i < wanted_.size(); ++i)
-      pairs.push_back(fmt::format("{}={}", dotted(block_.name, wanted_[i].path), unordered_[i]->path));
+    std::vector<std::string> ours, theirs;
+    for (std::size_t i = 0; i < wanted_.size(); ++i) {
+      ours.push_back(dotted(block_.name, wanted_[i].path) + "=NAME");
+      theirs.push_back(unordered_[i]->path);
+    }
+    std::ranges::sort(theirs);
     fail(
-        "layers of equal shapes fit the network '{}', and their names do not show their order; give it with "
-        "WeightOptions::names, which might be {}",
-        block_.name, fmt::join(pairs, ","));
+        "its layers {} fit the network '{}', but their names do not show their order; give it with "
+        "WeightOptions::names, as {}",
+        fmt::join(theirs, ", "), block_.name, fmt::join(ours, ","));
   }
 
   const Block& block_;

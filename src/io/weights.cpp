@@ -72,16 +72,20 @@ class Loader {
   Loaded load(const Declarations::Parameter& block) {
     const FoundTensors found = find_tensors(file_, block, options_);
     Loaded loaded{block.name};
-    if (const std::optional<std::string> scope = found.scope ? saved_network(*found.scope) : std::nullopt) {
+    if (const std::optional<std::string> scope =
+            block.layers.empty() ? std::nullopt : saved_network(found.names[0])) {
       const std::string objection = layers_objection(block, *metadata(dotted(layers_key, *scope)));
       if (!objection.empty()) throw Error(objection);
       loaded.range = range_of(*scope);
     }
     for (std::size_t i = 0; i < block.tensors.size(); ++i) {
       const std::string& key = found.names[i];
-      if (const auto [user, is_new] = users_.try_emplace(key, block.name); !is_new && options_.names.empty())
-        fail("its tensor '{}' fits both '{}' and '{}'; load one with WeightOptions::only", key, user->second,
-             block.name);
+      if (const auto [user, is_new] = users_.try_emplace(key, block.name); !is_new) {
+        if (user->second == block.name) fail("WeightOptions::names gives its tensor '{}' to two layers", key);
+        if (options_.names.empty())
+          fail("its tensor '{}' fits both '{}' and '{}'; load one with WeightOptions::only", key,
+               user->second, block.name);
+      }
       check_shape(key, block.tensors[i]);
       const std::vector<double> values = file_.read(key).values;
       check_finite(key, values, block.precision);
@@ -90,13 +94,20 @@ class Loader {
     return loaded;
   }
 
+  std::vector<std::string> ignored() const {
+    std::vector<std::string> names;
+    for (const auto& [name, entry] : file_.entries)
+      if (!users_.contains(name)) names.push_back(name);
+    return names;
+  }
+
  private:
   const std::string* metadata(const std::string& key) const {
     const auto found = file_.metadata.find(key);
     return found == file_.metadata.end() ? nullptr : &found->second;
   }
 
-  /// The scope of the saved network that is, or holds, this one; if the file states its layers.
+  /// The scope of the saved network that has this tensor, if the file states its layers.
   std::optional<std::string> saved_network(std::string scope) const {
     while (metadata(dotted(layers_key, scope)) == nullptr) {
       if (scope.empty()) return std::nullopt;
@@ -185,10 +196,11 @@ void save_weights(const Model& model, const Parameters& parameters, const std::s
   detail::write_atomically(path, bytes);
 }
 
-void load_weights(const Model& model, Parameters& parameters, const std::string& path,
-                  const WeightOptions& options) {
+std::vector<std::string> load_weights(const Model& model, Parameters& parameters, const std::string& path,
+                                      const WeightOptions& options) {
   const detail::DefaultArithmetic arithmetic;
   std::vector<detail::Loaded> loaded;
+  std::vector<std::string> ignored;
   try {
     const auto blocks = detail::chosen(model, parameters, options);
     for (const auto& name : options.names) {
@@ -200,6 +212,7 @@ void load_weights(const Model& model, Parameters& parameters, const std::string&
     }
     detail::Loader loader(path, options);
     for (const auto* block : blocks) loaded.push_back(loader.load(*block));
+    ignored = loader.ignored();
   } catch (const Error& error) {
     detail::fail("cannot load '{}': {}", path, error.what());
   }
@@ -209,6 +222,7 @@ void load_weights(const Model& model, Parameters& parameters, const std::string&
     if (range) ranges[name] = *range;
   for (const auto& [name, values, range] : loaded) parameters.set(name, values);
   detail::Vectors::ranges(parameters).merge(ranges);
+  return ignored;
 }
 
 }  // namespace costate

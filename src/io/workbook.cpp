@@ -184,8 +184,8 @@ class Workbook::SheetReader {
     const std::optional<double> value = cell_number(trimmed(value_), '.');
     if (!value) return "#NUM!";
     if (format_ == Format::number || std::abs(*value) > 3e6) return fmt::format("{}", *value);
-    // Excel keeps a millisecond, in a number of days that is not exact.
-    const double seconds = std::round(*value * 86'400'000) / 1000;
+    // A number of days with 15 digits is good for a tenth of a millisecond.
+    const double seconds = std::round(*value * 86'400 * 1e4) / 1e4;
     if (*value < 1 || (format_ == Format::time && *value < 10'000)) return clock_text(seconds);
     // Its 1900 has a leap day.
     const int first_day = book_.counts_from_1904_ ? -24107 : *value < 60 ? -25568 : -25569;
@@ -201,7 +201,7 @@ class Workbook::SheetReader {
               !is_number && type_ != "b",
               false};
     if (has_formula_ && is_number && (value_.empty() || (value_ == "0" && book_.is_uncalculated_))) {
-      own_ += "a formula that has not been calculated";
+      own_ += "formula with no result: open and save the workbook";
       cell.is_text = true;
     } else if (value_.empty()) {
       return;
@@ -302,8 +302,8 @@ void Workbook::read_formats(const std::string& part) {
         const std::string_view id = element.attribute("numFmtId");
         if (element.name == "numFmt" && list == "numFmts" && known.size() < most_names) {
           const std::string letters = time_letters(element.attribute("formatCode").substr(0, 255));
-          const bool is_time = letters.find_first_of("hs") != std::string::npos &&
-                               letters.find_first_of("yd") == std::string::npos;
+          const bool is_time =
+              letters.find_first_of("hs") != std::string::npos && letters.find('y') == std::string::npos;
           known[count_in(id)] = letters.empty() ? Format::number : is_time ? Format::time : Format::date;
         } else if (element.name == "xf" && list == "cellXfs") {
           const auto found = id.empty() ? known.end() : known.find(count_in(id));

@@ -64,7 +64,7 @@ class Search {
 
   /// Where each start ended, lowest loss first.
   std::vector<Point> run(const MultiStartOptions& starts, std::uint64_t seed, ProgressLine line) {
-    line.rename(fmt::format("{} starts", starts.count), starts.evaluations);
+    line.rename(fmt::format("{} starts, round", starts.count), starts.evaluations);
     std::vector<Point> trials = spread(starts.count, seed);
     std::vector<std::unique_ptr<Minimiser>> all;
     std::vector<Minimiser*> active;

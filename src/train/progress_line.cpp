@@ -51,7 +51,7 @@ void ProgressLine::update(const Figures& figures) {
 }
 
 void ProgressLine::end(const Figures& figures) {
-  if (out_ != nullptr) show(figures, "in " + duration(seconds() - named_at_), true);
+  if (out_ != nullptr && iterations_ > 0) show(figures, "in " + duration(seconds() - named_at_), true);
 }
 
 void ProgressLine::show(const Figures& figures, const std::string& time, bool ends_line) {

@@ -52,6 +52,9 @@ add_custom_command(OUTPUT embedded.cpp
 add_library(costate STATIC ${sources} ${kernels} embedded.cpp)
 costate_configure(costate)
 costate_precompile(costate algorithm cmath map numeric fmt/format.h costate/costate.hpp)
+# In an unoptimised build, a precompiled fmt leaves __OPTIMIZE__ defined, and Eigen's intrinsics then fail to compile.
+set_source_files_properties(src/runtime/rough_routines.cpp src/train/normal_equations.cpp src/train/subsets.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_compile_features(costate PUBLIC cxx_std_20)
 target_include_directories(costate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 target_link_libraries(costate PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> fmt::fmt

@@ -11,3 +11,4 @@ if(CMAKE_Fortran_COMPILER)
 endif()
 
 add_subdirectory(0.1)
+add_subdirectory(0.2)

@@ -55,8 +55,7 @@ struct Solver::State {
           if (beyond && given[i] != 0) {
             fail(
                 "pullback: cotangent {} is {}, but an event stopped member {} at t = {}, before that output; "
-                "give 0 or set "
-                "Options::skip_beyond_stop",
+                "give 0 or set Options::skip_beyond_stop",
                 i, given[i], member, outcome.time);
           }
           if (outcome.ok() && !std::isfinite(given[i]))

@@ -52,9 +52,8 @@ std::string Outcome::message() const {
     case Status::grazing:
       return fmt::format(
           "{}: a crossing's value reaches its level with hardly any speed or at a singularity, so the "
-          "event's time "
-          "has no derivative at this tolerance; "
-          "choose a level that it passes through, such as 1e-4 in place of 0",
+          "event's time has no derivative at this tolerance; choose a level that it passes through, such as "
+          "1e-4 in place of 0",
           where);
     case Status::sliding:
       return fmt::format(

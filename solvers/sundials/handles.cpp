@@ -59,8 +59,7 @@ void require_own_version() {
   if (major != SUNDIALS_VERSION_MAJOR)
     fail(
         "this program has SUNDIALS {}.{}, but costate was built with {}, so bdf and adams cannot run; build "
-        "costate with "
-        "the program's SUNDIALS, or use esdirk",
+        "costate with the program's SUNDIALS, or use esdirk",
         major, minor, SUNDIALS_VERSION);
 }
 

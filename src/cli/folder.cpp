@@ -43,8 +43,7 @@ Folder::Folder(Plan plan)
   if (has(any_checkpoint) && !has(checkpoint_))
     say(
         fmt::format("'{}' has the checkpoints of a fit with other equations, data, values or options, or by "
-                    "another release. They are "
-                    "kept, and this fit starts from the beginning.",
+                    "another release. They are kept, and this fit starts from the beginning.",
                     path.string()));
 }
 
@@ -71,8 +70,7 @@ std::set<std::string> Folder::replaceable() const {
     if (!earlier.contains(name))
       detail::fail(
           "--out: '{}' has a file {} that no fit wrote, as far as fit.json there tells, or that has been "
-          "changed since; move it, or name "
-          "another folder",
+          "changed since; move it, or name another folder",
           folder, name);
   }
   if (!earlier.empty() && !plan_.overwrite)

@@ -39,8 +39,7 @@ class CudaDriver final : public Driver {
   int count() override { return is_forked() ? 0 : count_; }
   std::string absence() override {
     return is_forked() ? "CUDA does not work in a child that was forked after its parent used it; fork "
-                         "before that, or "
-                         "start a new program"
+                         "before that, or start a new program"
                        : absence_;
   }
 

@@ -122,8 +122,7 @@ class Check {
   [[noreturn]] void refuse(const Meaning& meaning, std::size_t row, std::size_t column) const {
     fail(
         "{}: {} means {}, but {} does not read this column, so its result would be wrong; {}, and name the "
-        "column "
-        "in a 'column' line or remove it",
+        "column in a 'column' line or remove it",
         where_in(table_, row, column), excerpt(table_.text(row, column)), meaning.effect,
         file_.syntax->source.name, meaning.remedy);
   }

@@ -216,8 +216,7 @@ class GridReader {
     if (rows > 1)
       fail(
           "{}, line {}: a quote opens here and closes only on line {}, so that rows would become one cell; "
-          "remove "
-          "the quote, or close it",
+          "remove the quote, or close it",
           grid_.source, record.line, record.last_line);
   }
 

@@ -274,8 +274,7 @@ class Finder {
       if (!goes_[row] && has_label(row)) return false;
     fail(
         "{}, line {}: '{}' looks like a summary, but not all its numbers follow from the rows above; delete "
-        "the row, or "
-        "if it is data, give it another name",
+        "the row, or if it is data, give it another name",
         grid_.source, grid_.lines[*doubtful], excerpt(label(*doubtful)));
   }
 

@@ -365,8 +365,7 @@ std::string TimeColumn::check_series(std::span<const std::size_t> rows) const {
   if (const std::optional<std::size_t> day = changing_day(rows))
     fail(
         "{}: this column changes within a series, so the clock times of '{}' do not say all; write whole "
-        "dates such as "
-        "2024-03-12 14:30, or add the columns up with --time",
+        "dates such as 2024-03-12 14:30, or add the columns up with --time",
         grid_.where(rows[0], *day), grid_.headings[column_].text);
   // A clock comes round after a day, and minutes with seconds after an hour.
   const double period = any_above(hour) ? 24 * hour : hour;

@@ -249,8 +249,7 @@ FoundTensors find_tensors(const TensorReader& file, const Block& block, const We
     if (std::ranges::none_of(found.names, is_there))
       fail(
           "none of its modules has the layers of the network '{}' ({}); it has {}. WeightOptions::names can "
-          "name "
-          "each layer, as in {}=NAME",
+          "name each layer, as in {}=NAME",
           block.name, block.layers, some_tensors(file),
           dotted(block.name, parted(block.tensors[0].name).first));
   }

@@ -64,6 +64,8 @@ TEST(Table, EveryFormOfOneTableGivesItsNumbers) {
       "time,y,note\n0,1.5,\"a; b\"\n2,-1250.25,\"1;2;3\"",
       "time,y,note\n0,1.5,a; b\n2,-1250.25,c; d",
       "time,note,y\n0,\",1.5\n2,\",-1250.25",
+      "time,y\n0,1.5\ntime,y\n2,-1250.25",
+      "TABLE NO.  1\n ID time y\n 1 0 1.5\nTABLE NO.  1\n ID time y\n 2 2 -1250.25",
       "time,y\n0,0.1500E+001\n2,-1250.25\n\nSource: our own",
       "time,y\n0,1.5\n#1,7\n2,-1250.25\nMean,-624\nSD,885",
       "\xEF\xBB\xBF" + plain,
@@ -163,7 +165,7 @@ TEST(Table, RefusalsNameTheLineAndTheCause) {
   EXPECT_THAT(refusal("t,y\n0,1\n1,2,5\n"), HasSubstr("line 3: 3 cells, but the header on line 1 names 2"));
   EXPECT_THAT(refusal("t,y,\n0,1,\n1,2,5\n"), HasSubstr("line 3: 3 cells"));
   EXPECT_THAT(refusal("t x y\n0 1 2\n1 2\n2 3 4"), HasSubstr("line 3: 2 cells"));
-  EXPECT_THAT(refusal("t,y\n0,1\nt,y\n1,2\n2,3"), HasSubstr("line 3, column 'y'"));
+  EXPECT_THAT(refusal("t,y\n0,1\nt,y\n0,2\n2,3"), HasSubstr("line 4: the rows start anew"));
   EXPECT_THAT(refusal("0,1\n1,2\n"), HasSubstr("no header"));
   EXPECT_THAT(refusal("0.5, 1, 2\n1.5, 2, 3\n"), HasSubstr("no header"));
   EXPECT_THAT(refusal("t,y\n"), HasSubstr("no rows"));

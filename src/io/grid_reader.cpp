@@ -85,12 +85,17 @@ class GridReader {
         last_heading_(layout.units ? layout.units->line : layout.header.line) {}
 
   void read_rows() {
-    Lines titles, short_rows, long_rows, broken;
+    Lines titles, repeats, short_rows, long_rows, broken;
+    std::unordered_set<std::string_view> opening;  // Files that were joined have these lines again.
     make_room();
     RecordReader reader(text_, layout_.separator, grid_.source);
     for (TextRecord record; reader.next(record);) {
       if (record.line <= last_heading_) {
         if (record.line < layout_.header.line && !record.comment) titles.add(record.line);
+        if (!record.comment && !is_value(record.cells[0].text)) opening.insert(record.text);
+      } else if (opening.contains(record.text)) {
+        repeats.add(record.line);
+        joints_.insert(grid_.rows());
       } else if (record.comment ||
                  (record.extent() == 1 && grid_.columns() > 1 && is_remark(record.cells[0].text))) {
         take_comment(record);
@@ -106,9 +111,11 @@ class GridReader {
         add_row(record);
       }
     }
+    check_joints();
     settle_hashed_rows();
     std::vector<std::string>& notes = grid_.notes;
     titles.note(notes, "left out, as a title");
+    repeats.note(notes, "left out, as the header again");
     if (layout_.units) notes.push_back(fmt::format("line {}: read as units", layout_.units->line));
     Lines comments;
     std::ranges::sort(comments_);
@@ -196,6 +203,23 @@ class GridReader {
     grid_.erase_rows(goes);
   }
 
+  /// Throws unless the rows below a repeated header go on, with a new name or a later time in the first
+  /// column. Otherwise they may be another experiment, which nothing would tell from the first.
+  void check_joints() const {
+    std::unordered_set<std::string_view> seen;
+    for (std::size_t row = 0; row < grid_.rows() && !joints_.empty(); ++row) {
+      const bool is_new = seen.insert(grid_.text(row, 0)).second;
+      if (row == 0 || !joints_.contains(row)) continue;
+      const bool goes_back = names_time(grid_.headings[0]) &&
+                             cell_number(grid_.text(row, 0), '.') < cell_number(grid_.text(row - 1, 0), '.');
+      if (!is_new || goes_back)
+        fail(
+            "{}, line {}: the rows start anew below a second header; save each part as its own file, or "
+            "delete that header",
+            grid_.source, grid_.lines[row]);
+    }
+  }
+
   /// Throws if a cell in quotes has swallowed rows: two of the record's lines are whole rows by themselves.
   void check_quotes(const TextRecord& record) const {
     std::string plain(record.text);
@@ -240,8 +264,9 @@ class GridReader {
   const TableLayout& layout_;
   bool is_workbook_;
   std::size_t last_heading_;
-  std::vector<std::size_t> hashed_;      // Rows from lines that start with '#'.
-  std::vector<std::uint32_t> comments_;  // Their lines.
+  std::unordered_set<std::size_t> joints_;  // Rows that follow a repeated header.
+  std::vector<std::size_t> hashed_;         // Rows from lines that start with '#'.
+  std::vector<std::uint32_t> comments_;     // Their lines.
 };
 
 }  // namespace

@@ -65,7 +65,6 @@ TEST(Table, EveryFormOfOneTableGivesItsNumbers) {
       "time,y,note\n0,1.5,a; b\n2,-1250.25,c; d",
       "time,note,y\n0,\",1.5\n2,\",-1250.25",
       "time,y\n0,1.5\ntime,y\n2,-1250.25",
-      "TABLE NO.  1\n ID time y\n 1 0 1.5\nTABLE NO.  1\n ID time y\n 2 2 -1250.25",
       "time,y\n0,0.1500E+001\n2,-1250.25\n\nSource: our own",
       "time,y\n0,1.5\n#1,7\n2,-1250.25\nMean,-624\nSD,885",
       "\xEF\xBB\xBF" + plain,
@@ -115,6 +114,12 @@ TEST(Table, ThreeDigitsAfterAMarkNeedEvidence) {
 TEST(Table, FortranLeavesOutTheEOfALongExponent) {
   EXPECT_THAT(table("t y\n0 0.1000-100\n1 -.2500+101\n").numbers("y"), ElementsAre(1e-101, -2.5e100));
   EXPECT_THAT(refusal("t,y\n0,1\n1,0.5-100\n2,1"), HasSubstr("not a number"));
+}
+
+TEST(Table, JoinedFilesRepeatTheirTitles) {
+  const std::string opening = "TABLE NO.  1\n ID TIME DV\n";
+  EXPECT_THAT(table(opening + "1 0 1\n1 2 2\n" + opening + "2 0 3\n2 2 4\n2 4 5\n2 6 6").numbers("DV"),
+              ElementsAre(1, 2, 3, 4, 5, 6));
 }
 
 TEST(Table, AWrappedHeadingIsOneLine) {

@@ -32,7 +32,7 @@ class Picker {
     if (array.size() <= longest_searched) return by_search(array, index);
     if (node.op == Op::reshape) return (*this)(operand(array, 0), index);
     if (node.op == Op::map && node.table->is_gather()) {
-      const Expr source = operand(array, 0);
+      Expr source = operand(array, 0);
       if (source.size() == 1) return source;
       const std::vector<int>& indices = node.table->indices;
       return (*this)(source, (*this)(graph.table({indices.begin(), indices.end()}, node.type), index));

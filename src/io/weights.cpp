@@ -135,7 +135,7 @@ class Loader {
       for (std::string word; words >> word;) values.push_back(cell_number(word, '.').value_or(NAN));
       return values;
     };
-    const InputRange range{numbers(low_key), numbers(high_key)};
+    InputRange range{numbers(low_key), numbers(high_key)};
     if (range.low.empty() && range.high.empty()) return std::nullopt;
     if (!is_valid(range)) fail("the range that it states for a network's inputs is damaged");
     return range;

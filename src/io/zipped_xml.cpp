@@ -111,7 +111,9 @@ void ZippedXml::read(const std::string& part, const Opens& opens, const Closes& 
   std::vector<char> chunk(1 << 16);
   for (std::size_t total = 0;;) {
     const zip_int64_t count = zip_fread(file.get(), chunk.data(), chunk.size());
-    if (count < 0 || (total += count) > stated.size || (parse.since_element += count) > longest_element)
+    total += count;
+    parse.since_element += count;
+    if (count < 0 || total > stated.size || parse.since_element > longest_element)
       fail("it is damaged in its part '{:.100}'", part);
     const XML_Status status =
         XML_Parse(parser.get(), chunk.data(), static_cast<int>(count), count == 0 ? 1 : 0);

@@ -61,7 +61,7 @@ Prediction predict(const Model& model, const Parameters& parameters, const Batch
   Prediction prediction = detail::Predictor(model, batch, expr, options)(parameters, batch);
   if (!options.check) return prediction;
   const Prediction tight =
-      predict(detail::in_double(model), parameters, batch, expr, detail::much_tighter(options));
+      predict(detail::in_double(model), parameters, batch, expr, detail::much_tighter(std::move(options)));
   detail::attach(prediction, detail::estimate_values(prediction, tight, expr.size()));
   return prediction;
 }

@@ -1,5 +1,5 @@
-/* A program with a SUNDIALS of another major version, whose functions replace any of the same names. Here they stand
- * for all of it. A solve by CVODES must then be right or be refused, and must not call them. */
+/* A program with a SUNDIALS of another major version, whose functions replace any of the same names. Here
+ * they stand for all of it. A solve by CVODES must then be right or be refused, and must not call them. */
 #include <costate/costate.h>
 #include <stdlib.h>
 #include <string.h>

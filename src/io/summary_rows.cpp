@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <span>
 
 #include "src/device/fail.hpp"
 #include "src/io/cells.hpp"

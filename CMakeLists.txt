@@ -22,7 +22,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp solvers/*.cpp solvers/*/*.cpp sensitivity/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp src/*/*/*.cpp solvers/*.cpp solvers/*/*.cpp sensitivity/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/cli/[^/]+$")
 if(COSTATE_HAS_CUDA)
   file(GLOB kernels CONFIGURE_DEPENDS src/*/*.cu)

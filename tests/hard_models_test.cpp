@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <costate/table.hpp>
 
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 #include "tests/support/settings.hpp"
 
 namespace costate::test {

@@ -7,7 +7,7 @@
 #include <costate/table.hpp>
 #include <cstdlib>
 #include <numbers>
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 
 #include "tests/support/agree.hpp"
 

@@ -35,8 +35,10 @@ class Buffer {
   Device device() const { return device_; }
   Memory memory() const { return memory_; }
   /// The address on `device()`.
-  void* data() { return data_; }
-  const void* data() const { return data_; }
+  void* data() & { return data_; }
+  const void* data() const& { return data_; }
+  /// A temporary's memory is gone before its address could be used. Keep the buffer in a variable.
+  const void* data() const&& = delete;
 
   /// The values, brought to the host.
   std::vector<double> values() const;

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 
 namespace costate::cli {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <costate/train.hpp>
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 
 #include "src/cli/request.hpp"
 

@@ -31,7 +31,7 @@ ModelFile ModelFile::parse(std::string_view text, std::string name) {
   return file;
 }
 
-const std::string& ModelFile::name() const& { return translation_->syntax->source.name; }
+const std::string& ModelFile::name() const& { return translation_->name(); }
 const std::string& ModelFile::text() const& { return translation_->syntax->source.text; }
 const Model& ModelFile::model() const& { return translation_->model; }
 double ModelFile::start() const { return translation_->start.time; }

@@ -50,6 +50,8 @@ struct Translation {
   std::vector<Match> matches;
   std::vector<Expr> penalties;
 
+  const std::string& name() const { return syntax->source.name; }
+  std::size_t line_of(const RowRule& rule) const { return syntax->source.line(rule.at); }
   const ModelFile::Symbol* find(std::string_view name) const;
   /// Why no member that starts at `from` can have this time, or nothing.
   std::string objection(double time, double from) const;

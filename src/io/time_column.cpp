@@ -28,22 +28,18 @@ std::optional<int> day_of(const WrittenDate& date, DateOrder order) {
   return static_cast<int>(std::chrono::sys_days(written).time_since_epoch().count());
 }
 
-/// The dates of a column in one order of their fields.
-struct Reading {
-  std::vector<int> days;  ///< It ends before the first date that does not exist.
-
-  int span() const { return std::ranges::max(days) - std::ranges::min(days); }
-};
-
-Reading read_in(const std::vector<WrittenDate>& dates, DateOrder order) {
-  Reading reading;
+/// The days of a column in one order of their fields, up to the first date that does not exist.
+std::vector<int> days_in(const std::vector<WrittenDate>& dates, DateOrder order) {
+  std::vector<int> days;
   for (const WrittenDate& date : dates) {
     const std::optional<int> day = day_of(date, order);
     if (!day) break;
-    reading.days.push_back(*day);
+    days.push_back(*day);
   }
-  return reading;
+  return days;
 }
+
+int range_of(const std::vector<int>& days) { return std::ranges::max(days) - std::ranges::min(days); }
 
 /// 20240305 or 20240305101500, which only a unit of time marks as a date.
 std::optional<Moment> compact_date(std::string_view text) {
@@ -254,28 +250,27 @@ void TimeColumn::take_days(const Cells& cells) {
       any([](const WrittenDate& date) { return date.form == Form::known; }))
     refuse(as_text - cells.dates.begin(),
            "is text among stored dates, whose days and months may have been swapped; enter them again");
-  std::optional<Reading> found;
+  std::optional<std::vector<int>> found;
   std::size_t farthest = 0;
   for (const DateOrder order : orders) {
-    const Reading reading = read_in(cells.dates, order);
-    farthest = std::max(farthest, reading.days.size());
-    if (reading.days.size() < cells.dates.size()) continue;
-    if (!found) found = reading;
+    const std::vector<int> days = days_in(cells.dates, order);
+    farthest = std::max(farthest, days.size());
+    if (days.size() < cells.dates.size()) continue;
+    if (!found) found = days;
     // Most dates with short years could begin with the year. That counts only if it brings them closer
     // together.
-    if (reading.days == found->days || (order == DateOrder::year_month_day && reading.span() > found->span()))
-      continue;
-    refuse(std::ranges::mismatch(reading.days, found->days).in1 - reading.days.begin(),
+    if (days == *found || (order == DateOrder::year_month_day && range_of(days) > range_of(*found))) continue;
+    refuse(std::ranges::mismatch(days, *found).in1 - days.begin(),
            "leaves the order of day, month and year in doubt; give it with the option 'date_order'");
   }
   if (!found)
     refuse(farthest, farthest == 0 ? "is no date"
                                    : "is no date in the order of day and month that the rows above have");
-  if (has_short_years && found->span() > 50 * 365)
-    refuse(std::ranges::max_element(found->days) - found->days.begin(),
+  if (has_short_years && range_of(*found) > 50 * 365)
+    refuse(std::ranges::max_element(*found) - found->begin(),
            "leaves its century in doubt; write years with four digits");
   days_.assign(grid_.rows(), 0);
-  for (std::size_t i = 0; i < cells.dates.size(); ++i) days_[cells.date_rows[i]] = found->days[i];
+  for (std::size_t i = 0; i < cells.dates.size(); ++i) days_[cells.date_rows[i]] = (*found)[i];
 }
 
 void TimeColumn::take_partner() {

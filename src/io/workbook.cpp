@@ -85,6 +85,11 @@ struct RichText {
   bool is_phonetic = false;
 };
 
+void check_size(const std::string& cells) {
+  if (cells.size() > table_limits::bytes)
+    fail("its cells have more than the limit of {} bytes", table_limits::bytes);
+}
+
 void append_quoted(std::string& out, std::string_view text) {
   out += '"';
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -159,8 +164,7 @@ class Workbook::SheetReader {
           append(text.rows, *carried);
         }
         text.rows += column < width_ ? '\t' : '\n';
-        if (text.rows.size() > table_limits::bytes)
-          fail("its cells have more than the limit of {} bytes", table_limits::bytes);
+        check_size(text.rows);
       }
     }
     return text;
@@ -229,8 +233,7 @@ class Workbook::SheetReader {
       fail("row {} has more than the limit of {} columns", row_, table_limits::columns);
     if (filled_rows_ * columns > table_limits::cells)
       fail("it has more than the limit of {} cells", table_limits::cells);
-    if (own_.size() > table_limits::bytes)
-      fail("its cells have more than the limit of {} bytes", table_limits::bytes);
+    check_size(own_);
     cells_.push_back(cell);
   }
 

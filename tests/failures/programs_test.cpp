@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "src/device/files.hpp"
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 #include "tests/failures/trial.hpp"
 #include "tests/support/targets.hpp"
 

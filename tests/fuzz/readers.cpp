@@ -11,7 +11,7 @@
 #include <cstring>
 #include <tuple>
 
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 #include "src/train/archive.hpp"
 
 namespace costate::fuzz {

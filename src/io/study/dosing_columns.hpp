@@ -2,7 +2,7 @@
 // solve another problem than the table describes, and give a plausible but wrong result.
 #pragma once
 
-#include "src/io/study_rows.hpp"
+#include "src/io/study/rows.hpp"
 
 namespace costate::detail::modelfile {
 

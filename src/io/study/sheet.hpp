@@ -2,7 +2,7 @@
 #pragma once
 
 #include <costate/table.hpp>
-#include "src/io/study.hpp"
+#include "src/io/study/study.hpp"
 
 #include "src/io/model_translation.hpp"
 #include "src/io/time_column.hpp"

@@ -7,9 +7,14 @@
 #include <costate/table.hpp>
 #include <map>
 
+#include "src/io/study/log.hpp"
 #include "src/io/time_column.hpp"
 
 namespace costate::detail {
+
+class StudyGroups;
+class StudyParameters;
+struct StudyConditions;
 
 /// Values by name. An array or a network has its entries in a flat list; one number fills an array.
 using NamedValues = std::map<std::string, std::vector<double>>;
@@ -103,9 +108,9 @@ class Study {
   const std::string& time_unit() const { return time_unit_; }
   /// Lines that say what was read: each name's column and unit, the start, the groups, the count of cells
   /// used, the columns left unused, and the groups that `from` does not know.
-  const std::string& summary() const { return summary_; }
+  const std::string& summary() const { return log_.summary; }
   /// Those of its lines that tell of rows left out or read in a special way, and its warnings.
-  const std::vector<std::string>& notes() const { return notes_; }
+  const std::vector<std::string>& notes() const { return log_.notes; }
 
   /// The groups, with their constants, inputs and events, at other times: one list for all, or one for each.
   /// Their own parameters are those of `fitted`, which is `batch()` or a Fit's batch.
@@ -114,9 +119,10 @@ class Study {
   FittedValues values(const Parameters& parameters, const Batch& fitted) const;
 
  private:
-  class Join;
-  struct Conditions;
+  Study(const ModelFile& file, const StudyOptions& options);
+  void keep(const StudyParameters& parameters, const StudyGroups& data, StudyConditions conditions);
 
+  std::shared_ptr<const Translation> file_;
   Model model_;
   Batch batch_{0.0};
   Loss loss_;
@@ -124,10 +130,12 @@ class Study {
   std::vector<Group> groups_;
   std::vector<Comparison> comparisons_;
   std::vector<ModelFile::Symbol> each_;
-  std::vector<std::string> notes_;
-  std::vector<std::string> kept_;  // The names in FittedValues::shared.
-  std::string time_name_ = "t", time_unit_, summary_, no_loss_;
-  std::shared_ptr<const Conditions> conditions_;
+  std::vector<std::string> reported_;  // The names in FittedValues::shared.
+  std::optional<TimeUnit> model_time_unit_;
+  std::optional<DateTime> first_date_;
+  std::string time_name_ = "t", time_unit_, no_loss_;
+  StudyLog log_;
+  std::shared_ptr<const StudyConditions> conditions_;
 };
 
 }  // namespace costate::detail

@@ -1,7 +1,7 @@
 // What the rows of a study's groups do: `at rows` lines act on the model, and `match` lines are scored.
 #pragma once
 
-#include "src/io/sheet.hpp"
+#include "src/io/study/sheet.hpp"
 
 namespace costate::detail::modelfile {
 

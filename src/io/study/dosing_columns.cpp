@@ -1,4 +1,4 @@
-#include "src/io/dosing_columns.hpp"
+#include "src/io/study/dosing_columns.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "src/io/sheet.hpp"
+#include "src/io/study/sheet.hpp"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "src/io/study_rows.hpp"
+#include "src/io/study/rows.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -2,15 +2,29 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "src/device/pool.hpp"
 #include "src/graph/declarations.hpp"
+#include "src/io/study/study.hpp"
 #include "tests/support/agree.hpp"
 #include "tests/support/dosing.hpp"
 #include "tests/support/settings.hpp"
 
 namespace costate::test {
 namespace {
+
+/// The pool's peak since it was made, and what the rest of the heap has grown by.
+class MemoryWatch {
+ public:
+  std::ptrdiff_t bytes() const {
+    return static_cast<std::ptrdiff_t>(pool_.host_peak()) + detail::heap_outside_pool() - heap_before_;
+  }
+
+ private:
+  std::ptrdiff_t heap_before_ = detail::heap_outside_pool();
+  detail::PoolWatch pool_;
+};
 
 class ManyJumps : public testing::TestWithParam<Dosing::Kind> {};
 INSTANTIATE_TEST_SUITE_P(Each, ManyJumps, testing::ValuesIn(Dosing::kinds),
@@ -31,13 +45,32 @@ TEST_P(ManyJumps, HaveTheGradientOfTheClosedFormInEachMode) {
 TEST_P(ManyJumps, TakeUnderTwoKilobytesEach) {
   const auto bytes_for = [&](int count) {
     const Dosing dosing(GetParam(), count);
-    const std::ptrdiff_t before = detail::heap_outside_pool();
-    const detail::PoolWatch watch;
+    const MemoryWatch watch;
     Objective objective = dosing.objective({.compile = false});
     EXPECT_LT(dosing.error_of(objective.evaluate(dosing.parameters())), 1e-4);
-    return static_cast<std::ptrdiff_t>(watch.host_peak()) + detail::heap_outside_pool() - before;
+    return watch.bytes();
   };
   EXPECT_LT(bytes_for(15000) - bytes_for(5000), 10000 * 2000);
+}
+
+TEST(Growth, ADoseRowTakesUnderTwoKilobytes) {
+  const ModelFile file = ModelFile::parse(
+      "param k = 1\nstate y = 0\ny' = -k*y\ncolumn AMT, DV\nat rows where AMT > 0: y = y + AMT\n"
+      "match DV ~ normal(y, 1) where AMT == 0");
+  const auto bytes_for = [&](int rows) {
+    std::string text = "time,AMT,DV\n";
+    for (int row = 0; row < rows; ++row) text += std::to_string(row) + ",1,\n";
+    const Table table = Table::parse(text + std::to_string(rows) + ",0,0");
+    const MemoryWatch watch;
+    const detail::Study study(file, {table});
+    Objective objective(study.model(), study.batch(), study.loss(),
+                        {.sensitivity = Sensitivity::discrete, .rtol = 1e-8, .compile = false});
+    // The doses sum to 1/(e - 1), and the loss is a negative log-likelihood.
+    EXPECT_NEAR(objective.evaluate(study.model().parameters()).loss(),
+                (std::pow(std::numbers::e - 1, -2) + std::log(2 * std::numbers::pi)) / 2, 1e-5);
+    return watch.bytes();
+  };
+  EXPECT_LT(bytes_for(3000) - bytes_for(1000), 2000 * 2000);
 }
 
 TEST(Growth, AModelDoesNotKeepTheExpressionsOfEarlierCalls) {

@@ -56,6 +56,12 @@ TEST(Temporaries, WhatTheyGiveOutlivesThem) {
   EXPECT_EQ(model.parameters().size(), 1);
 }
 
+template <class Array>
+constexpr bool gives_address = requires {
+  std::declval<Array>().data();
+};
+static_assert(gives_address<Buffer&> && gives_address<const Buffer&> && !gives_address<Buffer>);
+
 TEST(Batches, MayHaveNoTimeButTheEnd) {
   const Decay decay;
   for (const Batch& batch : {Batch({}).until(2), Batch(3, {}).until(2)}) {

@@ -21,7 +21,8 @@ class ConditionReader {
 
   StudyConditions read() {
     for (const ModelFile::Symbol& symbol : file_.symbols) {
-      if (parameters_.own().contains(symbol.name) || (symbol.kind == Kind::constant && data_.has_column(symbol.name)))
+      if (parameters_.own().contains(symbol.name) ||
+          (symbol.kind == Kind::constant && data_.has_column(symbol.name)))
         set_for_groups(symbol);
       if (symbol.kind == Kind::input && data_.has_column(symbol.name)) conditions_.given.erase(symbol.name);
       if (set_given(symbol) || symbol.kind != Kind::input) continue;
@@ -168,7 +169,8 @@ StudyConditions read_conditions(const Translation& file, const StudyOptions& opt
   return ConditionReader(file, options, parameters, data, log).read();
 }
 
-Batch StudyConditions::batch(const std::vector<Group>& groups, const std::vector<std::vector<double>>& times) const {
+Batch StudyConditions::batch(const std::vector<Group>& groups,
+                             const std::vector<std::vector<double>>& times) const {
   Batch result = times.size() == 1 ? Batch(groups.size(), times[0]) : Batch::ragged(times);
   std::vector<double> starts;
   starts.reserve(groups.size());

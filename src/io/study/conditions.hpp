@@ -1,4 +1,5 @@
-// What sets the groups of a study apart: their constants, their own parameters, their inputs and their events.
+// What sets the groups of a study apart: their constants, their own parameters, their inputs and their
+// events.
 #pragma once
 
 #include "src/io/study/groups.hpp"

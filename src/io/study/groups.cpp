@@ -48,7 +48,11 @@ StudyGroups::StudyGroups(const Translation& file, const std::vector<Table>& tabl
 
 StudyGroups::StudyGroups(const Translation& file, const std::vector<double>& times,
                          const StudyOptions& options, StudyLog& log)
-    : file_(file), options_(options), log_(log), groups_{{"", 0, {}, times, file.start_for(times)}}, aliases_(1) {
+    : file_(file),
+      options_(options),
+      log_(log),
+      groups_{{"", 0, {}, times, file.start_for(times)}},
+      aliases_(1) {
   check_event_times();
   if (!file.actions.empty()) log.summary += "There is no table, so no 'at rows' line acts.\n";
 }
@@ -61,7 +65,7 @@ void StudyGroups::count_times() {
   has_dates_ = earliest.has_value();
   if (has_dates_)
     log_.note(fmt::format("dates count in {}s from {}{}", name(*options_.time_unit), first_date_->text(),
-                     options_.from.first_date ? ", as in the fit" : ", the earliest"));
+                          options_.from.first_date ? ", as in the fit" : ", the earliest"));
 }
 
 bool StudyGroups::has_column(const std::string& name) const {
@@ -72,8 +76,7 @@ std::string StudyGroups::unit_of(const std::optional<std::string>& name) const {
   std::string unit, source;
   for (const Sheet& sheet : sheets_) {
     if (name && !sheet.column(*name)) continue;
-    const std::string& own =
-        (name ? sheet.table().heading(*sheet.column(*name)) : sheet.time_heading()).unit;
+    const std::string& own = (name ? sheet.table().heading(*sheet.column(*name)) : sheet.time_heading()).unit;
     if (own.empty()) continue;
     if (!unit.empty() && own != unit)
       fail("'{}' is in {} in {}, but in {} in {}; units are not converted", name.value_or("time"), unit,
@@ -172,8 +175,8 @@ void StudyGroups::set_starts() {
         "'start {0}', or 'start 0' if they hold at 0",
         earliest, latest, file_.name());
   log_.summary += start.first ? "initial time: each group's first\n"
-                          : fmt::format("initial time: {}{}\n", start.time,
-                                        start.given ? "" : " (there is no 'start' line)");
+                              : fmt::format("initial time: {}{}\n", start.time,
+                                            start.given ? "" : " (there is no 'start' line)");
 }
 
 void StudyGroups::check_event_times() {
@@ -184,7 +187,7 @@ void StudyGroups::check_event_times() {
       if (missing == 0) continue;
       if (!file_.start.first) fail("an 'at' line: {}", file_.objection(time, file_.start.time));
       log_.warn(fmt::format("{} of {} groups start after the event at {}, and so lack it", missing,
-                       groups_.size(), time));
+                            groups_.size(), time));
       break;
     }
   }

@@ -40,7 +40,7 @@ void StudyParameters::require_unsettled(std::string_view option, const std::stri
 }
 
 std::vector<double> StudyParameters::filled(std::string_view option, const std::string& name,
-                                  std::vector<double> values, std::size_t size) {
+                                            std::vector<double> values, std::size_t size) {
   require_finite(fmt::format("{}: '{}'", option, name), values);
   if (values.size() == 1) values.resize(size, double{values[0]});
   if (values.size() != size)
@@ -48,17 +48,18 @@ std::vector<double> StudyParameters::filled(std::string_view option, const std::
   return values;
 }
 
-void StudyParameters::declare(std::string_view option, const std::string& name, const std::vector<double>& given) {
+void StudyParameters::declare(std::string_view option, const std::string& name,
+                              const std::vector<double>& given) {
   Declarations::Parameter& parameter = block(option, name);
-  auto values =
-      std::make_shared<std::vector<double>>(filled(option, name, given, parameter.values->size()));
+  auto values = std::make_shared<std::vector<double>>(filled(option, name, given, parameter.values->size()));
   if (*values != *parameter.values) require_unsettled(option, name);
   parameter.values = std::move(values);
   parameter.trained_in.reset();
   replaced_.insert(name);
 }
 
-void StudyParameters::take(std::string_view option, const std::string& name, const std::vector<double>& values) {
+void StudyParameters::take(std::string_view option, const std::string& name,
+                           const std::vector<double>& values) {
   const ModelFile::Symbol* symbol = file_.find(name);
   if (symbol != nullptr && (symbol->kind == Kind::state || symbol->kind == Kind::input)) {
     given_[name] = filled(option, name, values, symbol->value.size());

@@ -10,22 +10,24 @@ namespace costate::detail {
 namespace {
 
 void check_options(const Translation& file, const StudyOptions& options) {
-    if (options.from.time_unit && options.time_unit != options.from.time_unit)
-      fail("--time-unit: the fit counted time in {}s, so its values hold only for that",
-           name(*options.from.time_unit));
-    for (const External& external : file.externals) {
-      if (!external.value)
-        fail("{} calls 'extern {}', which only a program that loads the file can bind", file.name(), external.name);
-    }
-    if (options.logarithmic && !file.matches.empty())
-      fail(
-          "--loss log does not apply to {}, whose 'match' lines give the loss; write: match log(y) ~ "
-          "normal(log(x), sd)",
-          file.name());
+  if (options.from.time_unit && options.time_unit != options.from.time_unit)
+    fail("--time-unit: the fit counted time in {}s, so its values hold only for that",
+         name(*options.from.time_unit));
+  for (const External& external : file.externals) {
+    if (!external.value)
+      fail("{} calls 'extern {}', which only a program that loads the file can bind", file.name(),
+           external.name);
+  }
+  if (options.logarithmic && !file.matches.empty())
+    fail(
+        "--loss log does not apply to {}, whose 'match' lines give the loss; write: match log(y) ~ "
+        "normal(log(x), sd)",
+        file.name());
 }
 
 /// Adds what the `at rows` lines do to the conditions, and returns the batch with an output for each row.
-Batch act_on_rows(const Translation& file, const StudyGroups& data, StudyConditions& conditions, StudyLog& log) {
+Batch act_on_rows(const Translation& file, const StudyGroups& data, StudyConditions& conditions,
+                  StudyLog& log) {
   const std::vector<Study::Group>& groups = data.groups();
   modelfile::RowActions actions = modelfile::act_on_rows(file, data.sheets(), groups);
   if (!actions.event_times.empty()) conditions.row_event = file.row_event;
@@ -81,8 +83,9 @@ Study::Study(const ModelFile& file, const std::vector<double>& times, const Stud
 
 void Study::keep(const StudyParameters& parameters, const StudyGroups& data, StudyConditions conditions) {
   reported_ = parameters.reported();
-  std::ranges::copy_if(file_->symbols, std::back_inserter(each_),
-                       [&](const ModelFile::Symbol& symbol) { return parameters.own().contains(symbol.name); });
+  std::ranges::copy_if(file_->symbols, std::back_inserter(each_), [&](const ModelFile::Symbol& symbol) {
+    return parameters.own().contains(symbol.name);
+  });
   std::ranges::copy_if(file_->bounds, std::back_inserter(bounds_),
                        [&](const Bound& bound) { return parameters.is_fitted(bound.name); });
   groups_ = data.groups();
@@ -112,9 +115,7 @@ Batch Study::batch_at(const std::vector<std::vector<double>>& times, const Batch
 }
 
 FittedValues Study::values(const Parameters& parameters, const Batch& fitted) const {
-  FittedValues result{.shared = conditions_->given,
-                      .time_unit = model_time_unit_,
-                      .first_date = first_date_};
+  FittedValues result{.shared = conditions_->given, .time_unit = model_time_unit_, .first_date = first_date_};
   for (const std::string& name : reported_) result.shared[name] = parameters.values(name);
   for (const Declarations::Parameter& block : Declarations::of(model_).parameters) {
     if (!block.layers.empty() && result.shared.contains(block.name))

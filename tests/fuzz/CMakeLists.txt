@@ -6,7 +6,7 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=fuzzer")
 else()
   # The readers need no solver, which saves two thirds of the build.
   get_target_property(sources costate SOURCES)
-  list(FILTER sources INCLUDE REGEX "/(src/(device|graph|io|nn)/[a-z_]+|solvers/batch|src/train/(archive|loss))\\.cpp$")
+  list(FILTER sources INCLUDE REGEX "/(src/(device|graph|io|nn)/[a-z_/]+|solvers/batch|src/train/(archive|loss))\\.cpp$")
   list(FILTER sources EXCLUDE REGEX "/(gemm|plot)\\.cpp$")
   add_executable(costate-fuzz entry.cpp readers.cpp ${sources})
   target_compile_features(costate-fuzz PRIVATE cxx_std_20)

@@ -41,6 +41,11 @@ Fit fitted(const Study& study, const Options& options = tight) {
 
 double squared(double x) { return x * x; }
 
+TEST(Study, SaysThatCaseCountsInANameOfOneLetter) {
+  EXPECT_TRUE(refuses([] { study_of("input r\nstate y = 0\ny' = r", "t,R,y\n0,1,0\n1,1,1"); },
+                      {"'r'", "case counts"}));
+}
+
 TEST(Study, ComparesColumnsByNameAndSaysWhatItRead) {
   const std::string table = "Time (h),CONC (mg/L),note,X0\n2,0.5,late,3\n1,1,,\n1,NA,lost,3\n";
   const Study study = study_of(decay, table);

@@ -102,7 +102,8 @@ class ConditionReader {
     const Table& table = sheets_[group.table].table();
     const std::optional<std::size_t> column = sheets_[group.table].column(name);
     if (!column)
-      fail("{0} has no column for the input '{1}'; name one with --column {1}=HEADER", table.name(), name);
+      fail("{0} has no column for the input '{1}'{2}; name one with --column {1}=HEADER", table.name(), name,
+           name.size() == 1 ? " (in a name of one letter, case counts)" : "");
     Series series;
     std::size_t last = 0;
     for (const std::size_t i : modelfile::solve_order(group, false)) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "solvers/setup.hpp"
 #include "src/device/pool.hpp"
 #include "src/graph/declarations.hpp"
 #include "src/io/study/study.hpp"
@@ -51,6 +52,21 @@ TEST_P(ManyJumps, TakeUnderTwoKilobytesEach) {
     return watch.bytes();
   };
   EXPECT_LT(bytes_for(15000) - bytes_for(5000), 10000 * 2000);
+}
+
+TEST_P(ManyJumps, EachTakesTheSameWorkHoweverManyThereAre) {
+  // What depends on the parameters alone, such as a spline's slopes, is computed once and not for each jump.
+  const auto entries_for = [&](int count) {
+    const Objective objective = Dosing(GetParam(), count).objective({.compile = false});
+    const detail::Setup setup(objective.model(), *detail::Members::of(objective.batch()), objective.loss(),
+                              objective.options());
+    const detail::Graph& graph = *setup.system.graph;
+    int entries = 0;
+    for (const detail::Id id : graph.reachable(detail::ids_of(setup.system.events.jump)))
+      entries += graph[id].per_lane ? graph[id].size() : 0;
+    return entries;
+  };
+  EXPECT_EQ(entries_for(4000), entries_for(1000));
 }
 
 TEST(Growth, ADoseRowTakesUnderTwoKilobytes) {

@@ -22,27 +22,27 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp src/*/*/*.cpp solvers/*.cpp solvers/*/*.cpp sensitivity/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/cli/[^/]+$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp solvers/*.cpp sensitivity/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/cli/")
 if(COSTATE_HAS_CUDA)
-  file(GLOB kernels CONFIGURE_DEPENDS src/*/*.cu)
+  set(kernels src/device/cuda/vectors.cu)
   list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
 else()
-  list(FILTER sources EXCLUDE REGEX "/cuda_[a-z_]+\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "^src/device/cuda/|/nvrtc\\.cpp$")
 endif()
 
 # Kernels are compiled when a model is prepared, from these headers and a generated part.
 set(embedded
-  src/device/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
-  src/runtime/gpu_code.hpp src/runtime/gpu_tile.hpp src/runtime/gpu_tensor_tile.cuh src/runtime/gpu_block.cuh
-  solvers/tableau.hpp solvers/runge_kutta.hpp solvers/controller.hpp solvers/stiffness.hpp solvers/dense_lu.hpp
-  solvers/ending.hpp solvers/crossings.hpp solvers/instant.hpp solvers/scales.hpp solvers/features.hpp
-  src/runtime/simd.hpp src/runtime/function_parts.hpp solvers/ensemble_task.hpp solvers/ensemble_member.hpp
-  solvers/ensemble_scales.hpp solvers/ensemble_features.hpp
-  solvers/ensemble_implicit.hpp solvers/ensemble_events.hpp solvers/ensemble_walker.hpp
-  sensitivity/ensemble_sums.hpp sensitivity/ensemble_tape.hpp sensitivity/ensemble_observer.hpp
-  sensitivity/ensemble_reverse.hpp sensitivity/ensemble_kernel.hpp
-  src/runtime/simd_operations.hpp sensitivity/ensemble_lanes.hpp sensitivity/ensemble_pack.hpp)
+  include/costate/status.hpp src/base/portable.hpp src/system/conventions.hpp src/graph/elementary.hpp src/graph/operations.hpp
+  src/backend/cuda/segment/code.hpp src/backend/cuda/segment/tile.hpp src/backend/cuda/segment/tensor_tile.cuh src/backend/cuda/segment/block.cuh
+  solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp solvers/control/controller.hpp solvers/control/stiffness.hpp solvers/linear/dense_lu.hpp
+  src/model/marks.hpp solvers/events/crossings.hpp solvers/events/instant.hpp solvers/control/scales.hpp solvers/control/features.hpp
+  src/backend/cuda/simd.hpp src/backend/cuda/function_parts.hpp solvers/drivers/kernel/task.hpp solvers/drivers/kernel/member.hpp
+  solvers/drivers/kernel/scales.hpp solvers/drivers/kernel/features.hpp
+  solvers/drivers/kernel/implicit.hpp solvers/drivers/kernel/events.hpp solvers/drivers/kernel/member_loop.hpp
+  sensitivity/kernel/sums.hpp sensitivity/kernel/tape.hpp sensitivity/kernel/observer.hpp
+  sensitivity/kernel/reverse.hpp sensitivity/kernel/job.hpp
+  src/backend/cuda/simd_operations.hpp sensitivity/kernel/lanes.hpp sensitivity/kernel/pack.hpp)
 list(JOIN embedded "," embedded_list)
 add_custom_command(OUTPUT embedded.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADERS=${embedded_list} -DOUTPUT=embedded.cpp
@@ -53,7 +53,7 @@ add_library(costate STATIC ${sources} ${kernels} embedded.cpp)
 costate_configure(costate)
 costate_precompile(costate algorithm cmath map numeric fmt/format.h costate/costate.hpp)
 # In an unoptimised build, a precompiled fmt leaves __OPTIMIZE__ defined, and Eigen's intrinsics then fail to compile.
-set_source_files_properties(src/runtime/rough_routines.cpp src/train/normal_equations.cpp src/train/subsets.cpp
+set_source_files_properties(src/backend/external/rough_routines.cpp src/train/optimisers/normal_equations.cpp src/analysis/regression/subsets.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_compile_features(costate PUBLIC cxx_std_20)
 target_include_directories(costate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
@@ -72,7 +72,7 @@ if(COSTATE_HAS_CUDA)
   # cuBLAS and NVRTC are loaded at run time.
   target_include_directories(costate SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   cmake_path(GET CUDA_nvrtc_LIBRARY PARENT_PATH cuda_libraries)
-  set_source_files_properties(src/device/cuda_libraries.cpp PROPERTIES
+  set_source_files_properties(src/device/cuda/libraries.cpp PROPERTIES
                               COMPILE_DEFINITIONS COSTATE_CUDA_LIBRARY_DIR="${cuda_libraries}")
 endif()
 

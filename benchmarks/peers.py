@@ -1,4 +1,4 @@
-"""Times diffrax and torchdiffeq on the workloads of docs/performance.md.
+"""Times diffrax and torchdiffeq on the workloads of docs/reference/performance.md.
 
 Each configuration prints one JSON line, with the keys that costate-bench prints: the median seconds of
 warm calls, the first call (which compiles), and the figures that show the work was done right.

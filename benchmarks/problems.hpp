@@ -1,4 +1,4 @@
-// The problems of docs/performance.md, through the public interface.
+// The problems of docs/reference/performance.md, through the public interface.
 #pragma once
 
 #include <costate/costate.hpp>

@@ -1,4 +1,4 @@
-// What each workload of docs/performance.md runs and prints.
+// What each workload of docs/reference/performance.md runs and prints.
 #include "workloads.hpp"
 
 #include <cstring>

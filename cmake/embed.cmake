@@ -5,7 +5,7 @@ foreach(path IN LISTS headers)
   file(READ "${ROOT}/${path}" text)
   string(APPEND entries "      {\"${path}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
-file(WRITE "${OUTPUT}" "#include \"src/runtime/source_text.hpp\"
+file(WRITE "${OUTPUT}" "#include \"src/compile/source_text.hpp\"
 
 std::span<const costate::detail::EmbeddedHeader> costate::detail::embedded_headers() {
   static constexpr EmbeddedHeader headers[] = {

@@ -1,5 +1,5 @@
 // Learns the nonlinear spring of a fluttering wing section from its pitch alone, by multiple shooting, and
-// predicts the limit cycle at an airspeed that it has not seen. docs/tutorial.md follows this program.
+// predicts the limit cycle at an airspeed that it has not seen. docs/guide/tutorial.md follows this program.
 #include <algorithm>
 #include <iostream>
 #include <random>

@@ -1,7 +1,7 @@
 """Holds costate's layers and weight files to PyTorch. Needs torch and safetensors.
 
     pytorch_layers.py write        writes tests/reference/layers.safetensors
-    pytorch_layers.py check DIR    loads what the tests exported to DIR; see docs/layers.md
+    pytorch_layers.py check DIR    loads what the tests exported to DIR; see docs/guide/layers.md
 
 The networks are those of tests/support/layer_cases.cpp.
 """

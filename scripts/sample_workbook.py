@@ -1,4 +1,4 @@
-"""Writes the workbook that tests/workbook_test.cpp reads. It needs openpyxl.
+"""Writes the workbook that tests/io/workbook_test.cpp reads. It needs openpyxl.
 
 python scripts/sample_workbook.py tests/reference/samples-openpyxl.xlsx
 """

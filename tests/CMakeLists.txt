@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp support/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^(compatibility|failures|package)/")
 add_executable(costate-tests ${sources})
 costate_configure(costate-tests)
 costate_precompile(costate-tests fmt/format.h gmock/gmock.h costate/costate.hpp)
@@ -24,7 +25,8 @@ endif()
 set_source_files_properties(support/command.cpp PROPERTIES COMPILE_DEFINITIONS COSTATE_PROGRAM="${program}")
 
 # The part that scripts/check-sanitized runs: the readers of files, the interfaces, and a little of each mode.
-set(short c_interface errors growth guest inputs model_file solver study table table_times train_checkpoint weights workbook)
+set(short base/guest c/c_interface engine/growth engine/solver io/model_file io/study io/table io/table_times io/weights
+          io/workbook model/errors system/inputs train/train_checkpoint)
 list(TRANSFORM short APPEND _test.cpp)
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER support EXCLUDE REGEX "/(command|graph_bench|hard_models|random_[a-z_]+|scale)\\.cpp$")

@@ -1,4 +1,4 @@
-// Workloads of docs/performance.md, written by hand for Boost.Odeint. Each prints its JSON lines.
+// Workloads of docs/reference/performance.md, written by hand for Boost.Odeint. Each prints its JSON lines.
 #pragma once
 
 #include <string>

@@ -14,7 +14,7 @@
 
 #include "benchmarks/baselines/baselines.hpp"
 #include "benchmarks/measure.hpp"
-#include "solvers/tableau.hpp"
+#include "solvers/methods/tableau.hpp"
 
 // In place of Odeint's thrust_resize.hpp, which does not compile with the Thrust of CUDA 13.
 template <>

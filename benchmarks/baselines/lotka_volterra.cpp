@@ -5,7 +5,7 @@
 
 #include "benchmarks/baselines/baselines.hpp"
 #include "benchmarks/measure.hpp"
-#include "src/device/isa.hpp"
+#include "src/base/isa.hpp"
 
 namespace bench {
 namespace {

@@ -1,4 +1,5 @@
-// Times each sensitivity mode as a model grows, and each device as a network grows. See docs/choosing.md.
+// Times each sensitivity mode as a model grows, and each device as a network grows. See
+// docs/guide/choosing.md.
 #include <fmt/core.h>
 #include <getopt.h>
 #include <sys/wait.h>

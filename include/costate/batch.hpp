@@ -13,7 +13,7 @@ namespace costate {
 class Model;
 
 namespace detail {
-struct Members;
+struct BatchData;
 }
 
 /// What to solve for: one or more members, each with its output times, start, initial state and data.
@@ -87,11 +87,11 @@ class Batch {
   }
 
  private:
-  friend struct detail::Members;
+  friend struct detail::BatchData;
   Batch() = default;
-  detail::Members& edit();
+  detail::BatchData& edit();
   Batch& set_buffer(const Expr& symbol, Buffer values);
-  std::shared_ptr<detail::Members> members_;
+  std::shared_ptr<detail::BatchData> members_;
 };
 
 /// The batch with all of the model's dropout masks drawn. A mask depends on the seed, its name and the

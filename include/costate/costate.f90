@@ -1,7 +1,7 @@
 ! The Fortran interface: compile this file with your program, and link costate. It is Fortran 2008.
 !
 ! Each function is that of the same name in costate.h, which describes it, and returns its status. Arrays carry
-! their own sizes, and what C may leave null is optional. See docs/c-and-fortran.md.
+! their own sizes, and what C may leave null is optional. See docs/guide/c-and-fortran.md.
 module costate
   use, intrinsic :: iso_c_binding
   implicit none

@@ -1,4 +1,4 @@
-/* The C interface, for models written as model files. See docs/c-and-fortran.md.
+/* The C interface, for models written as model files. See docs/guide/c-and-fortran.md.
  *
  * Every function that gives an int returns a status. Sizes count numbers, and are
  * checked. A `create` sets its handle to null if it fails, and a `destroy` accepts null. An object keeps what

@@ -1,4 +1,4 @@
-// Solving inside another program's time loop, in place on its arrays. See docs/embedding.md.
+// Solving inside another program's time loop, in place on its arrays. See docs/guide/embedding.md.
 #pragma once
 
 #include <costate/function.hpp>

@@ -1,4 +1,4 @@
-// A model written as text. docs/model-file.md describes the format.
+// A model written as text. docs/reference/model-file.md describes the format.
 #pragma once
 
 #include <costate/batch.hpp>

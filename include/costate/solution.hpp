@@ -3,6 +3,7 @@
 #include <costate/buffer.hpp>
 #include <costate/events.hpp>
 #include <costate/options.hpp>
+#include <costate/status.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,25 +13,9 @@
 namespace costate {
 
 namespace detail {
-struct Record;
+struct ResultData;
 struct Results;
 }  // namespace detail
-
-/// Host programs store these numbers, so they never change, and new ones are added at the end.
-enum class Status : unsigned char {
-  ok = 0,
-  max_steps = 1,
-  step_too_small = 2,
-  not_finite = 3,
-  no_convergence = 4,     ///< Of an implicit method's iteration.
-  events_accumulate = 5,  ///< Ever more events in a finite time.
-  sliding = 6,            ///< Both sides of a switch push the state onto it.
-  beyond_stop = 7,        ///< The loss needs an output after an event stopped the member.
-  grazing = 8,            ///< A level is touched with no speed, so the time of its event has no derivative.
-};
-
-/// The part of a computation in which something failed.
-enum class Pass : unsigned char { forward, loss, tangent, backward };
 
 struct Stats {
   std::size_t steps = 0;  ///< Accepted.
@@ -132,11 +117,11 @@ class Result {
   std::string report() const;
 
  protected:
-  const detail::Record& record() const;
+  const detail::ResultData& record() const;
 
  private:
   friend struct detail::Results;
-  std::shared_ptr<const detail::Record> record_;
+  std::shared_ptr<const detail::ResultData> record_;
 };
 
 /// States at the asked times, in the caller's order. A member that failed or was stopped has NaN at

@@ -32,8 +32,8 @@ struct TableOptions {
 ///
 /// The file is an .xlsx workbook, or text in UTF-8, UTF-16 or Windows-1252 with any line end. Titles above
 /// the header, a row of units below it, comments, summaries of other rows and empty rows are no rows of the
-/// table. Every error names the file and the line. docs/tables.md states the rules, and the limits on its
-/// size.
+/// table. Every error names the file and the line. docs/reference/tables.md states the rules, and the limits
+/// on its size.
 class Table {
  public:
   static Table load(const std::string& path, const TableOptions& options = {});

@@ -1,4 +1,4 @@
-/* The release that these headers belong to. docs/compatibility.md says what later ones keep. */
+/* The release that these headers belong to. docs/reference/compatibility.md says what later ones keep. */
 #ifndef COSTATE_VERSION_H
 #define COSTATE_VERSION_H
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "solvers/dense_lu.hpp"
+#include "solvers/linear/dense_lu.hpp"
 #include "solvers/linear/kinds.hpp"
-#include "src/device/isa.hpp"
+#include "src/base/isa.hpp"
 
 namespace costate::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "solvers/linear/products.hpp"
-#include "src/graph/sparsity.hpp"
+#include "src/graph/analysis/sparsity.hpp"
 
 namespace costate::detail {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "solvers/linear/entries.hpp"
-#include "solvers/newton_matrix.hpp"
+#include "solvers/linear/newton_matrix.hpp"
 
 namespace costate::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "solvers/system.hpp"
-#include "src/runtime/program.hpp"
+#include "src/backend/program.hpp"
+#include "src/system/system.hpp"
 
 namespace costate::detail {
 

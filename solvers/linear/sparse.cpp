@@ -8,7 +8,7 @@
 #include <new>
 
 #include "solvers/linear/kinds.hpp"
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 
 namespace costate::detail {
 namespace {

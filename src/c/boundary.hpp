@@ -8,8 +8,8 @@
 #include <map>
 #include <span>
 
-#include "src/device/fail.hpp"
-#include "src/device/guest.hpp"
+#include "src/base/fail.hpp"
+#include "src/base/guest.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct costate_model {

@@ -5,10 +5,10 @@
 #include <costate/optimisers.hpp>
 #include <costate/weights.hpp>
 
+#include "src/backend/program.hpp"
 #include "src/c/boundary.hpp"
-#include "src/graph/declarations.hpp"
-#include "src/io/weight_names.hpp"
-#include "src/runtime/program.hpp"
+#include "src/io/weights/weight_names.hpp"
+#include "src/model/declarations.hpp"
 
 namespace cs = costate;
 using cs::detail::created;

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "src/c/boundary.hpp"
-#include "src/graph/vectors.hpp"
+#include "src/model/vectors.hpp"
 
 namespace cs = costate;
 using cs::detail::created;

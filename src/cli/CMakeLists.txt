@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(costate-cli ${sources})
 costate_configure(costate-cli)
 costate_precompile(costate-cli fmt/format.h costate/costate.hpp)

@@ -1,11 +1,11 @@
 // The command line. Only this file includes CLI11.
 #include <CLI/CLI.hpp>
 
+#include "src/base/fail.hpp"
 #include "src/cli/request.hpp"
 #include "src/cli/words.hpp"
-#include "src/device/fail.hpp"
-#include "src/io/time_column.hpp"
-#include "src/io/weight_names.hpp"
+#include "src/io/table/time_column.hpp"
+#include "src/io/weights/weight_names.hpp"
 
 namespace costate::cli {
 namespace {

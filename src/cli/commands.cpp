@@ -5,11 +5,11 @@
 #include <cmath>
 #include <costate/predict.hpp>
 
-#include "src/cli/json.hpp"
+#include "src/base/fail.hpp"
 #include "src/cli/problem.hpp"
+#include "src/cli/report/json.hpp"
 #include "src/cli/words.hpp"
-#include "src/device/fail.hpp"
-#include "src/io/table.hpp"
+#include "src/io/table/table.hpp"
 
 namespace costate::cli {
 namespace {

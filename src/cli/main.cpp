@@ -1,4 +1,4 @@
-// The `costate` command. docs/command.md describes it.
+// The `costate` command. docs/reference/command.md describes it.
 #include <csignal>
 #include <new>
 

@@ -6,12 +6,12 @@
 #include <costate/predict.hpp>
 #include <costate/weights.hpp>
 
-#include "src/cli/earlier_fit.hpp"
+#include "src/base/fail.hpp"
+#include "src/cli/fit/earlier_fit.hpp"
 #include "src/cli/words.hpp"
 #include "src/device/driver.hpp"
-#include "src/device/fail.hpp"
-#include "src/graph/declarations.hpp"
-#include "src/io/model_translation.hpp"
+#include "src/io/model_file/translation.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate::cli {
 namespace {

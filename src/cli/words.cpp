@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <system_error>
 
-#include "src/device/fail.hpp"
-#include "src/io/cells.hpp"
+#include "src/base/fail.hpp"
+#include "src/io/table/cells.hpp"
 
 namespace costate::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include <costate/buffer.hpp>
 #include <utility>
 
+#include "src/base/fail.hpp"
 #include "src/device/driver.hpp"
-#include "src/device/fail.hpp"
 #include "src/device/pool.hpp"
 #include "src/device/transfer.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 
 namespace costate::detail {
 

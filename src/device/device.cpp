@@ -3,9 +3,9 @@
 #include <costate/device.hpp>
 #include <ostream>
 
+#include "src/base/fail.hpp"
+#include "src/device/cpu/host_driver.hpp"
 #include "src/device/driver.hpp"
-#include "src/device/fail.hpp"
-#include "src/device/host_driver.hpp"
 
 namespace costate {
 

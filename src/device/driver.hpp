@@ -9,7 +9,7 @@
 #include <span>
 
 #include "src/device/cards.hpp"
-#include "src/device/gemm.hpp"
+#include "src/device/cpu/gemm.hpp"
 #include "src/device/numbers.hpp"
 #include "src/device/summary.hpp"
 #include "src/device/vector_math.hpp"

@@ -1,5 +1,5 @@
-// Stands for cuda_driver.cpp in a build without CUDA.
-#include "src/device/host_driver.hpp"
+// Stands for driver.cpp in a build without CUDA.
+#include "src/device/cpu/host_driver.hpp"
 #include "src/device/stream.hpp"
 
 namespace costate::detail {

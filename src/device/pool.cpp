@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "src/base/fail.hpp"
+#include "src/base/guest.hpp"
 #include "src/device/driver.hpp"
-#include "src/device/fail.hpp"
-#include "src/device/guest.hpp"
 
 #if __GLIBC__ * 100 + __GLIBC_MINOR__ >= 233
 #include <malloc.h>

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/base/portable.hpp"
 #include "src/device/numbers.hpp"
-#include "src/device/portable.hpp"
 
 namespace costate::detail {
 

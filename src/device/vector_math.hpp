@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "src/device/portable.hpp"
+#include "src/base/portable.hpp"
 
 namespace costate::detail {
 

@@ -6,7 +6,7 @@
 #include <costate/array_view.hpp>
 #include <optional>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 
 namespace costate::detail {
 

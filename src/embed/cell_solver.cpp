@@ -2,23 +2,23 @@
 // an exception leaves the caller's arrays as they were.
 #include <costate/embed.hpp>
 
-#include "sensitivity/placement.hpp"
-#include "sensitivity/prepared.hpp"
-#include "solvers/first_steps.hpp"
-#include "src/device/guest.hpp"
+#include "src/base/guest.hpp"
 #include "src/embed/arrays.hpp"
-#include "src/graph/declarations.hpp"
+#include "src/engine/engine.hpp"
+#include "src/engine/placement.hpp"
+#include "src/model/declarations.hpp"
+#include "src/system/first_steps.hpp"
 
 namespace costate {
 
 using detail::alive;
 using detail::as_host_cells;
+using detail::BatchData;
 using detail::Declarations;
 using detail::fail;
 using detail::is_absent;
 using detail::KernelJob;
-using detail::Members;
-using detail::Record;
+using detail::ResultData;
 using detail::Vectors;
 
 namespace {
@@ -51,7 +51,7 @@ class Tally {
     first_ = outcome;
   }
 
-  void add(Cells cells, const Record& record) {
+  void add(Cells cells, const ResultData& record) {
     for (std::size_t i = 0; i < cells.size(); ++i) add(cells[i], record.fetched().outcomes[i]);
     report.stats += record.totals().stats;
     report.choices = record.choices;
@@ -101,7 +101,7 @@ class CellSolver::State {
     options_.by_initial = true;
     options_.dense_output = false;
     prepare(false, 1);  // For its checks.
-    prepared_[0] = nullptr;
+    engine_[0] = nullptr;
   }
 
   CellReport advance(const Parameters& parameters, double from, double to, const CellArrays& given) {
@@ -109,17 +109,17 @@ class CellSolver::State {
     const std::size_t count = arrays.states.cells, size = arrays.states.size;
     Tally tally(count);
     std::vector<double> states(count * size), steps(count);
-    detail::Prepared& prepared = prepare(false, count);
-    const bool compiled = prepared.kernels.serves(KernelJob::solve, count);
+    detail::Engine& engine = prepare(false, count);
+    const bool compiled = engine.kernels.serves(KernelJob::solve, count);
     for_chunks(arrays, {}, from, compiled, tally, [&](Cells cells) {
-      const std::shared_ptr<const Members> batch = batch_of(arrays, cells, from, to);
+      const std::shared_ptr<const BatchData> batch = batch_of(arrays, cells, from, to);
       if (!compiled) {
-        prepared.simulator.begin("advance", parameters, batch, false);
-        prepared.simulator.solve();
+        engine.prepared.begin("advance", parameters, batch, false);
+        engine.prepared.solve();
       }
-      const std::shared_ptr<const Record> record =
-          compiled ? prepared.kernels.run(KernelJob::solve, "advance", parameters, batch)
-                   : prepared.simulator.solution();
+      const std::shared_ptr<const ResultData> record =
+          compiled ? engine.kernels.run(KernelJob::solve, "advance", parameters, batch)
+                   : engine.prepared.solution();
       tally.add(cells, *record);
       const std::span<const double> ends = record->host_states();
       for (std::size_t i = 0; i < cells.size(); ++i) {
@@ -148,16 +148,16 @@ class CellSolver::State {
       by_constants = as_host_cells("pullback: by_constants", by_constants, arrays.constants.size, count);
     const std::vector<Expr> symbols = by_own ? detail::joined(states_, constants_) : states_;
 
-    detail::Prepared& prepared = prepare(by_own, count);
-    prepared.choice.choose(KernelJob::pullback, *Members::of(Batch(std::max<std::size_t>(count, 1), {to})));
-    const bool compiled = prepared.kernels.serves(KernelJob::pullback, count);
+    detail::Engine& engine = prepare(by_own, count);
+    engine.choice.choose(KernelJob::pullback, *BatchData::of(Batch(std::max<std::size_t>(count, 1), {to})));
+    const bool compiled = engine.kernels.serves(KernelJob::pullback, count);
     Tally tally(count);
     std::string fault;  // That is no one cell's.
     Parameters sum = Vectors::placed("pullback", gradient, Vectors::layout(parameters));
     std::vector<double> by_symbols(detail::rows_of(symbols) * count);  // Entry after entry.
     for_chunks(arrays, cotangents, from, compiled, tally, [&](Cells cells) {
-      const std::shared_ptr<const Record> record =
-          pull(prepared, compiled, parameters, batch_of(arrays, cells, from, to), cotangents, cells);
+      const std::shared_ptr<const ResultData> record =
+          pull(engine, compiled, parameters, batch_of(arrays, cells, from, to), cotangents, cells);
       if (!record->fault.empty()) fault = record->fault;
       tally.add(cells, *record);
       if (record->gradient.size() > 0) Vectors::combine(1, record->gradient, 1, sum);
@@ -189,9 +189,9 @@ class CellSolver::State {
 
  private:
   /// The cells' constants are differentiated only where that is asked for.
-  detail::Prepared& prepare(bool by_constants, std::size_t cells) {
-    std::unique_ptr<detail::Prepared>& prepared = prepared_.at(by_constants ? 1 : 0);
-    if (prepared) return *prepared;
+  detail::Engine& prepare(bool by_constants, std::size_t cells) {
+    std::unique_ptr<detail::Engine>& engine = engine_.at(by_constants ? 1 : 0);
+    if (engine) return *engine;
     Model model = model_;
     const Declarations& declared = Declarations::of(model_);
     for (const Expr& symbol : constants_) {
@@ -202,14 +202,14 @@ class CellSolver::State {
              declared.feature_of(detail::id_of(symbol))->name);
       }
     }
-    Members symbols;
+    BatchData symbols;
     for (const Expr& symbol :
          detail::joined(states_, detail::joined(constants_, {detail::first_step_symbol()})))
       symbols.columns.push_back({symbol, nullptr});
     const detail::Placement placed(model, {}, options_, std::max<std::size_t>(cells, 1));
-    prepared = std::make_unique<detail::Prepared>(placed.model, symbols, Loss{}, placed.options);
-    prepared->simulator.device_reason = placed.reason;
-    return *prepared;
+    engine = std::make_unique<detail::Engine>(placed.model, symbols, Loss{}, placed.options);
+    engine->prepared.device_reason = placed.reason;
+    return *engine;
   }
 
   CellArrays checked(std::string_view where, double from, double to, CellArrays arrays) const {
@@ -251,9 +251,9 @@ class CellSolver::State {
       body(Cells(cells).subspan(first, std::min(chunk, cells.size() - first)));
   }
 
-  std::shared_ptr<const Members> batch_of(const CellArrays& arrays, Cells cells, double from,
-                                          double to) const {
-    auto batch = std::make_shared<Members>(*Members::of(Batch(cells.size(), {to}).start(from)));
+  std::shared_ptr<const BatchData> batch_of(const CellArrays& arrays, Cells cells, double from,
+                                            double to) const {
+    auto batch = std::make_shared<BatchData>(*BatchData::of(Batch(cells.size(), {to}).start(from)));
     const auto add = [&](const std::vector<Expr>& symbols, const ArrayView<const double>& view) {
       std::size_t first = 0;
       for (const Expr& symbol : symbols) {
@@ -272,16 +272,16 @@ class CellSolver::State {
   }
 
   /// The gradient of one chunk, with its members' figures on the host.
-  static std::shared_ptr<const Record> pull(detail::Prepared& prepared, bool compiled,
-                                            const Parameters& parameters,
-                                            const std::shared_ptr<const Members>& batch,
-                                            const ArrayView<const double>& cotangents, Cells cells) {
-    const std::size_t width = compiled ? cotangents.size : prepared.simulator.system.rows;
+  static std::shared_ptr<const ResultData> pull(detail::Engine& engine, bool compiled,
+                                                const Parameters& parameters,
+                                                const std::shared_ptr<const BatchData>& batch,
+                                                const ArrayView<const double>& cotangents, Cells cells) {
+    const std::size_t width = compiled ? cotangents.size : engine.prepared.system.rows;
     const auto seed = std::make_shared<Buffer>(gathered(cotangents, cells, 0, cotangents.size, width));
-    if (compiled) return prepared.kernels.run(KernelJob::pullback, "pullback", parameters, batch, seed);
-    prepared.pullback().forward("pullback", parameters, batch);
-    const std::shared_ptr<Record> record =
-        prepared.pullback().backward([&](Record&) { return static_cast<const double*>(seed->data()); });
+    if (compiled) return engine.kernels.run(KernelJob::pullback, "pullback", parameters, batch, seed);
+    engine.pullback().forward("pullback", parameters, batch);
+    const std::shared_ptr<ResultData> record =
+        engine.pullback().backward([&](ResultData&) { return static_cast<const double*>(seed->data()); });
     record->by_given.resize(width * cells.size());  // It is empty if all have failed.
     return record;
   }
@@ -289,7 +289,7 @@ class CellSolver::State {
   Model model_;
   Options options_;
   std::vector<Expr> states_, constants_;
-  std::array<std::unique_ptr<detail::Prepared>, 2> prepared_;
+  std::array<std::unique_ptr<detail::Engine>, 2> engine_;
 };
 
 CellSolver::CellSolver(const Model& model, std::vector<Expr> constants, Options options) {

@@ -1,13 +1,13 @@
 #include <array>
 #include <costate/function.hpp>
 
-#include "src/device/guest.hpp"
+#include "src/backend/program.hpp"
+#include "src/base/guest.hpp"
 #include "src/device/stream.hpp"
 #include "src/embed/arrays.hpp"
 #include "src/graph/build.hpp"
-#include "src/graph/declarations.hpp"
 #include "src/graph/derivatives.hpp"
-#include "src/runtime/program.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate {
 namespace detail {

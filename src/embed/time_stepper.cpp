@@ -2,17 +2,17 @@
 #include <costate/embed.hpp>
 #include <costate/solver.hpp>
 
-#include "sensitivity/placement.hpp"
-#include "solvers/simulator.hpp"
-#include "src/device/guest.hpp"
+#include "solvers/drivers/prepared_model.hpp"
+#include "src/base/guest.hpp"
 #include "src/embed/arrays.hpp"
-#include "src/graph/declarations.hpp"
+#include "src/engine/placement.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate {
 
 using detail::alive;
+using detail::BatchData;
 using detail::Declarations;
-using detail::Members;
 
 namespace {
 
@@ -32,9 +32,10 @@ std::vector<Expr> assigned_parameters(const Declarations& model) {
 }
 
 /// The agenda of one member, without the timed events at `time`.
-std::shared_ptr<const detail::Agenda> without_events_at(double time, const detail::Agenda& agenda,
-                                                        const detail::EventEquations& events) {
-  auto result = std::make_shared<detail::Agenda>(agenda);
+std::shared_ptr<const detail::EventSchedule> without_events_at(double time,
+                                                               const detail::EventSchedule& schedule,
+                                                               const detail::EventEquations& events) {
+  auto result = std::make_shared<detail::EventSchedule>(schedule);
   std::vector<double>& numbers = result->numbers;
   const std::ptrdiff_t width = std::ssize(events.cue);
   for (auto entry = numbers.begin() + events.input_rows; entry[detail::cue_time] == time;) {
@@ -69,10 +70,10 @@ struct TimeStepper::State {
     for (const Declarations::State& state : Declarations::of(placed.model).states)
       given.push_back(state.symbol);
     given = detail::joined(given, assigned);
-    Members symbols;
+    BatchData symbols;
     for (const Expr& symbol : given) symbols.columns.push_back({symbol, nullptr});
-    simulator.emplace(placed.model, symbols, Loss{}, placed.options);
-    for (const Expr& symbol : assigned) names.push_back(simulator->system.symbols->find(symbol)->name);
+    prepared.emplace(placed.model, symbols, Loss{}, placed.options);
+    for (const Expr& symbol : assigned) names.push_back(prepared->system.symbols->find(symbol)->name);
   }
 
   Batch batch_for(const Parameters& parameters, double to, const ArrayView<double>& y) const {
@@ -92,28 +93,29 @@ struct TimeStepper::State {
   }
 
   /// Solves from the simulator's start, and gives the course as it ended.
-  detail::Course solve() {
-    detail::Run& run = simulator->run;
-    const detail::System& system = simulator->system;
-    if (memory.begun && run.agenda) run.agenda = without_events_at(memory.time, *run.agenda, system.events);
-    detail::Flow& flow = simulator->flow;
-    flow.start(run.task(run.initial.data(), system.rows));
+  detail::StepControl solve() {
+    detail::Run& run = prepared->run;
+    const detail::System& system = prepared->system;
+    if (memory.begun && run.schedule)
+      run.schedule = without_events_at(memory.time, *run.schedule, system.events);
+    detail::ForwardPass& pass = prepared->pass;
+    pass.start(run.task(run.initial.data(), system.rows));
     do {
       if (memory.step > 0) {
-        detail::Flow::State resumed = flow.state();
-        resumed.jobs.course[0].size = memory.step;
-        resumed.jobs.course[0].outcome.stiff = memory.stiff;
-        flow.restore(resumed);
+        detail::ForwardPass::State resumed = pass.state();
+        resumed.jobs.control[0].size = memory.step;
+        resumed.jobs.control[0].outcome.stiff = memory.stiff;
+        pass.restore(resumed);
       }
-      flow.advance();
-    } while (flow.revise());
-    flow.finish();
-    return flow.state().jobs.course[0];
+      pass.advance();
+    } while (pass.revise());
+    pass.finish();
+    return pass.state().jobs.control[0];
   }
 
   std::vector<Expr> assigned, given;
   std::vector<std::string> names;  ///< Of the assigned parameters.
-  std::optional<detail::Simulator> simulator;
+  std::optional<detail::PreparedModel> prepared;
   Memory memory;
   std::uintptr_t user = 0;
 };
@@ -139,22 +141,22 @@ void TimeStepper::restart(double start) {
 Outcome TimeStepper::advance(const Parameters& parameters, double to, const ArrayView<double>& state) {
   State& own = alive(state_);
   const detail::ObjectCall call(own.user, "TimeStepper");
-  detail::Simulator& simulator = *own.simulator;
-  const detail::System& system = simulator.system;
+  detail::PreparedModel& prepared = *own.prepared;
+  const detail::System& system = prepared.system;
   const ArrayView<double> y = detail::as_host_cells("advance: the state", state, system.symbols->states, 1);
   detail::require_finite("advance: the time", {&to, 1});
   if (!detail::is_finite_in(y, 0)) return {.status = Status::not_finite, .time = own.memory.time};
 
-  simulator.begin("advance", parameters, Members::of(own.batch_for(parameters, to, y)), false);
-  const detail::Course course = own.solve();
-  const Outcome& outcome = course.outcome;
+  prepared.begin("advance", parameters, BatchData::of(own.batch_for(parameters, to, y)), false);
+  const detail::StepControl control = own.solve();
+  const Outcome& outcome = control.outcome;
   if (!outcome.ok()) return outcome;
 
-  const double* rows = simulator.run.outputs.data();
+  const double* rows = prepared.run.outputs.data();
   const double* assigned = rows + system.events.first_input_row + system.events.input_rows;
   own.memory = {outcome.stopped ? outcome.time : to,
                 true,
-                course.size,
+                control.size,
                 outcome.stiff,
                 {assigned, assigned + detail::rows_of(own.assigned)}};
   for (std::size_t i = 0; i < y.size; ++i) y(i) = rows[i];

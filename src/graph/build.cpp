@@ -5,11 +5,11 @@
 #include <cmath>
 #include <cstdint>
 
-#include "src/device/fail.hpp"
-#include "src/device/guest.hpp"
+#include "src/base/fail.hpp"
+#include "src/base/guest.hpp"
 #include "src/device/numbers.hpp"
 #include "src/graph/lookup.hpp"
-#include "src/graph/overflow.hpp"
+#include "src/graph/rewrites/overflow.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate {

@@ -61,4 +61,7 @@ std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const st
 std::vector<Expr> substitute(std::span<const Expr> exprs, std::span<const Expr> leaves,
                              std::span<const Expr> values);
 
+/// `expr` in double on the host, where solvers and losses work.
+inline Expr on_host(const Expr& expr) { return cast(move_to(expr, host, Memory::mapped), Precision::f64); }
+
 }  // namespace costate::detail

@@ -21,6 +21,11 @@ std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> input
 std::vector<Expr> vjp(std::span<const Expr> outputs, std::span<const Expr> inputs,
                       std::span<const Expr> cotangents);
 
+/// A parameter's leaf, and its cotangent in each lane.
+struct ParameterCotangent {
+  Expr leaf, cotangent;
+};
+
 /// One summand of a cotangent: the matrix product left' right, or with `is_product` false `left` itself.
 /// The factors of a product have the same number of rows, so lanes can be stacked as further rows.
 struct Term {

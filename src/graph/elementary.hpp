@@ -2,7 +2,7 @@
 // units in the last place. A GPU uses CUDA's own.
 #pragma once
 
-#include "src/device/portable.hpp"
+#include "src/base/portable.hpp"
 
 #if !defined(__CUDACC_RTC__)
 #include <math.h>  // NOLINT(modernize-deprecated-headers): the overloads must be global, as in CUDA.
@@ -29,7 +29,7 @@ COSTATE_PORTABLE T tanh(T x) {
 
 #else
 
-/// T may also be a vector of the compiler's, if it has a Format; see src/runtime/simd_operations.hpp.
+/// T may also be a vector of the compiler's, if it has a Format; see src/backend/cuda/simd_operations.hpp.
 template <class T>
 struct Format;
 

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <costate/expr.hpp>
 
+#include "src/base/fail.hpp"
 #include "src/device/driver.hpp"
-#include "src/device/fail.hpp"
+#include "src/graph/analysis/structure.hpp"
 #include "src/graph/build.hpp"
-#include "src/graph/structure.hpp"
 
 namespace costate {
 

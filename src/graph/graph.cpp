@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "src/device/guest.hpp"
+#include "src/base/guest.hpp"
 
 namespace costate::detail {
 namespace {

@@ -37,6 +37,10 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
+/// In a graph that is run, Node::symbol of a parameter leaf says which vector it reads, and Node::offset
+/// is its index in the flat vector.
+enum ParameterSet : int { parameter_values, parameter_direction };
+
 struct Node {
   Op op = Op::constant;
   Type type{};
@@ -153,6 +157,13 @@ inline bool same(const Expr& a, const Expr& b) { return graph_of(a) == graph_of(
 inline std::vector<Expr> joined(std::vector<Expr> first, const std::vector<Expr>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+/// The number of rows that these take in a matrix with a row for each entry.
+inline int rows_of(std::span<const Expr> group) {
+  int rows = 0;
+  for (const Expr& value : group) rows += value.size();
+  return rows;
 }
 
 /// Tells whether two lists of expressions are the same, whatever else their graphs hold. It may differ

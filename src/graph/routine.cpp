@@ -6,11 +6,10 @@
 #include <cstdint>
 #include <utility>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
+#include "src/graph/analysis/sparsity.hpp"
 #include "src/graph/build.hpp"
-#include "src/graph/declarations.hpp"
 #include "src/graph/routine_samples.hpp"
-#include "src/graph/sparsity.hpp"
 
 namespace costate {
 namespace detail {

@@ -5,9 +5,9 @@
 #include <costate/plot.hpp>
 #include <utility>
 
-#include "src/device/fail.hpp"
-#include "src/device/files.hpp"
-#include "src/device/guest.hpp"
+#include "src/base/fail.hpp"
+#include "src/base/files.hpp"
+#include "src/base/guest.hpp"
 #include "src/io/markup.hpp"
 
 namespace costate {

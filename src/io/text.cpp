@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 
 namespace costate::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "solvers/members.hpp"
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
+#include "src/model/batch_data.hpp"
 
 namespace costate::detail {
 namespace {
@@ -30,11 +30,11 @@ Digest& Digest::add(std::string_view bytes) {
 std::string Digest::text() const { return fmt::format("{:016x}", hash_); }
 
 std::string digest_of(const Batch& given) {
-  const std::shared_ptr<const Members> batch = Members::of(given);
+  const std::shared_ptr<const BatchData> batch = BatchData::of(given);
   Digest digest;
   digest.add(batch->times).add(batch->starts);
-  for (const Members::Column& column : batch->columns) digest.add(column.values->values());
-  for (const Members::Schedule& schedule : batch->schedules) {
+  for (const BatchData::Column& column : batch->columns) digest.add(column.values->values());
+  for (const BatchData::Schedule& schedule : batch->schedules) {
     for (const Series& series : *schedule.lists) digest.add(series.times).add(series.values);
   }
   return fmt::format("members={} digest={}", batch->count, digest.text());

@@ -1,10 +1,10 @@
-// A training checkpoint: a safetensors file of named numbers. Its format is in docs/training.md.
+// A training checkpoint: a safetensors file of named numbers. Its format is in docs/guide/training.md.
 #pragma once
 
 #include <costate/batch.hpp>
 #include <costate/parameters.hpp>
 
-#include "src/device/safetensors.hpp"
+#include "src/base/safetensors.hpp"
 
 namespace costate::detail {
 

@@ -7,7 +7,7 @@
 #include <array>
 #include <charconv>
 
-#include "src/graph/declarations.hpp"
+#include "src/model/declarations.hpp"
 #include "src/train/archive.hpp"
 
 namespace costate::detail {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "src/device/guest.hpp"
+#include "src/base/guest.hpp"
 
 namespace costate::detail {
 namespace {

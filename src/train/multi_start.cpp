@@ -4,15 +4,15 @@
 #include <algorithm>
 #include <numeric>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
+#include "src/base/random.hpp"
 #include "src/graph/build.hpp"
-#include "src/graph/declarations.hpp"
-#include "src/graph/random.hpp"
-#include "src/train/draft.hpp"
-#include "src/train/excerpt.hpp"
-#include "src/train/meeting.hpp"
-#include "src/train/minimiser.hpp"
-#include "src/train/objective_use.hpp"
+#include "src/model/declarations.hpp"
+#include "src/train/distributed/rank_sync.hpp"
+#include "src/train/objective/excerpt.hpp"
+#include "src/train/objective/objective_copy.hpp"
+#include "src/train/objective/objective_use.hpp"
+#include "src/train/optimisers/minimiser.hpp"
 #include "src/train/plan.hpp"
 #include "src/train/progress_line.hpp"
 #include "src/train/unknowns.hpp"
@@ -209,7 +209,7 @@ class Search {
 
   const Objective& objective_;
   Unknowns unknowns_;
-  Draft draft_;
+  ObjectiveCopy draft_;
   std::size_t members_, copies_ = 0;
   std::vector<Tie> searched_;  // Their blocks are those of `unknowns_`.
   Bounds bounds_;

@@ -2,10 +2,10 @@
 
 #include <array>
 
-#include "src/device/fail.hpp"
-#include "src/graph/declarations.hpp"
-#include "src/train/minimiser.hpp"
-#include "src/train/shooting.hpp"
+#include "src/base/fail.hpp"
+#include "src/model/declarations.hpp"
+#include "src/train/optimisers/minimiser.hpp"
+#include "src/train/shooting/shooting.hpp"
 
 namespace costate::detail {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "sensitivity/network_inputs.hpp"
-#include "src/graph/declarations.hpp"
-#include "src/train/excerpt.hpp"
+#include "src/engine/network_inputs.hpp"
+#include "src/model/declarations.hpp"
+#include "src/train/objective/excerpt.hpp"
 
 namespace costate::detail {
 namespace {
@@ -16,11 +16,11 @@ constexpr std::size_t most_members = 256, most_numbers = 1 << 22;
 
 /// Evenly spaced members, after those with the least and the largest of each value that members have their
 /// own of. There are as many as the memory for their states allows.
-std::vector<Passage> sample_of(const Declarations& model, const Members& batch, std::size_t rows) {
+std::vector<Passage> sample_of(const Declarations& model, const BatchData& batch, std::size_t rows) {
   const std::size_t each = (rows + 1) * (batch.observations() / batch.count + added_times);
   const std::size_t most = std::clamp<std::size_t>(most_numbers / each, 1, most_members);
   std::set<std::size_t> members;
-  for (const Members::Column& column : batch.columns) {
+  for (const BatchData::Column& column : batch.columns) {
     const std::size_t size = column.symbol.size();
     if (model.datum_of(id_of(column.symbol)) != nullptr) continue;
     for (std::size_t entry = 0; entry < size && 2 * members.size() < most; ++entry) {
@@ -41,7 +41,8 @@ std::vector<Passage> sample_of(const Declarations& model, const Members& batch, 
 }
 
 /// The sample with the added times after each member's own. Data are missing there.
-Members with_added_times(const Members& sample, std::span<const Passage> passages, const Symbols& symbols) {
+BatchData with_added_times(const BatchData& sample, std::span<const Passage> passages,
+                           const Symbols& symbols) {
   std::vector<std::vector<double>> times;
   for (std::size_t member = 0; member < sample.count; ++member) {
     const Timeline line = sample.timeline(member);
@@ -50,7 +51,7 @@ Members with_added_times(const Members& sample, std::span<const Passage> passage
     for (const double time : linspace(start, end, added_times))
       own.push_back(std::clamp(time, std::min(start, end), std::max(start, end)));
   }
-  Members result = *Members::of(Batch::ragged(times));
+  BatchData result = *BatchData::of(Batch::ragged(times));
   result.starts = sample.starts;
   result.schedules = sample.schedules;
   result.columns = sample.columns;
@@ -78,19 +79,19 @@ void find_trained_ranges(const Objective& objective, Fit& fit) {
     if (!block.layers.empty() && !block.frozen) trained.push_back(block.name);
   if (trained.empty()) return;
 
-  const std::shared_ptr<const Members> batch = Members::on_host(Members::of(fit.batch));
+  const std::shared_ptr<const BatchData> batch = BatchData::on_host(BatchData::of(fit.batch));
   Options options = objective.options();
   options.by_initial = options.dense_output = false;
   options.sensitivity = Sensitivity::forward;
-  Simulator simulator(objective.model(), *batch, objective.loss(), options);
-  const std::vector<Passage> passages = sample_of(model, *batch, simulator.system.rows);
+  PreparedModel prepared(objective.model(), *batch, objective.loss(), options);
+  const std::vector<Passage> passages = sample_of(model, *batch, prepared.system.rows);
   const Batch sample = excerpt(objective.model(), *batch, passages, false);
-  simulator.begin(
-      "train", fit.parameters,
-      std::make_shared<Members>(with_added_times(*Members::of(sample), passages, *simulator.system.symbols)),
-      false);
-  simulator.solve();
-  InputRanges found = input_ranges(simulator);
+  prepared.begin("train", fit.parameters,
+                 std::make_shared<BatchData>(
+                     with_added_times(*BatchData::of(sample), passages, *prepared.system.symbols)),
+                 false);
+  prepared.solve();
+  InputRanges found = input_ranges(prepared);
   InputRanges& ranges = Vectors::ranges(fit.parameters);
   for (const std::string& name : trained) {
     ranges.erase(name);

@@ -1,14 +1,14 @@
 // The loop that all optimisers share: phases, the best unknowns, failures, checkpoints, and when to stop.
 #include <algorithm>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 #include "src/device/transfer.hpp"
-#include "src/graph/vectors.hpp"
+#include "src/model/vectors.hpp"
+#include "src/train/distributed/rank_sync.hpp"
 #include "src/train/identity.hpp"
 #include "src/train/interrupt.hpp"
-#include "src/train/landscape.hpp"
-#include "src/train/meeting.hpp"
-#include "src/train/objective_use.hpp"
+#include "src/train/objective/objective_use.hpp"
+#include "src/train/phase_objective.hpp"
 #include "src/train/progress_line.hpp"
 #include "src/train/trained_ranges.hpp"
 
@@ -53,8 +53,8 @@ class Training {
   StopReason run_phase(std::optional<Archive> saved) {
     line_.rename(phase().label(), *phase().iterations);
     minimiser_.reset();
-    landscape_.emplace(objective_, phase(), options_);
-    minimiser_ = make_minimiser(phase().optimiser, landscape_->bounds, *phase().iterations,
+    phase_objective_.emplace(objective_, phase(), options_);
+    minimiser_ = make_minimiser(phase().optimiser, phase_objective_->bounds, *phase().iterations,
                                 [&](const Parameters& point) { return linearise(point); });
     now_ = {};
     if (!(saved ? resume(*saved) : begin())) return StopReason::failed;
@@ -79,24 +79,24 @@ class Training {
 
   /// Starts from the given parameters, or from the best of the phase before.
   bool begin() {
-    const Unknowns& unknowns = landscape_->unknowns;
+    const Unknowns& unknowns = phase_objective_->unknowns;
     const bool keeps_starts = number_ > 0 && phases_[number_ - 1].shooting.points == phase().shooting.points;
     if (number_ == 0) {
-      best_ = landscape_->bounds.unknowns(unknowns.start(first_parameters(objective_, options_)));
+      best_ = phase_objective_->bounds.unknowns(unknowns.start(first_parameters(objective_, options_)));
     } else if (!keeps_starts) {
       Parameters carried = unknowns.zeros();
       for (std::size_t block = 0; block < unknowns.starts_block(); ++block)
         copy(Vectors::block(best_, block), Vectors::block(carried, block));
       best_ = std::move(carried);
     }
-    if (!keeps_starts) landscape_->guess_starts(best_);
+    if (!keeps_starts) phase_objective_->guess_starts(best_);
     if (!stand_at(best_)) return false;
     record();
     return true;
   }
 
   bool stand_at(const Parameters& unknowns) {
-    minimiser_->point = landscape_->at(unknowns, !is_marquardt(), now_.iteration);
+    minimiser_->point = phase_objective_->at(unknowns, !is_marquardt(), now_.iteration);
     note_failure(minimiser_->point.failure, "cannot start");
     return !last_solve_failed_;
   }
@@ -104,7 +104,7 @@ class Training {
   /// False if the optimiser can go no further.
   bool iterate() {
     while (std::optional<Parameters> proposal = minimiser_->propose()) {
-      Point trial = landscape_->at(std::move(*proposal), !is_marquardt(), now_.iteration + 1);
+      Point trial = phase_objective_->at(std::move(*proposal), !is_marquardt(), now_.iteration + 1);
       note_failure(trial.failure, "shortening the step");
       if (!minimiser_->judge(std::move(trial))) continue;
       last_solve_failed_ = false;
@@ -116,7 +116,7 @@ class Training {
 
   std::optional<NormalEquations> linearise(const Parameters& point) {
     std::string failure;
-    std::optional<NormalEquations> equations = landscape_->linearise(point, failure);
+    std::optional<NormalEquations> equations = phase_objective_->linearise(point, failure);
     note_failure(failure, "no derivatives");
     return equations;
   }
@@ -133,10 +133,11 @@ class Training {
     const Point& point = minimiser_->point;
     fit_.history.push_back(point.loss);
     now_.lowest = std::min(now_.lowest, point.loss);
-    double score = landscape_->is_noisy() ? HUGE_VAL : point.loss;
+    double score = phase_objective_->is_noisy() ? HUGE_VAL : point.loss;
     if (options_.validation) {
-      if (now_.iteration % landscape_->pass_length() != 0 && now_.iteration != phase().iterations) return;
-      score = fit_.validation_history.emplace_back(landscape_->validation_loss(point.unknowns));
+      if (now_.iteration % phase_objective_->pass_length() != 0 && now_.iteration != phase().iterations)
+        return;
+      score = fit_.validation_history.emplace_back(phase_objective_->validation_loss(point.unknowns));
     }
     // Until there is a finite score, the latest is the best.
     if (score >= now_.best_score && std::isfinite(now_.best_score)) {
@@ -159,10 +160,10 @@ class Training {
     const Point& point = minimiser_->point;
     line_.update(figures(point.loss));
     if (!options_.callback) return true;
-    const Parameters values = landscape_->bounds.values(point.unknowns);
+    const Parameters values = phase_objective_->bounds.values(point.unknowns);
     return options_.callback({phase().stage, now_.iteration, point.loss, now_.lowest, line_.seconds(),
-                              fit_.failed_solves, landscape_->unknowns.shared(values),
-                              landscape_->unknowns.batch(values)});
+                              fit_.failed_solves, phase_objective_->unknowns.shared(values),
+                              phase_objective_->unknowns.batch(values)});
   }
 
   std::optional<StopReason> reason_to_stop() const {
@@ -183,16 +184,16 @@ class Training {
   }
 
   Fit finish() {
-    const Unknowns& unknowns = landscape_->unknowns;
-    const Parameters values = landscape_->bounds.values(best_);
+    const Unknowns& unknowns = phase_objective_->unknowns;
+    const Parameters values = phase_objective_->bounds.values(best_);
     fit_.parameters = unknowns.shared(values);
     fit_.batch = unknowns.batch(values);
     fit_.stage_loss =
-        landscape_->is_noisy() ? landscape_->at(best_, false, std::nullopt).loss : now_.best_loss;
-    fit_.loss = landscape_->is_unbroken() ? fit_.stage_loss : landscape_->unbroken_loss(best_);
+        phase_objective_->is_noisy() ? phase_objective_->at(best_, false, std::nullopt).loss : now_.best_loss;
+    fit_.loss = phase_objective_->is_unbroken() ? fit_.stage_loss : phase_objective_->unbroken_loss(best_);
     if (const auto* marquardt = std::get_if<LevenbergMarquardt>(&phase().optimiser);
         marquardt != nullptr && fit_.ok())
-      fit_.standard_errors = landscape_->standard_errors(best_, marquardt->known_noise);
+      fit_.standard_errors = phase_objective_->standard_errors(best_, marquardt->known_noise);
     Vectors::ranges(fit_.parameters) = Vectors::ranges(first_parameters(objective_, options_));
     if (std::ssize(fit_.history) > number_ + 1) find_trained_ranges(objective_, fit_);
     return std::move(fit_);
@@ -248,7 +249,7 @@ class Training {
   }
 
   bool resume(Archive& archive) {
-    best_ = landscape_->unknowns.zeros();
+    best_ = phase_objective_->unknowns.zeros();
     exchange(archive);
     if (std::ssize(fit_.history) <= now_.iteration) archive.refuse("its history is too short");
     if (!stand_at(minimiser_->point.unknowns)) return false;
@@ -271,7 +272,7 @@ class Training {
   double saved_at_ = 0;
 
   int number_ = 0;  // Of the phase.
-  std::optional<Landscape> landscape_;
+  std::optional<PhaseObjective> phase_objective_;
   std::unique_ptr<Minimiser> minimiser_;
   Standing now_;
   bool last_solve_failed_ = false;

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "solvers/members.hpp"
+#include "src/base/fail.hpp"
 #include "src/device/driver.hpp"
-#include "src/device/fail.hpp"
 #include "src/device/transfer.hpp"
-#include "src/graph/declarations.hpp"
+#include "src/model/batch_data.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate::detail {
 namespace {
@@ -48,8 +48,8 @@ Unknowns::Unknowns(const Objective& objective, std::size_t starts)
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     if (!model.parameters[i].frozen) fitted_[blocks[i].name] = i;
   }
-  const std::shared_ptr<const Members> batch = Members::of(objective.batch());
-  for (const Members::Column& column : batch->columns) {
+  const std::shared_ptr<const BatchData> batch = BatchData::of(objective.batch());
+  for (const BatchData::Column& column : batch->columns) {
     const Declarations::Parameter* parameter = model.parameter_of(node_of(column.symbol));
     if (parameter == nullptr || parameter->frozen || column.symbol.size() == 0) continue;
     own_.push_back({column.symbol, blocks.size()});

@@ -8,8 +8,8 @@
 #include <tuple>
 #include <utility>
 
+#include "src/backend/cuda/load.hpp"
 #include "src/device/driver.hpp"
-#include "src/runtime/gpu_load.hpp"
 #include "tests/failures/trial.hpp"
 #include "tests/support/targets.hpp"
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <sstream>
 
-#include "src/device/files.hpp"
+#include "src/base/files.hpp"
 #include "src/io/study/study.hpp"
 #include "tests/failures/trial.hpp"
 #include "tests/support/targets.hpp"

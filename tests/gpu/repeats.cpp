@@ -12,9 +12,9 @@
 #include <mutex>
 #include <tuple>
 
+#include "src/backend/cuda/load.hpp"
+#include "src/backend/cuda/segment/code.hpp"
 #include "src/device/driver.hpp"
-#include "src/runtime/gpu_code.hpp"
-#include "src/runtime/gpu_load.hpp"
 
 namespace costate::test {
 namespace {

@@ -2,9 +2,10 @@
 # as in ```cpp examples/readme.cpp, is an excerpt of that file instead: see check.cmake.
 
 # These pages are also run, and must not throw. The others need a GPU, or the reader's own code.
-set(run accuracy events external guide layers losses migrating model-file tables tutorial)
+set(run accuracy events external layers losses migrating model-file models tables tutorial)
 
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md
+     ${PROJECT_SOURCE_DIR}/docs/*/*.md)
 list(JOIN run "," run_list)
 add_custom_command(OUTPUT blocks.cpp BYPRODUCTS blocks.c blocks.f90
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DRUN=${run_list} -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake
@@ -18,7 +19,7 @@ costate_use_libraries(manual)
 
 # The pages read examples/, and write files of their own. With no compiler, their models are interpreted.
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples ${CMAKE_CURRENT_BINARY_DIR}/examples SYMBOLIC)
-foreach(page IN LISTS run ITEMS models)
+foreach(page IN LISTS run ITEMS model-blocks)
   add_test(NAME manual_${page} COMMAND manual ${page})
   set_tests_properties(manual_${page} PROPERTIES
                        ENVIRONMENT "COSTATE_CXX=false;COSTATE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernels")

@@ -50,7 +50,7 @@ ${functions}
 int main(int argc, char** argv) {
 const std::string page = argc == 2 ? argv[1] : \"\";
 ${calls}
-if (page != \"models\") return 2;
+if (page != \"model-blocks\") return 2;
 ${models}
 }
 ")

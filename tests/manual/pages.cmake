@@ -1,6 +1,6 @@
 # Reads the manual. The text has semicolons and brackets, so it is never put into a CMake list.
 
-file(GLOB pages RELATIVE ${ROOT} ${ROOT}/README.md ${ROOT}/docs/*.md)
+file(GLOB pages RELATIVE ${ROOT} ${ROOT}/README.md ${ROOT}/docs/*.md ${ROOT}/docs/*/*.md)
 
 # Removes from the variable `from` all up to the first `mark`, or all if there is none, and the mark itself.
 function(take_until from mark taken)

@@ -10,7 +10,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "src/device/files.hpp"
+#include "src/base/files.hpp"
 
 namespace costate::test {
 

@@ -4,9 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "src/graph/declarations.hpp"
+#include "src/backend/program.hpp"
+#include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
-#include "src/runtime/program.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate::test {
 

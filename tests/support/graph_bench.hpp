@@ -3,9 +3,9 @@
 #include <map>
 #include <vector>
 
+#include "src/backend/weight_gradient_buffer.hpp"
+#include "src/base/random.hpp"
 #include "src/graph/graph.hpp"
-#include "src/graph/random.hpp"
-#include "src/runtime/deferred.hpp"
 
 namespace costate::test {
 

@@ -1,7 +1,7 @@
 #include "tests/support/layer_cases.hpp"
 
-#include "src/device/safetensors.hpp"
-#include "src/nn/windows.hpp"
+#include "src/base/safetensors.hpp"
+#include "src/model/layers/windows.hpp"
 
 namespace costate::test {
 

@@ -1,6 +1,6 @@
 #include "tests/support/population.hpp"
 
-#include "src/graph/random.hpp"
+#include "src/base/random.hpp"
 
 namespace costate::test {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "src/graph/random.hpp"
+#include "src/base/random.hpp"
 
 namespace costate::test {
 

@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "solvers/stepping.hpp"
+#include "solvers/methods/methods.hpp"
+#include "src/system/stepping.hpp"
 
 namespace costate::test {
 

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <utility>
 
-#include "src/device/fail.hpp"
-#include "src/device/host_driver.hpp"
+#include "src/base/fail.hpp"
+#include "src/device/cpu/host_driver.hpp"
 #include "tests/support/simulated_calls.hpp"
 
 namespace costate::test {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "src/device/fail.hpp"
-#include "src/io/table.hpp"
+#include "src/base/fail.hpp"
+#include "src/io/table/table.hpp"
 
 namespace costate::detail {
 

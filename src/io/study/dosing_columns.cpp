@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/device/fail.hpp"
-#include "src/io/cells.hpp"
-#include "src/io/table.hpp"
+#include "src/base/fail.hpp"
+#include "src/io/table/cells.hpp"
+#include "src/io/table/table.hpp"
 
 namespace costate::detail::modelfile {
 namespace {

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "src/device/fail.hpp"
-#include "src/graph/declarations.hpp"
-#include "src/io/cells.hpp"
+#include "src/base/fail.hpp"
 #include "src/io/study/dosing_columns.hpp"
 #include "src/io/study/rows.hpp"
-#include "src/io/table.hpp"
+#include "src/io/table/cells.hpp"
+#include "src/io/table/table.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate::detail {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/device/fail.hpp"
-#include "src/io/table.hpp"
+#include "src/base/fail.hpp"
+#include "src/io/table/table.hpp"
 
 namespace costate::detail {
 

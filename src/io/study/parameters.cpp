@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "src/device/fail.hpp"
-#include "src/io/weights.hpp"
+#include "src/base/fail.hpp"
+#include "src/io/weights/weights.hpp"
 
 namespace costate::detail {
 

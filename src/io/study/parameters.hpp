@@ -3,9 +3,9 @@
 
 #include <set>
 
-#include "src/graph/declarations.hpp"
-#include "src/io/model_translation.hpp"
+#include "src/io/model_file/translation.hpp"
 #include "src/io/study/study.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate::detail {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "src/graph/declarations.hpp"
-#include "src/io/lines.hpp"
+#include "src/io/table/lines.hpp"
+#include "src/model/declarations.hpp"
 
 namespace costate::detail::modelfile {
 namespace {

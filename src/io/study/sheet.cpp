@@ -6,10 +6,10 @@
 #include <charconv>
 #include <cmath>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 #include "src/graph/build.hpp"
-#include "src/io/cells.hpp"
-#include "src/io/table.hpp"
+#include "src/io/table/cells.hpp"
+#include "src/io/table/table.hpp"
 
 namespace costate::detail::modelfile {
 namespace {

@@ -4,8 +4,8 @@
 #include <costate/table.hpp>
 #include "src/io/study/study.hpp"
 
-#include "src/io/model_translation.hpp"
-#include "src/io/time_column.hpp"
+#include "src/io/model_file/translation.hpp"
+#include "src/io/table/time_column.hpp"
 
 namespace costate::detail::modelfile {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "src/device/fail.hpp"
+#include "src/base/fail.hpp"
 #include "src/io/study/loss.hpp"
 
 namespace costate::detail {

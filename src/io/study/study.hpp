@@ -1,5 +1,5 @@
 // A model file joined with tables: all that an Objective, a prediction and a report need.
-// docs/model-file.md says how columns are matched.
+// docs/reference/model-file.md says how columns are matched.
 #pragma once
 
 #include <costate/loss.hpp>
@@ -8,7 +8,7 @@
 #include <map>
 
 #include "src/io/study/log.hpp"
-#include "src/io/time_column.hpp"
+#include "src/io/table/time_column.hpp"
 
 namespace costate::detail {
 

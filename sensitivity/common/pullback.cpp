@@ -1,0 +1,125 @@
+#include "sensitivity/common/pullback.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "src/base/fail.hpp"
+#include "src/graph/derivatives.hpp"
+
+namespace costate::detail {
+namespace {
+
+std::unique_ptr<Mode> make_mode(PreparedModel& prepared) {
+  switch (prepared.sensitivity) {
+    case Sensitivity::forward: return forward_mode(prepared);
+    case Sensitivity::interpolating: return interpolating_adjoint(prepared);
+    case Sensitivity::discrete: return discrete_adjoint(prepared);
+    default: fail("{} is not a sensitivity mode", static_cast<int>(prepared.sensitivity));
+  }
+}
+
+Signature initial_pullback(const System& system) {
+  const std::vector<Expr> bar = system.like_state();
+  return {.inputs = {{system.time}, system.state, system.context, bar},
+          .outputs = {vjp(system.initial, system.state, bar)},
+          .gradients = system.parameter_cotangents(system.initial, bar)};
+}
+
+}  // namespace
+
+Pullback::Pullback(PreparedModel& prepared)
+    : prepared_(prepared),
+
+      initial_(*prepared.system.graph, initial_pullback(prepared.system), prepared.workspace) {}
+
+void Pullback::forward(std::string_view where, const Parameters& parameters,
+                       std::shared_ptr<const BatchData> batch) {
+  std::unique_ptr<Mode>& mode = modes_[prepared_.sensitivity];
+  if (!mode) mode = make_mode(prepared_);
+  mode_ = mode.get();
+  prepared_.begin(where, parameters, std::move(batch),
+                  prepared_.options.dense_output || prepared_.sensitivity == Sensitivity::interpolating);
+  layout_ = Vectors::layout(parameters);
+  mode_->forward();
+}
+
+std::shared_ptr<ResultData> Pullback::backward(const Seed& seed) {
+  const Options& options = prepared_.options;
+  Workspace& workspace = prepared_.workspace;
+  std::shared_ptr<ResultData> record = prepared_.report();
+  prepared_.describe_sensitivity(*record);
+  record->choices.probe = mode_->has_probe();
+  record->has_gradient = true;
+  record->by_initial = options.by_initial;
+  record->skips_failed = options.skip_failed;
+
+  // A member that fails on the way back has already added to the sums, so leaving it out means starting over.
+  for (std::size_t failed = record->totals().failed; failed < record->outcomes.size();) {
+    workspace.wait();
+    Vectors::zero(workspace.gradient());
+    record->by_span.assign(options.by_initial ? record->outcomes.size() : 0, {});
+    costate_.assign(prepared_.run.initial.size(), 0);
+    const double* cotangents = seed(*record);
+    mode_->backward(cotangents, record->outcomes, costate_.data());
+    through_initial(*record);
+    if (options.by_initial) through_span(cotangents, *record);
+    const std::size_t before = std::exchange(failed, record->totals().failed);
+    if (failed == before || !options.skip_failed) break;
+  }
+
+  workspace.wait();
+  prepared_.describe_method(*record);
+  record->set_gradient(Vectors::placed("pullback", workspace.gradient(), layout_));
+  return record;
+}
+
+void Pullback::through_initial(ResultData& record) {
+  const Run& run = prepared_.run;
+  const std::size_t members = run.members();
+  at_start_.assign(costate_.size(), 0);
+  for (std::size_t member = 0; !mode_->includes_initial() && member < members; ++member) {
+    for (std::size_t i = member; record.outcomes[member].ok() && i < costate_.size(); i += members)
+      at_start_[i] = costate_[i];
+  }
+
+  record.by_given.resize(costate_.size());
+  initial_.discard_gradient();
+  initial_.run(run.members(), {run.starts.data(), run.given.data(), run.context.data(), at_start_.data()},
+               {record.by_given.data()});
+  initial_.finish_gradient();
+
+  for (const int row : prepared_.differentiated_rows()) {
+    for (std::size_t member = 0, i = row * members; member < members; ++member, ++i) {
+      if (mode_->includes_initial()) record.by_given[i] += costate_[i];
+      if (std::isfinite(record.by_given[i])) continue;
+      merge(record.outcomes[member], {.status = Status::not_finite, .time = run.starts[member]},
+            Pass::backward);
+    }
+  }
+}
+
+// Starting later is like starting from y0 - f(t0) dt, and an output that moves changes by f dt.
+void Pullback::through_span(const double* cotangents, ResultData& record) {
+  const Run& run = prepared_.run;
+  const std::size_t members = run.members(), rows = prepared_.system.rows;
+  const std::vector<double> first = prepared_.start_slopes(), &last = run.end_slopes;
+  for (std::size_t member = 0; member < members; ++member) {
+    const Timeline& line = run.timelines[member];
+    if (!record.outcomes[member].ok()) continue;
+    Span& ends = record.by_span[member];
+    for (std::size_t i = member; i < first.size(); i += members)
+      ends.start -= op::scale(first[i], record.by_given[i]);
+    for (int slot = 0; slot < line.count; ++slot) {
+      double* end = moving_end(line, line.times[slot], ends);
+      const std::vector<double>& slope = end == &ends.end ? last : first;
+      for (std::size_t row = 0; end != nullptr && row < rows; ++row) {
+        *end += op::scale(cotangents[(line.first + slot) * rows + row], slope[row * members + member]);
+      }
+    }
+    if (!std::isfinite(ends.start + ends.end))
+      merge(record.outcomes[member], {.status = Status::not_finite, .time = line.span.end}, Pass::backward);
+  }
+}
+
+}  // namespace costate::detail

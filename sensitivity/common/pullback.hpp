@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "sensitivity/common/mode.hpp"
+
+namespace costate::detail {
+
+/// The gradient of a run, by the chosen mode. It does what all modes share: the
+/// initial states, the ends of the span, and failures.
+class Pullback {
+ public:
+  /// Gives the cotangents of Run::outputs. It may add to the workspace's gradient and to ResultData::by_span,
+  /// and fail members. It is called again whenever a member that it counted has to be left out.
+  using Seed = std::function<const double*(ResultData& record)>;
+
+  explicit Pullback(PreparedModel& prepared);
+
+  /// Starts and solves the simulator's run.
+  void forward(std::string_view where, const Parameters& parameters, std::shared_ptr<const BatchData> batch);
+  std::shared_ptr<ResultData> backward(const Seed& seed);
+
+ private:
+  void through_initial(ResultData& record);
+  void through_span(const double* cotangents, ResultData& record);
+
+  PreparedModel& prepared_;
+  std::map<Sensitivity, std::unique_ptr<Mode>> modes_;
+  Mode* mode_ = nullptr;  // Of the current run.
+  Program initial_;
+  std::shared_ptr<const Layout> layout_;  // Of the caller's parameters.
+  std::vector<double> costate_, at_start_;
+};
+
+/// The end of the span that an output moves with, or null. A span of no length is all end.
+inline double* moving_end(const Timeline& line, double time, Span& ends) {
+  return time == line.span.end ? &ends.end : time == line.span.start ? &ends.start : nullptr;
+}
+
+}  // namespace costate::detail

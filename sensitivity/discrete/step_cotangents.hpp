@@ -1,0 +1,47 @@
+#pragma once
+
+#include "sensitivity/discrete/tape.hpp"
+
+namespace costate::detail {
+
+/// The cotangents of one tape entry's y0, y1 and stages. They start from those of the outputs in the step,
+/// which depend on no later step, and so can be taken in a part at a time while a GPU works on one.
+class StepCotangents {
+ public:
+  /// What stays the same through a backward pass.
+  struct Source {
+    int rows;
+    const Timeline* timelines;
+    const double* cotangents;
+    const Outcome* outcomes;
+    int* next;  ///< Each member's last output that is not yet taken in.
+  };
+
+  void begin(const Source& source, const Tape::Entry& entry);
+  /// Does a little of the work. False if none is left.
+  bool take_in_some();
+
+  /// Adds the cotangent of the state with which a lane ends the step. Its entries are `stride` apart.
+  void add_at_end(int lane, const double* bar, std::size_t stride);
+
+  Rows<double> k() { return {k_.data(), stride_}; }
+
+  /// The lanes that count. The others keep a zero cotangent, which wins over whatever they hold.
+  std::vector<int> lanes;
+  std::vector<double> h, y0, y1;
+
+ private:
+  void clear();
+  void take_in(int lane);
+  void add_inside(int lane, double t, const double* bar, std::size_t stride);
+  Rows<double> terms() { return {terms_.data(), stride_}; }
+
+  Source source_{};
+  const Tape::Entry* entry_ = nullptr;
+  int entries_ = 0;
+  std::size_t stride_ = 0, done_ = 0;
+  bool cleared_ = false, interpolated_ = false;
+  std::vector<double> k_, terms_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "solvers/drivers/prepared_model.hpp"
+
+namespace costate::detail {
+
+/// The integral of (df/dp)' lambda over the steps of a backward solve, by Gauss's rule. Nodes are collected,
+/// and go through the program many at a time.
+class Quadrature {
+ public:
+  /// The program takes time, state, context and costate, and adds to the workspace's gradient.
+  Quadrature(PreparedModel& prepared, Signature program);
+
+  void begin();
+  /// Adds a lane's step, whose costate is in units of `scale`. `state_at` writes the solution at a time.
+  void add(const Round& round, int lane, double scale, const std::function<void(double, double*)>& state_at);
+  void finish();
+
+ private:
+  /// A node is a row of `nodes_`: time, state, context and weighted costate.
+  std::size_t node_size() const { return 1 + 2 * rows_ + context_rows_; }
+  void flush();
+
+  const Run& run_;
+  std::size_t rows_, context_rows_, most_nodes_;
+  Program program_;
+  std::vector<double> nodes_, columns_;
+};
+
+}  // namespace costate::detail

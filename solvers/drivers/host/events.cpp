@@ -1,0 +1,115 @@
+#include "solvers/drivers/host/events.hpp"
+#include "solvers/drivers/prepared_model.hpp"
+
+#include <algorithm>
+
+namespace costate::detail {
+namespace {
+
+Signature with_inputs(Signature signature, const std::vector<Expr>& inputs) {
+  signature.inputs.push_back(inputs);
+  return signature;
+}
+
+}  // namespace
+
+HostEvents::HostEvents(PreparedModel& prepared)
+    : guards(prepared.system.events.guard_count()),
+      switches(prepared.system.events.switches),
+      first_stop(prepared.system.events.first_stop),
+      rows(prepared.system.rows),
+      live(prepared.system.live_rows),
+
+      timed(prepared.system.events.times_move),
+      curved(prepared.system.events.curved),
+      equations_(prepared.system.events),
+      stepping_(prepared.system.stepping),
+      rhs_(*prepared.system.graph,
+           prepared.function(
+               {prepared.system.rhs.begin(), prepared.system.rhs.begin() + std::ssize(equations_.before)}),
+           prepared.workspace),
+      guards_(*prepared.system.graph, prepared.function(equations_.guards), prepared.workspace),
+      slopes_(*prepared.system.graph, with_inputs(prepared.function(equations_.slopes), equations_.before),
+              prepared.workspace),
+      noises_(*prepared.system.graph, with_inputs(prepared.function(equations_.noises), equations_.before),
+              prepared.workspace),
+      act_(*prepared.system.graph, with_inputs(prepared.function(equations_.act), equations_.cue),
+           prepared.workspace),
+      context_(prepared.system.context_rows),
+      previous_(prepared.system.rows),
+      inputs_(rows_of(equations_.jump_inputs())),
+      scratch_(5 * guards + 2 * live) {
+  rate = scratch_.data();
+  defect = rate + live;
+  samples = {defect + live, static_cast<std::size_t>(guards)};
+  before = inputs_.data() + equations_.cue.size();
+  after = before + live;
+  previous = previous_.data();
+
+  const std::vector<Id> read = prepared.system.graph->reachable(ids_of(equations_.guards));
+  int row = 0;
+  for (const Expr& leaf : prepared.system.state) {
+    for (int i = 0; i < leaf.size(); ++i, ++row) {
+      if (std::ranges::binary_search(read, id_of(leaf))) guarded_rows_.push_back(row);
+    }
+  }
+}
+
+void HostEvents::reset(const EventSchedule& schedule, std::span<const int> members, std::size_t jobs) {
+  memory.histories.resize(jobs);
+  memory.watches.resize(jobs * guards);
+  memory.due.resize(jobs);
+  for (std::size_t job = 0; job < jobs; ++job)
+    memory.due[job] = schedule.of(members.empty() ? job : members[job]) + equations_.input_rows;
+}
+
+void HostEvents::attend(const Lanes& lanes, int lane, int direction) {
+  job_ = lanes.jobs[lane];
+  forward = direction;
+  for (std::size_t row = 0; row < context_.size(); ++row)
+    context_[row] = lanes.context[row * lanes.count + lane];
+  if (!equations_.any()) return;
+  atol_column_ = {&lanes.atol[lane], static_cast<std::size_t>(lanes.count)};
+  watch = memory.watches.data() + static_cast<std::size_t>(job_) * guards;
+  history = &memory.histories[job_];
+}
+
+double HostEvents::search(const Lanes& lanes, int lane, double near) {
+  const double t = lanes.t[lane], h = lanes.t_next[lane] - t;
+  const auto path = [&](double s, double* out) {
+    with_basis(lanes.term_count, s, [&](const auto& basis) {
+      for (const int row : guarded_rows_) {
+        const int i = row * lanes.count + lane;
+        previous_[row] = basis.value(lanes.y[i], lanes.terms, i);
+      }
+    });
+    values(t + s * h, previous_.data(), out);
+  };
+  return Search(*this, path, t, h, near).run();
+}
+
+bool HostEvents::take_cue(const Instant<HostEvents>& instant, double t) {
+  if (const int guard = instant.next(); guard >= 0) {
+    instant.cue_of(guard, inputs_.data());
+    return true;
+  }
+  const double*& due = memory.due[job_];
+  if (due[cue_time] != t) return false;
+  std::copy_n(due, equations_.cue.size(), inputs_.data());
+  inputs_[cue_follows] = 0;
+  due += equations_.cue.size();
+  return true;
+}
+
+void HostEvents::noises(double t, const double* y, double* out) {
+  for (int row = 0; row < live; ++row) before[row] = *atol_column_[row] + stepping_.rtol * std::abs(y[row]);
+  noises_.run(1, {&t, y, context_.data(), before}, {out});
+}
+
+bool HostEvents::act(double t, const double* cue, double* y) {
+  std::copy_n(y, previous_.size(), previous_.data());
+  act_.run(1, {&t, previous_.data(), context_.data(), cue}, {y});
+  return std::all_of(y, y + previous_.size(), [](double value) { return std::isfinite(value); });
+}
+
+}  // namespace costate::detail

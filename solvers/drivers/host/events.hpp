@@ -1,0 +1,72 @@
+#pragma once
+
+#include "solvers/events/event_schedule.hpp"
+#include "solvers/events/instant.hpp"
+#include "solvers/methods/stepper.hpp"
+#include "src/backend/program.hpp"
+#include "src/system/system.hpp"
+
+namespace costate::detail {
+
+struct PreparedModel;
+
+/// The environment of crossings.hpp and instant.hpp on the host. It attends to one job at a time.
+class HostEvents {
+ public:
+  using T = double;
+
+  /// What lasts from step to step, for all jobs.
+  struct Memory {
+    std::vector<History> histories;
+    std::vector<Watch<double>> watches;
+    std::vector<const double*> due;  ///< The next entry of each agenda.
+  };
+
+  explicit HostEvents(PreparedModel& prepared);
+
+  void reset(const EventSchedule& schedule, std::span<const int> members, std::size_t jobs);
+  /// The time of the job's next timed jump, or NaN.
+  double next_due(int job) const { return memory.due[job][cue_time]; }
+  /// Turns to a lane.
+  void attend(const Lanes& lanes, int lane, int direction);
+  /// The fraction of the lane's accepted step at which it has a crossing, or -1.
+  double search(const Lanes& lanes, int lane, double near);
+  /// Writes the cue of the next jump at this instant, if there is one.
+  bool take_cue(const Instant<HostEvents>& instant, double t);
+  const double* cue() const { return inputs_.data(); }
+
+  // The environment.
+  int direction(int guard) const { return equations_.directions[guard]; }
+  void rhs(double t, const double* y, double* out) { rhs_.run(1, {&t, y, context_.data()}, {out}); }
+  void values(double t, const double* y, double* out) { guards_.run(1, {&t, y, context_.data()}, {out}); }
+  void slopes(double t, const double* y, const double* rates, double* out) {
+    slopes_.run(1, {&t, y, context_.data(), rates}, {out});
+  }
+  void noises(double t, const double* y, double* out);
+  bool act(double t, const double* cue, double* y);
+  void jumped(double /*t*/, const double* /*cue*/, const double* /*y*/) { on_jump(previous_, inputs_); }
+
+  const int guards, switches, first_stop, rows, live;
+  const bool timed, curved;
+  bool differentiates = false, is_explicit = false;
+  int forward = 1;
+  Watch<double>* watch = nullptr;
+  History* history = nullptr;
+  Rows<double> samples;
+  double *rate, *defect, *before, *after, *previous;
+
+  Memory memory;
+  /// Gets the state before a jump, and EventEquations::jump_inputs.
+  std::function<void(std::span<const double> y, std::span<const double> inputs)> on_jump;
+
+ private:
+  const EventEquations& equations_;
+  const Stepping& stepping_;
+  Program rhs_, guards_, slopes_, noises_, act_;
+  int job_ = 0;
+  std::vector<int> guarded_rows_;  // Those that the guards read.
+  Rows<const double> atol_column_;
+  std::vector<double> context_, previous_, inputs_, scratch_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "solvers/drivers/host/events.hpp"
+#include "solvers/drivers/host/features.hpp"
+#include "solvers/drivers/host/integrator.hpp"
+#include "solvers/drivers/host/scales.hpp"
+#include "solvers/drivers/host/tangent_layout.hpp"
+#include "solvers/events/jump_log.hpp"
+#include "solvers/output/outputs.hpp"
+#include "solvers/output/trajectory.hpp"
+
+namespace costate::detail {
+
+/// Solves a system forward along members' timelines, through their events, and with tangents if it has any.
+class ForwardPass : protected Problem {
+ public:
+  struct Equations {
+    Signature rhs;   ///< Of time, state and context.
+    Signature jump;  ///< Of those and EventEquations::jump_inputs. Only tangents need it.
+    Stepping stepping;
+    int tangents = 0;  ///< Of each job; see tangent_layout.hpp.
+  };
+
+  struct Task {
+    Outputs::Target outputs;
+    const double *initial, *context;  ///< A column for each job.
+    Outcome* outcomes;
+    const EventSchedule* schedule;
+    std::span<const int> members{};  ///< Whose agenda each job has. Empty if the jobs are the members.
+    const double* sizes = nullptr;   ///< Run::sizes, if the system has features.
+    std::size_t member_count = 0;
+    double* peaks = nullptr;       ///< Gets HostScales::write_peaks, if the tolerance is automatic.
+    double* end_slopes = nullptr;  ///< Gets the live rows' rates on reaching the end, a column for each job.
+    Trajectory* trajectory = nullptr;
+    JumpLog* log = nullptr;
+    /// It pauses whenever it has recorded this many bytes.
+    std::size_t segment_bytes = ~std::size_t{0};
+  };
+
+  /// All that it needs to go on from a pause.
+  struct State {
+    Integrator::Jobs jobs;
+    std::vector<int> next_outputs;
+    HostEvents::Memory events;
+    HostScales::Memory scales;
+
+    std::size_t bytes() const;
+  };
+
+  ForwardPass(PreparedModel& prepared, Equations equations);
+
+  /// All of the following at once.
+  void run(const Task& task);
+
+  void start(const Task& task);
+  /// Goes back to the start of the same solve.
+  void start_again();
+  /// Solves to the end, or to a pause, which gives false.
+  bool advance();
+  /// After a solve, checks what the automatic tolerance has guessed. If that was wrong, it starts again with
+  /// better guesses and gives true.
+  bool revise();
+  /// Drops what has been recorded.
+  virtual void forget();
+  State state() const { return {integrator_.jobs, outputs_.next, events_.memory, scales_.memory}; }
+  void restore(const State& state);
+  /// A hash of where the jobs are.
+  std::size_t signature() const;
+  void finish();
+
+  Program& rhs() { return rhs_; }
+  TangentLayout& bundle() { return layout_; }
+
+ protected:
+  void evaluate(const Stage& stage) override;
+  /// What can be done while a GPU works on a stage.
+  void meanwhile(const Stage& stage);
+  void stepped(const Round& round) override;
+  virtual std::size_t recorded_bytes() const;
+
+  PreparedModel& prepared_;
+  Task task_{};
+
+ private:
+  void linearise(const Stage& stage) final;
+  void factor(int lane, double gamma) final;
+  void solve(int lane, double* x, int stride) final;
+  double next_stop(int job, double t) final;
+  bool needs_interpolant(int job, double t_next) final;
+  void shorten(const Lanes& lanes, std::span<double> shares) final;
+  void cut(Lanes& lanes) final;
+  void arrive(Lanes& lanes) final;
+  bool pauses() final;
+
+  bool runs_beyond_crossing(const Lanes& lanes, int lane);
+  void cut_at_crossings(Lanes& lanes);
+  void cut_at_crossing(Lanes& lanes, int lane, double near);
+  void take_outputs(const Lanes& lanes, int lane, bool only_before);
+  /// False if the lane has had none.
+  bool take_events(Lanes& lanes, int lane);
+  void record_jump(std::span<const double> y, std::span<const double> inputs);
+  void keep_end_slope(const Lanes& lanes, int lane);
+  bool needs_slopes() const { return events_.timed || task_.end_slopes != nullptr; }
+
+  Outputs outputs_;
+  const System& system_;
+  TangentLayout layout_;
+  Integrator integrator_;
+  Program rhs_, jump_;
+  HostEvents events_;
+  HostFeatures features_;
+  HostScales scales_;
+  std::vector<std::size_t> spent_;  // Each job's evaluations in the solves that were done again.
+  std::vector<Span> spans_;
+  std::size_t rounds_ = 0;  // Since it last forgot.
+  bool paused_ = false;
+
+  // Of the lanes that arrive: their nearness, and the slopes of their live rows, lane after lane.
+  std::vector<double> near_, slopes_;
+  // Of the lane that is having events.
+  int job_ = 0;
+  double t_ = 0;
+  std::vector<double> column_, moved_, context_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <span>
+
+#include "solvers/methods/stepper.hpp"
+
+namespace costate::detail {
+
+/// The stepping loop. Each job has its own time, step size and status. As many as the stepper takes are its
+/// lanes; those that finish, fail, wait or prove stiff drop out.
+class Integrator {
+ public:
+  /// All jobs, between calls. A copy is a checkpoint.
+  struct Jobs {
+    std::vector<StepControl> control;
+    std::vector<double> t;
+    std::vector<char> fresh;
+    std::vector<double> y, slope;  ///< A column for each.
+    std::vector<double> atol;      ///< Likewise; or empty, if all have the stepping's.
+    int first_open = 0;            ///< Those before it have ended or wait.
+  };
+
+  Integrator(Stepping stepping, int context_rows);
+  Integrator(const Integrator&) = delete;
+  Integrator& operator=(const Integrator&) = delete;
+
+  const Stepping& stepping() const { return stepping_; }
+  int rows() const { return lanes_.rows; }
+
+  /// `y` and `context` have a column for each job, and the context must last.
+  void start(std::span<const Span> spans, const double* y, const double* context);
+  /// Gives each job tolerances of its own, which begin as the stepping's. Returns their matrix.
+  double* own_tolerances();
+  /// Lets each job that has not ended arrive where it is. Needed after `start`, and to end a wait.
+  void visit(Problem& problem);
+  /// Steps until each job has ended or waits. False if the problem asked for a pause before that.
+  bool run(Problem& problem);
+
+  Jobs jobs;
+
+ private:
+  Stepper& stepper_for(const StepControl& control);
+  void load();
+  void store(int lane);
+  void begin_stretch(Problem& problem, int lane);
+  void take_round(Problem& problem, Stepper& stepper);
+  void arrive(Problem& problem);
+  void review(int lane);
+  void repeat_tolerances(std::vector<double>& matrix, std::size_t columns) const;
+  /// Stores the lanes that `leaves` picks, and closes the gaps.
+  template <class Leaves>
+  void drop(Leaves leaves);
+
+  Stepping stepping_;
+  std::unique_ptr<Stepper> stepper_, stiff_stepper_;
+  int context_rows_;
+  const double* context_ = nullptr;
+  Lanes lanes_;
+  std::vector<int> survivors_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,217 @@
+// One member of an ensemble, solved by one thread. Freestanding: NVRTC compiles it for GPUs, and the host's
+// compiler for CPU threads. M is the generated model; src/engine/ensemble/source.cpp writes it.
+//
+// The state has M::width entries: M::rows of the system's own, then as many for each tangent. The first
+// M::states are the model's states. After the rates, M::rhs writes M::activations numbers for its pullback.
+#pragma once
+
+#include "solvers/control/controller.hpp"
+#include "solvers/drivers/kernel/task.hpp"
+#include "solvers/methods/runge_kutta.hpp"
+#include "src/graph/operations.hpp"
+
+namespace costate::detail::ensemble {
+
+constexpr double time_epsilon = 0x1p-52;
+
+template <class M>
+struct Arguments {
+  Task task;
+  Column columns[M::columns + 1];
+  double atol[M::rows];
+  typename M::T parameters[M::parameters_in_argument + 1];
+};
+
+template <class T>
+COSTATE_PORTABLE bool is_finite(T x) {
+  return x - x == 0;
+}
+
+template <class T>
+COSTATE_PORTABLE bool all_finite(const T* x, int n) {
+  T poison = 0;
+  COSTATE_EACH(i, n) poison += 0 * x[i];
+  return poison == 0;
+}
+
+/// A member's inputs.
+template <class M>
+struct Member {
+  using T = typename M::T;
+
+  const Arguments<M>& arguments;
+  const Task& task;
+  const T* p;
+  long long index, first;  ///< `first` is the number of its first observation.
+  const double* times;
+  const int* order;
+  int count, stride = 1;
+  double start, end;
+  const double* schedule = nullptr;  ///< Its entries.
+  T given[M::rows]{}, own[M::own + 1]{};
+
+  COSTATE_PORTABLE Member(const Arguments<M>& arguments, const T* p, long long index)
+      : arguments(arguments), task(arguments.task), p(p), index(index) {
+    const bool shared = task.offsets == nullptr;
+    count = shared ? task.count : static_cast<int>(task.offsets[index + 1] - task.offsets[index]);
+    first = shared ? index * count : task.offsets[index] - task.offsets[0];
+    times = task.times + (shared ? 0 : first);
+    order = task.order + (shared ? 0 : first);
+    start = end = task.starts == nullptr ? task.start : task.starts[index];
+    if (count > 0) end = time(count - 1) > start ? time(count - 1) : time(0);
+    if (end < start) {
+      order += count - 1;
+      stride = -1;
+    }
+    M::load_member(arguments.columns, index, given, own);
+    if constexpr (M::has_events) {
+      schedule =
+          task.schedule +
+          (task.schedule_offsets == nullptr ? 0 : task.schedule_offsets[index] - task.schedule_offsets[0]);
+      COSTATE_EACH(i, M::input_rows) given[M::first_input_row + i] = static_cast<T>(*schedule++);
+    }
+    if constexpr (M::sizes > 0) {
+      const auto last = static_cast<T>(end);
+      M::template find_sizes<true>(static_cast<T>(start), given, own, p, &last, own + M::own - M::sizes);
+    }
+  }
+
+  COSTATE_PORTABLE double first_step() const {
+    return M::resumes && own[M::first_step] > 0 ? own[M::first_step] : task.first_step;
+  }
+
+  // Outputs are numbered in the order in which the solve reaches them.
+  COSTATE_PORTABLE int slot(int output) const { return order[output * stride] & ~before_events; }
+  COSTATE_PORTABLE bool precedes_events(int output) const {
+    return (order[output * stride] & before_events) != 0;
+  }
+  COSTATE_PORTABLE long long observation(int output) const { return first + slot(output); }
+  COSTATE_PORTABLE double time(int output) const { return times[slot(output)]; }
+  /// The same, with a time that is never reached beyond either end.
+  COSTATE_PORTABLE double time_or_never(int output) const {
+    return output < 0       ? -stride * COSTATE_INFINITY
+           : output < count ? time(output)
+                            : stride * COSTATE_INFINITY;
+  }
+  COSTATE_PORTABLE bool before(double a, double b) const { return stride > 0 ? a < b : a > b; }
+
+  COSTATE_PORTABLE bool closes(int output) const { return task.closes != 0 && slot(output) == count - 1; }
+  /// `reached` is the time of a stop, or else the end.
+  COSTATE_PORTABLE bool is_beyond(int output, double reached) const {
+    return M::stops && before(reached, time(output)) && !closes(output);
+  }
+
+  /// Writes what the loss reads at an output: M::data numbers, then the marks.
+  COSTATE_PORTABLE void load_output(int output, bool stopped, double reached, T* extra) const {
+    const bool counts = M::pulls_states || !(closes(output) || is_beyond(output, reached)),
+               last = output == count - 1;
+    if (counts)
+      M::load_data(arguments.columns, observation(output) - (M::pulls_states ? 0 : task.closes * index),
+                   extra);
+    extra[M::data + mark_counts] = counts ? 1 : 0;
+    extra[M::data + mark_last] = last ? 1 : 0;
+    extra[M::data + mark_stopped] = last && stopped ? 1 : 0;
+  }
+
+  /// The first breakpoint on the way from t to `limit`, or `limit`.
+  COSTATE_PORTABLE double next_stop(double t, double limit) const {
+    for (int i = 0; i < task.breakpoint_count; ++i) {
+      const double at = task.breakpoints[i];
+      if (limit > t ? at > t && at < limit : at < t && at > limit) limit = at;
+    }
+    return limit;
+  }
+};
+
+/// The time of a stage. Where the right-hand side jumps, it keeps a few roundings inside its step.
+template <class M>
+COSTATE_PORTABLE typename M::T stage_time(double t, double t_next, double c) {
+  using T = typename M::T;
+  const double at = c == 1 ? t_next : t + c * (t_next - t);
+  if (!M::one_sided) return static_cast<T>(at);
+  const double low = ::fmin(t, t_next), high = ::fmax(t, t_next);
+  const double margin = ::fmin((high - low) / 2, (sizeof(T) == 4 ? 0x1p-21 : 0x1p-49) * ::fmax(-low, high));
+  return static_cast<T>(::fmin(::fmax(at, low + margin), high - margin));
+}
+
+template <class M>
+struct RareCall {
+  typename M::T y[M::width], own[M::own + 1], rate[M::width + M::activations];
+};
+
+template <class M>
+COSTATE_APART void call_rhs(typename M::T t, const typename M::T* p, RareCall<M>& call) {
+  M::template rhs<M::rolled>(t, call.y, call.own, p, nullptr, call.rate);
+}
+
+/// The right-hand side outside the main stages. A large one is called, not repeated, to save compiling it
+/// again. The first `Activations` follow the rate in `out`.
+template <int Width, int Activations = 0, class M>
+COSTATE_PORTABLE void rare_rate(const Member<M>& member, typename M::T t, const typename M::T* y,
+                                typename M::T* out) {
+  RareCall<M> call;
+  COSTATE_EACH(i, M::width) call.y[i] = i < Width ? y[i] : 0;
+  COSTATE_EACH(i, M::own) call.own[i] = member.own[i];
+  call_rhs(t, member.p, call);
+  COSTATE_EACH(i, Width) out[i] = call.rate[i];
+  COSTATE_ENTRIES(i, Activations) out[Width + i] = call.rate[M::width + i];
+}
+
+/// The tolerance of a tangent is that of the state, for a change of the size that matters.
+template <class M, class T = typename M::T>
+struct Tolerance {
+  const double* given;
+  const T* automatic;  ///< For the first M::scales rows.
+  const T* factor;
+  COSTATE_PORTABLE T operator[](int i) const {
+    if (i % M::rows < M::scales) return automatic[i % M::rows] * factor[i / M::rows];
+    return static_cast<typename M::T>(given[i % M::rows]) * factor[i / M::rows];
+  }
+};
+
+/// A trial step of `Width` entries. T and Time may hold several members, side by side.
+template <class M, int Width, class T = typename M::T, class Time = double>
+struct Step {
+  using Number = typename M::T;
+
+  Time t, t_next;
+  Uniform<T> h;
+  T y0[Width], y1[Width];
+  T k[M::stages][Width + M::activations];  ///< Each slope but the first is followed by its activations.
+
+  /// The state at a stage whose slope is known.
+  COSTATE_PORTABLE void state_of(int s, T* y) const {
+    stage_state<Number>(M::method(), s, Width, h, y0, k, y);
+    if (M::implicit && s > 0)
+      COSTATE_EACH(i, Width) y[i] += static_cast<Number>(M::method().diagonal) * h.value * k[s][i];
+  }
+
+  /// Evaluates the stages from `First` to `Last`. Leaves the last one's state in `y`.
+  template <int First, int Last, class Inputs>
+  COSTATE_PORTABLE void evaluate(const Inputs& member, T* y) {
+    COSTATE_STAGES
+    for (int s = First; s <= Last; ++s) {
+      T slope[Width + M::activations];
+      stage_state<Number>(M::method(), s, Width, h, y0, k, y);
+      const T time = stage_time<M>(t, t_next, M::method().c[s]);
+      if constexpr (Width == M::width && First == 1) {
+        M::rhs(time, y, member.own, member.p, nullptr, slope);
+      } else {
+        rare_rate<Width, M::activations>(member, time, y, slope);
+      }
+      COSTATE_EACH(i, Width + M::activations) k[s][i] = slope[i];
+    }
+  }
+
+  template <class Inputs>
+  COSTATE_PORTABLE void take(const Inputs& member) {
+    evaluate<1, M::last>(member, y1);
+  }
+
+  COSTATE_PORTABLE void extend(const Member<M>& member) {
+    T y[Width];
+    evaluate<M::last + 1, M::stages - 1>(member, y);
+  }
+};
+
+}  // namespace costate::detail::ensemble

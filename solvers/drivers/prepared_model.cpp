@@ -1,0 +1,154 @@
+#include "solvers/drivers/prepared_model.hpp"
+
+#include "src/base/fail.hpp"
+#include "src/model/declarations.hpp"
+
+namespace costate::detail {
+namespace {
+
+/// With no states nothing is stiff, and an implicit method would have no matrix.
+Options suited_to(const Model& model, Options options) {
+  if (Declarations::of(model).states.empty()) options.method = Method::tsit5;
+  return options;
+}
+
+Signature at_start(const System& system, const std::vector<Expr>& values) {
+  return {.inputs = {{system.time}, system.state, system.context, {system.sizes.end}}, .outputs = {values}};
+}
+
+}  // namespace
+
+Stepping PreparedModel::stepping(std::vector<double> atol) const {
+  Stepping result = system.stepping;
+  result.atol = std::move(atol);
+  result.model_rows = system.symbols->states;
+  return result;
+}
+
+PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const Loss& loss,
+                             const Options& options)
+    : options(suited_to(model, options)),
+      system(model, batch, loss, this->options),
+      workspace(Declarations::of(model).layout(), this->options.resident),
+      planner(system, workspace),
+      initial(*system.graph, function(system.initial), workspace),
+      sizes(*system.graph, at_start(system, system.sizes.values), workspace),
+      sizes_of_rows(*system.graph, at_start(system, system.sizes.of_rows), workspace),
+      pass(*this, {function(system.rhs), {}, stepping(system.stepping.atol)}) {}
+
+void PreparedModel::begin(std::string_view where, const Parameters& parameters,
+                          std::shared_ptr<const BatchData> batch, bool dense, bool moves_end) {
+  system.check(*batch);
+  workspace.load(where, parameters);
+  run.schedule = planner.plan(batch);
+  batch = BatchData::on_host(std::move(batch));
+  const std::size_t members = batch->count;
+  load_members(system, *batch, run.given, run.context);
+  run.timelines.resize(members);
+  run.starts.resize(members);
+  run.ends.resize(members);
+  run.sizes.clear();
+  for (std::size_t member = 0; member < members; ++member) {
+    run.timelines[member] = batch->timeline(member);
+    run.starts[member] = run.timelines[member].span.start;
+    run.ends[member] = run.timelines[member].span.end;
+    for (int i = 0; i < system.events.input_rows; ++i)
+      run.given[(system.events.first_input_row + i) * members + member] = run.schedule->of(member)[i];
+  }
+  run.initial.resize(run.given.size());
+  run.outputs.resize(batch->observations() * system.rows);
+  run.end_slopes.assign(options.by_initial || moves_end ? run.given.size() : 0, 0);
+  run.outcomes.resize(members);
+  run.batch = std::move(batch);
+  if (!dense) {
+    run.trajectory = nullptr;
+  } else if (run.trajectory.use_count() != 1) {  // A solution may still hold the last one.
+    run.trajectory = std::make_shared<Trajectory>();
+  }
+  initial.run(run.members(), {run.starts.data(), run.given.data(), run.context.data()}, {run.initial.data()});
+  if (system.features.any()) find_sizes();
+}
+
+void PreparedModel::find_sizes() {
+  if (!run.sizes.empty() || system.sizes.leaves.empty()) return;
+  std::vector<double> found(rows_of(system.sizes.leaves) * run.starts.size());
+  sizes.run(run.members(), {run.starts.data(), run.initial.data(), run.context.data(), run.ends.data()},
+            {found.data()});
+  run.sizes = std::move(found);
+}
+
+std::vector<double> PreparedModel::context_with_sizes(std::span<const double> factors) {
+  find_sizes();
+  std::vector<double> both = run.context;
+  for (std::size_t i = 0; i < run.sizes.size(); ++i)
+    both.push_back(run.sizes[i] * factors[i / run.members()]);
+  return both;
+}
+
+std::vector<double> PreparedModel::row_sizes() {
+  std::vector<double> found(run.initial.size());
+  sizes_of_rows.run(run.members(),
+                    {run.starts.data(), run.initial.data(), run.context.data(), run.ends.data()},
+                    {found.data()});
+  return found;
+}
+
+std::vector<double> PreparedModel::start_slopes() {
+  const Stepping& sides = system.stepping;
+  std::vector<double> t, result(run.initial.size());
+  for (const Timeline& line : run.timelines) {
+    const auto [start, end] = line.span;
+    const Span interior = sides.interior(start, sides.next_breakpoint(start, end));
+    t.push_back(std::clamp(start, interior.start, interior.end));
+  }
+  pass.rhs().run(run.members(), {t.data(), run.initial.data(), run.context.data()}, {result.data()});
+  std::fill(result.begin() + std::ssize(t) * system.live_rows, result.end(), 0);
+  return result;
+}
+
+std::shared_ptr<ResultData> PreparedModel::report() const {
+  auto record = std::make_shared<ResultData>();
+  record->batch = run.batch;
+  record->symbols = system.symbols;
+  record->outcomes = run.outcomes;
+  record->choices = {.seed = options.seed, .devices = system.devices, .note = note, .reason = device_reason};
+  describe_method(*record);
+  return record;
+}
+
+void PreparedModel::describe_method(ResultData& record) const {
+  const Totals totals = record.totals();
+  Choices& choices = record.choices;
+  choices.method = options.method != Method::automatic ? options.method
+                   : totals.stiff > 0                  ? Method::esdirk
+                                                       : Method::tsit5;
+  if (totals.stats.factorisations + totals.derivative_stats.factorisations > 0)
+    choices.linear_solver =
+        choices.backend == Backend::kernel || !matrix ? LinearSolver::dense : matrix->kind();
+}
+
+void PreparedModel::describe_sensitivity(ResultData& record) const {
+  record.choices.sensitivity = sensitivity;
+  record.choices.reason =
+      device_reason + (device_reason.empty() || sensitivity_reason.empty() ? "" : "\n") + sensitivity_reason;
+}
+
+std::shared_ptr<ResultData> PreparedModel::solution() const {
+  std::shared_ptr<ResultData> record = report();
+  const int states = system.symbols->states;
+  record->states = detail::uninitialised(run.batch->observations() * states, Precision::f64, Device::cpu());
+  auto* to = static_cast<double*>(record->states.data());
+  for (auto row = run.outputs.begin(); row != run.outputs.end(); row += system.rows)
+    to = std::copy_n(row, states, to);
+  for (int member = 0; member < run.members(); ++member) {
+    const Timeline& line = run.timelines[member];
+    for (int slot = 0; run.outcomes[member].stopped && slot < line.count; ++slot) {
+      if (line.is_beyond_stop(slot, run.outcomes[member]))
+        std::fill_n(static_cast<double*>(record->states.data()) + (line.first + slot) * states, states, NAN);
+    }
+  }
+  if (options.dense_output) record->trajectory = run.trajectory;
+  return record;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "solvers/drivers/host/forward_pass.hpp"
+#include "solvers/linear/newton_matrix.hpp"
+#include "solvers/output/result_data.hpp"
+
+namespace costate::detail {
+
+/// One solve of a batch. Matrices have a row for each row of the system and a column for each member.
+struct Run {
+  std::shared_ptr<const BatchData> batch;
+  std::shared_ptr<const EventSchedule> schedule;
+  std::vector<Timeline> timelines;
+  std::vector<double> starts, ends, given, context, initial;
+  std::vector<double>
+      sizes;  ///< The values of ParameterSizes::leaves, once PreparedModel::find_sizes has run.
+  /// The whole state at each observation. Beyond a stop it is that at the stop.
+  std::vector<double> outputs;
+  std::vector<double> end_slopes;  ///< If the end of the span may move. Zero after a stop.
+  std::vector<Outcome> outcomes;
+  std::shared_ptr<Trajectory> trajectory;  ///< Null unless it is wanted.
+
+  int members() const { return static_cast<int>(timelines.size()); }
+  /// The task of solving all members, from `start`.
+  ForwardPass::Task task(const double* start, int rows) {
+    return {.outputs = {timelines, 0, rows, outputs.data()},
+            .initial = start,
+            .context = context.data(),
+            .outcomes = outcomes.data(),
+            .schedule = schedule.get(),
+            .sizes = sizes.data(),
+            .member_count = timelines.size(),
+            .end_slopes = end_slopes.empty() ? nullptr : end_slopes.data(),
+            .trajectory = trajectory.get()};
+  }
+};
+
+/// A system with its parameters and its latest run: all that a plain solve needs, and what the sensitivity
+/// modes build on.
+struct PreparedModel {
+  PreparedModel(const Model& model, const BatchData& batch, const Loss& loss, const Options& options);
+
+  /// Made when an implicit method first needs it. Only one solve at a time may be using it.
+  NewtonMatrix& newton() { return *(matrix ? matrix : matrix = newton_matrix(system, options, workspace)); }
+  /// The system's stepping, for a state with these tolerances.
+  Stepping stepping(std::vector<double> atol) const;
+  /// A function of time, state and context.
+  Signature function(std::vector<Expr> outputs) const {
+    return {.inputs = {{system.time}, system.state, system.context}, .outputs = {std::move(outputs)}};
+  }
+
+  /// Takes the inputs and finds the initial states. `where` is the public call, for messages.
+  void begin(std::string_view where, const Parameters& parameters, std::shared_ptr<const BatchData> batch,
+             bool dense, bool moves_end = false);
+  void solve() { pass.run(run.task(run.initial.data(), system.rows)); }
+
+  void find_sizes();
+  /// The run's context, followed by its sizes.
+  std::vector<double> context_with_sizes(std::span<const double> factors);
+  /// ParameterSizes::of_rows for each member.
+  std::vector<double> row_sizes();
+  /// The right-hand side of each member at the start of its span.
+  std::vector<double> start_slopes();
+  /// A record of the run's outcomes.
+  std::shared_ptr<ResultData> report() const;
+  /// The same, with its states.
+  std::shared_ptr<ResultData> solution() const;
+  /// Says in a record which method and linear solver its outcomes came from.
+  void describe_method(ResultData& record) const;
+
+  /// The same for the sensitivity.
+  void describe_sensitivity(ResultData& record) const;
+
+  std::vector<int> differentiated_rows() const { return system.differentiated_rows(options.by_initial); }
+
+  Options options;
+  System system;
+  Workspace workspace;
+  std::unique_ptr<NewtonMatrix> matrix;
+  EventPlanner planner;
+  Program initial, sizes, sizes_of_rows;
+  ForwardPass pass;
+  Run run;
+  Sensitivity sensitivity = Sensitivity::discrete;  ///< For the current run; never automatic.
+  bool writes_all_rows =
+      false;  ///< Kernels give all that they step, also beyond a stop; not just the states.
+  std::string note, device_reason, sensitivity_reason;  ///< For Choices.
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,15 @@
+// Which tableau stands behind each of the public names of methods.
+#pragma once
+
+#include "solvers/methods/tableau.hpp"
+#include "src/system/stepping.hpp"
+
+namespace costate::detail {
+
+/// Null for the methods of other libraries. The automatic method starts with this one.
+const Tableau* tableau_of(Method method, bool fixed_step = false);
+
+/// The same for a stepping's method. Throws if that cannot take the steps that are asked of it.
+const Tableau* tableau_of(const Stepping& stepping);
+
+}  // namespace costate::detail

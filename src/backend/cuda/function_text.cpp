@@ -1,0 +1,210 @@
+#include "src/backend/cuda/function_text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "src/compile/schedule.hpp"
+#include "src/compile/source_text.hpp"
+#include "src/graph/routine.hpp"
+
+namespace costate::detail {
+namespace {
+
+bool is_view(const Node& node) {
+  return node.op == Op::reshape || node.op == Op::cast || node.op == Op::transfer ||
+         (node.op == Op::map && node.table->is_range());
+}
+
+}  // namespace
+
+std::size_t Transposes::place(std::size_t offset, int rows, int columns) {
+  constexpr std::size_t whole_vectors = 16;
+  const auto [found, is_new] = places_.try_emplace({offset, rows, columns}, round_up(end_, whole_vectors));
+  if (!is_new) return found->second;
+  end_ = found->second + static_cast<std::size_t>(rows * columns);
+  text_ += fmt::format(
+      "    COSTATE_ENTRIES(i, {0}) COSTATE_ENTRIES(j, {1}) p[{2} + j * {0} + i] = p[{3} + i * {1} + j];\n",
+      rows, columns, found->second, offset);
+  return found->second;
+}
+
+void FunctionText::bind(std::span<const Expr> inputs, const std::string& pointer) {
+  std::size_t offset = 0;
+  for (const Expr& input : inputs) {
+    places_[id_of(input)] = {pointer, offset};
+    offset += input.size();
+  }
+}
+
+std::string FunctionText::pointer_to(const Expr& value) {
+  const std::vector<Id> order = graph_.reachable(std::vector{id_of(value)});
+  std::set<Id> needed{id_of(value)};
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    if (needed.contains(*id) && !places_.contains(*id))
+      needed.insert(graph_[*id].operands.begin(), graph_[*id].operands.end());
+  }
+  for (const Id id : order) {
+    if (needed.contains(id) && !places_.contains(id) && graph_[id].op != Op::constant) define(id);
+  }
+  return pointer(id_of(value));
+}
+
+void FunctionText::store(std::span<const Expr> values, const std::string& pointer) {
+  int offset = 0;
+  for (const Expr& value : values) {
+    pointer_to(value);
+    for_each_entry(value.size(), [&](const std::string& i) {
+      return fmt::format("{}[{} + {}] = {};", pointer, offset, i, entry(id_of(value), i));
+    });
+    offset += value.size();
+  }
+}
+
+/// A constant gets an array only if something needs its address.
+const FunctionText::Place& FunctionText::place_of(Id id) {
+  if (!places_.contains(id)) {
+    const std::string name = declare(id);
+    for_each_entry(graph_[id].size(),
+                   [&](const std::string& i) { return fmt::format("{}[{}] = {};", name, i, entry(id, i)); });
+  }
+  return places_.at(id);
+}
+
+std::string FunctionText::pointer(Id id) {
+  const auto& [base, offset] = place_of(id);
+  return offset == 0 ? base : fmt::format("{} + {}", base, offset);
+}
+
+std::string FunctionText::entry(Id id, const std::string& index) {
+  if (graph_[id].op == Op::constant) return literal(graph_[id].value);
+  const auto& [base, offset] = places_.at(id);
+  const std::string text =
+      offset == 0 ? fmt::format("{}[{}]", base, index) : fmt::format("{}[{} + {}]", base, offset, index);
+  return base == "p" ? spread(text) : text;
+}
+
+std::string FunctionText::literal(double number) const {
+  return spread(fmt::format("T({})", number_text(number)));
+}
+
+std::string FunctionText::spread(const std::string& number) const {
+  return in_lanes_ ? fmt::format("spread<V>({})", number) : number;
+}
+
+std::string FunctionText::declare(Id id) {
+  std::string name = fmt::format("v{}", names_++);
+  line(fmt::format("{} {}[{}];", in_lanes_ ? "V" : "T", name, graph_[id].size()));
+  places_[id] = {name};
+  return name;
+}
+
+void FunctionText::for_each_entry(int size, const std::function<std::string(const std::string&)>& statement) {
+  line(size == 1 ? statement("0") : fmt::format("COSTATE_ENTRIES(i, {}) {}", size, statement("i")));
+}
+
+void FunctionText::define(Id id) {
+  const Node& node = graph_[id];
+  const std::vector<Id>& in = node.operands;
+  if (node.op == Op::parameter) return void(places_[id] = {"p", node.offset});
+  if (is_view(node)) {
+    Place view = place_of(in[0]);
+    view.offset += node.op == Op::map ? node.table->indices[0] : 0;
+    return void(places_[id] = view);
+  }
+  const std::string name = declare(id);
+  if (node.op == Op::table) {
+    for (int i = 0; i < node.size(); ++i)
+      line(fmt::format("{}[{}] = {};", name, i, literal(node.table->values[i])));
+  } else if (node.op == Op::map) {
+    std::vector<std::vector<std::string>> rows(node.size());
+    for (const auto [row, column, weight] : node.table->entries()) {
+      rows[row].push_back((weight == 1 ? "" : literal(weight) + " * ") +
+                          entry(in[0], std::to_string(column)));
+    }
+    for (int row = 0; row < node.size(); ++row)
+      line(fmt::format("{}[{}] = {}{};", name, row, fmt::join(rows[row], " + "),
+                       rows[row].empty() ? spread("0") : ""));
+  } else if (node.op == Op::concat) {
+    for (int part = 0, offset = 0; part < std::ssize(in); offset += graph_[in[part++]].size()) {
+      for_each_entry(graph_[in[part]].size(), [&](const std::string& i) {
+        return fmt::format("{}[{} + {}] = {};", name, offset, i, entry(in[part], i));
+      });
+    }
+  } else if (node.op == Op::matmul) {
+    multiply(id, name);
+  } else {
+    for_each_entry(node.size(), [&](const std::string& i) {
+      std::vector<std::string> operands(in.size());
+      std::ranges::transform(in, operands.begin(), [&](Id from) { return entry(from, i); });
+      return fmt::format("{}[{}] = op::{}({});", name, i, info(node.op).name, fmt::join(operands, ", "));
+    });
+  }
+}
+
+/// A CPU's vectors are best laid along the rows of b, unless those are short and the sums are long.
+void FunctionText::multiply(Id id, const std::string& name) {
+  const std::vector<Id>& in = graph_[id].operands;
+  const Gemm g = product_of(graph_, id);
+  const std::string a = pointer(in[0]), b = pointer(in[1]);
+  const std::string sizes =
+      fmt::format("{}, {}, {}, {}, {}, {}, {}", g.m, g.n, g.k, g.a.row, g.a.column, g.b.row, g.b.column);
+  if (in_lanes_) return line(fmt::format("lanes_product<{}>({}, {}, {});", sizes, a, b, name));
+  const bool along_sums = g.n < 4, by_columns = g.b.row == 1;
+  std::string transposed;
+  if (const Place& place = place_of(in[1]);
+      place.base == "p" && along_sums != by_columns && std::min(g.n, g.k) > 1 && std::max(g.n, g.k) >= 4) {
+    transposed = fmt::format(", p + {}",
+                             transposes_.place(place.offset, by_columns ? g.n : g.k, by_columns ? g.k : g.n));
+  }
+  line(fmt::format("small_product<Compact, {}>({}, {}, {}{});", sizes, a, b, name, transposed));
+}
+
+Effort effort_of(const Graph& graph, std::span<const Expr> values) {
+  Effort effort;
+  for (const Id id : graph.reachable(ids_of(values))) {
+    const Node& node = graph[id];
+    if (node.op == Op::input || node.op == Op::parameter || node.op == Op::constant || is_view(node))
+      continue;
+    effort.operations += node.op == Op::map
+                             ? node.table->indices.size()
+                             : node.size() * (node.op == Op::matmul ? product_of(graph, id).k : 1);
+    ++effort.arrays;
+    if (node.op == Op::exp || node.op == Op::tanh || node.op == Op::sigmoid || node.op == Op::softplus)
+      effort.exponentials += node.size();
+    effort.multiplies_matrices = effort.multiplies_matrices || node.op == Op::matmul;
+    if (node.op != Op::table) effort.largest_array = std::max(effort.largest_array, node.size());
+  }
+  return effort;
+}
+
+std::vector<Expr> activations(Graph& graph, std::span<const Expr> values, std::span<const Expr> derivatives) {
+  std::set<Id> after_product, read;
+  const auto is_after_product = [&](Id id) { return after_product.contains(id); };
+  for (const Id id : graph.reachable(ids_of(values))) {
+    if (graph[id].op == Op::matmul || std::ranges::any_of(graph[id].operands, is_after_product))
+      after_product.insert(id);
+  }
+  for (const Id user : graph.reachable(ids_of(derivatives))) {
+    if (is_after_product(user)) continue;
+    for (Id id : graph[user].operands) {
+      if (!is_after_product(id)) continue;
+      while (is_view(graph[id])) id = graph[id].operands[0];
+      read.insert(id);
+    }
+  }
+  std::vector<Expr> all(read.size());
+  std::ranges::transform(read, all.begin(), [&](Id id) { return graph.expr(id); });
+  return all;
+}
+
+std::string obstacle_to_text(const Graph& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (is_external(graph[id].op))
+      return fmt::format("a kernel cannot make the external call '{}'", graph[id].routine->user.name);
+  }
+  return {};
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,149 @@
+#include "src/backend/interpreter/loops.hpp"
+
+#include <algorithm>
+
+#include "src/base/isa.hpp"
+#include "src/device/numbers.hpp"
+
+namespace costate::detail {
+namespace {
+
+template <class T, T (*Function)(T, T, T)>
+COSTATE_PORTABLE void each(std::size_t count, void* __restrict out, const void* a, const void* b,
+                           const void* c) {
+  for (std::size_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] =
+        Function(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i], static_cast<const T*>(c)[i]);
+  }
+}
+
+template <class To, class From>
+COSTATE_PORTABLE void convert(std::size_t count, void* __restrict out, const void* a, const void* /*b*/,
+                              const void* /*c*/) {
+  for (std::size_t i = 0; i < count; ++i)
+    static_cast<To*>(out)[i] = static_cast<To>(static_cast<const From*>(a)[i]);
+}
+
+template <class T>
+COSTATE_PORTABLE void map_rows(const SparseMatrix& table, std::size_t lanes, const T* in, T* __restrict out) {
+  const bool weighted = !table.values.empty();
+  for (int row = 0; row < table.rows(); ++row, out += lanes) {
+    const int first = table.starts[row], last = table.starts[row + 1];
+    if (lanes == 1) {
+      T sum = 0;
+      for (int at = first; at < last; ++at)
+        sum += (weighted ? static_cast<T>(table.values[at]) : 1) * in[table.indices[at]];
+      *out = sum;
+      continue;
+    }
+    std::fill_n(out, lanes, T(0));
+    for (int at = first; at < last; ++at) {
+      const T weight = weighted ? static_cast<T>(table.values[at]) : 1;
+      const T* from = in + table.indices[at] * lanes;
+      for (std::size_t lane = 0; lane < lanes; ++lane) out[lane] += weight * from[lane];
+    }
+  }
+}
+
+/// The transpose of a few rows. Their count is a constant so that this vectorises.
+template <std::size_t Rows, class T>
+void interleave(std::size_t columns, const T* from, T* __restrict to) {
+  for (std::size_t j = 0; j < columns; ++j) {
+    for (std::size_t i = 0; i < Rows; ++i) to[j * Rows + i] = from[i * columns + j];
+  }
+}
+
+/// And of a few columns.
+template <std::size_t Columns, class T>
+void separate(std::size_t rows, const T* from, T* __restrict to) {
+  for (std::size_t i = 0; i < rows; ++i) {
+    for (std::size_t j = 0; j < Columns; ++j) to[j * rows + i] = from[i * Columns + j];
+  }
+}
+
+/// Both factors differ from lane to lane.
+template <class T>
+COSTATE_PORTABLE void multiply_each(const Gemm& g, std::ptrdiff_t lanes) {
+  for (std::ptrdiff_t i = 0; i < g.m; ++i) {
+    for (std::ptrdiff_t j = 0; j < g.n; ++j) {
+      T* __restrict c = static_cast<T*>(g.c.data) + (i * g.n + j) * lanes;
+      std::fill_n(c, lanes, T(0));
+      for (std::ptrdiff_t p = 0; p < g.k; ++p) {
+        const T* a = static_cast<const T*>(g.a.data) + (i * g.a.row + p * g.a.column) * lanes;
+        const T* b = static_cast<const T*>(g.b.data) + (p * g.b.row + j * g.b.column) * lanes;
+        for (std::ptrdiff_t lane = 0; lane < lanes; ++lane) c[lane] += a[lane] * b[lane];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+#define COSTATE_LOOP(name, ...) \
+  case Op::name: return Versions<each<T, op::name<T>>>::best();
+
+ElementwiseLoop elementwise_loop(Op op, Precision precision) {
+  return with_type(precision, [&]<class T>(T) -> ElementwiseLoop {
+    switch (op) {
+      COSTATE_OPERATIONS(COSTATE_LOOP)
+      default: return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
+    }
+  });
+}
+
+#undef COSTATE_LOOP
+
+void map_lanes(Precision precision, const SparseMatrix& table, std::size_t lanes, const void* in, void* out) {
+  with_type(precision, [&]<class T>(T) {
+    Versions<map_rows<T>>::best()(table, lanes, static_cast<const T*>(in), static_cast<T*>(out));
+  });
+}
+
+void multiply_lanes(const Gemm& gemm, bool a_per_lane, bool b_per_lane, std::ptrdiff_t lanes) {
+  if (lanes == 1) return host_gemm(gemm);
+  if (a_per_lane && b_per_lane) {
+    return with_type(gemm.precision, [&]<class T>(T) { Versions<multiply_each<T>>::best()(gemm, lanes); });
+  }
+  // With the shared factor on the left, each column of the other is a matrix with a column for each lane.
+  const Gemm g = b_per_lane ? gemm : gemm.transposed();
+  const auto column = [&](const Strided& matrix, std::ptrdiff_t j) {
+    const auto entry = static_cast<std::ptrdiff_t>(bytes_of(g.precision));
+    return Strided{static_cast<std::byte*>(matrix.data) + j * matrix.column * lanes * entry,
+                   matrix.row * lanes, 1};
+  };
+  // Where those matrices lie side by side, as a convolution's do, they are one.
+  if (g.b.column == 1 && g.c.column == 1)
+    return host_gemm({g.precision, g.m, g.n * lanes, g.k, g.a, column(g.b, 0), column(g.c, 0)});
+  for (std::ptrdiff_t j = 0; j < g.n; ++j)
+    host_gemm({g.precision, g.m, lanes, g.k, g.a, column(g.b, j), column(g.c, j)});
+}
+
+void transpose(Precision precision, std::size_t rows, std::size_t columns, const void* in, void* out) {
+  with_type(precision, [&]<class T>(T) {
+    const T* from = static_cast<const T*>(in);
+    T* to = static_cast<T*>(out);
+    if (rows == 1 || columns == 1) return void(std::copy_n(from, rows * columns, to));
+    if (rows == 2) return interleave<2>(columns, from, to);
+    if (rows == 3) return interleave<3>(columns, from, to);
+    if (rows == 4) return interleave<4>(columns, from, to);
+    if (columns == 2) return separate<2>(rows, from, to);
+    if (columns == 3) return separate<3>(rows, from, to);
+    if (columns == 4) return separate<4>(rows, from, to);
+    constexpr std::size_t band = 8;
+    for (std::size_t top = 0; top < rows; top += band) {
+      const std::size_t bottom = std::min(rows, top + band);
+      for (std::size_t j = 0; j < columns; ++j) {
+        for (std::size_t i = top; i < bottom; ++i) to[j * rows + i] = from[i * columns + j];
+      }
+    }
+  });
+}
+
+void spread(Precision precision, std::size_t size, std::size_t lanes, const void* in, void* out) {
+  with_type(precision, [&]<class T>(T) {
+    for (std::size_t i = 0; i < size; ++i)
+      std::fill_n(static_cast<T*>(out) + i * lanes, lanes, static_cast<const T*>(in)[i]);
+  });
+}
+
+}  // namespace costate::detail

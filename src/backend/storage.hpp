@@ -1,0 +1,46 @@
+#pragma once
+
+#include "src/backend/external/evaluator.hpp"
+#include "src/backend/weight_gradient_buffer.hpp"
+#include "src/compile/schedule.hpp"
+#include "src/device/transfer.hpp"
+
+namespace costate::detail {
+
+/// The memory of one program that its segments share. Each piece is allocated when first asked for.
+class Storage {
+ public:
+  /// A sparse matrix on a GPU.
+  struct DeviceTable {
+    Buffer starts, indices, values;
+  };
+
+  Storage(const Graph& graph, Workspace& workspace) : graph_(graph), workspace_(workspace) {}
+
+  /// A shared value, or on a GPU the rows of a per-lane value, one for each lane.
+  std::byte* home(Id root);
+  Channel& channel(Id transfer);
+  const DeviceTable& table(Id map);
+  ExternalEvaluator& caller(Id call);
+
+  /// Drops what was sized for fewer lanes.
+  void resize(int lanes);
+
+ private:
+  std::size_t entries(const Node& node) const {
+    return static_cast<std::size_t>(node.size()) * (node.per_lane ? lanes_ : 1);
+  }
+
+  const Graph& graph_;
+  Workspace& workspace_;
+  int lanes_ = 0;
+  std::map<Id, Buffer> homes_;
+  std::map<Id, Channel> channels_;
+  std::map<Id, DeviceTable> tables_;
+  std::map<const Routine*, ExternalEvaluator> callers_;
+};
+
+/// A copy on `device` of bytes that are part of a program, not values, and so no transfer.
+Buffer upload_code(std::span<const std::byte> bytes, Device device);
+
+}  // namespace costate::detail

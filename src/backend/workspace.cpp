@@ -1,0 +1,47 @@
+#include "src/backend/workspace.hpp"
+
+namespace costate::detail {
+
+Workspace::Workspace(std::shared_ptr<const Layout> layout, bool allows_resident)
+    : values_(Vectors::zeros(std::move(layout))), allows_resident_(allows_resident) {}
+
+void Workspace::load(std::string_view where, const Parameters& parameters) {
+  wait();  // An exception may have left work behind.
+  ++version_;
+  Vectors::assign(where, parameters, values_);
+  Vectors::require_finite(where, values_);
+}
+
+void Workspace::load_direction(std::string_view where, const Parameters& direction, double factor) {
+  wait();
+  ++version_;
+  Vectors::assign(where, direction, made(direction_));
+  Vectors::combine(factor, direction_, 0, direction_);
+}
+
+Numbers Workspace::entries_of(const Node& leaf) {
+  return Vectors::entries(leaf.symbol == parameter_values ? values_ : made(direction_), leaf.offset,
+                          leaf.size());
+}
+
+Parameters& Workspace::made(Parameters& vector) {
+  if (Vectors::layout(vector) != Vectors::layout(values_)) vector = Vectors::zeros_like(values_);
+  return vector;
+}
+
+GpuStream& Workspace::stream(Place place) {
+  return streams_.try_emplace(place, device_of(place), allows_resident_).first->second;
+}
+
+void Workspace::dismiss() {
+  for (auto& [place, stream] : streams_) stream.dismiss();
+}
+
+void Workspace::wait() {
+  for (auto& [place, stream] : streams_) {
+    const OnDevice current(device_of(place));
+    stream.queue().wait();
+  }
+}
+
+}  // namespace costate::detail

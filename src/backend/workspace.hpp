@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "src/backend/cuda/stream.hpp"
+#include "src/device/driver.hpp"
+#include "src/graph/graph.hpp"
+#include "src/model/vectors.hpp"
+
+namespace costate::detail {
+
+/// What the programs of one solver share: the parameters, their gradient and a queue on each GPU.
+/// The vectors never move, so compiled programs hold their addresses. Belongs to one thread at a time.
+class Workspace {
+ public:
+  explicit Workspace(std::shared_ptr<const Layout> layout, bool allows_resident = false);
+
+  /// Takes a copy, and throws if an entry is not finite.
+  void load(std::string_view where, const Parameters& parameters);
+  /// Takes the direction of a jvp, times `factor`.
+  void load_direction(std::string_view where, const Parameters& direction, double factor);
+  /// Changes with each load.
+  std::size_t version() const { return version_; }
+
+  const Parameters& values() const { return values_; }
+  Parameters& gradient() { return made(gradient_); }
+  Numbers entries_of(const Node& leaf);
+
+  bool allows_resident() const { return allows_resident_; }
+  GpuStream& stream(Place place);
+  Queue& queue(Place place) { return stream(place).queue(); }
+  /// Ends the resident kernels.
+  void dismiss();
+  /// Waits for all queued work.
+  void wait();
+
+  /// The workspaces that use its GPUs at once. Its kernels leave processors for the others.
+  int gpu_sharers = 1;
+
+ private:
+  Parameters& made(Parameters& vector);
+
+  Parameters values_, direction_, gradient_;
+  std::size_t version_ = 1;
+  bool allows_resident_;
+  std::map<Place, GpuStream> streams_;
+};
+
+}  // namespace costate::detail

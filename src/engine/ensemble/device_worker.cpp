@@ -1,0 +1,326 @@
+#include "src/engine/ensemble/device_worker.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <costate/error.hpp>
+#include <cstring>
+#include <system_error>
+#include <thread>
+
+#include "src/backend/cuda/host_load.hpp"
+#include "src/backend/cuda/load.hpp"
+#include "src/device/transfer.hpp"
+
+namespace costate::detail {
+
+using ensemble::Column;
+using ensemble::GroupTask;
+using ensemble::Task;
+
+namespace {
+
+constexpr std::size_t outcome_words = sizeof(ensemble::MemberOutcome) / 8;
+
+constexpr const char* groups_source = R"(#include "solvers/drivers/kernel/task.hpp"
+using namespace costate::detail::ensemble;
+extern "C" __global__ void groups(const GroupTask task) { sum_group(task, blockIdx.x * 64LL + threadIdx.x); }
+)";
+
+std::size_t divide_up(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
+
+/// Any array of 4- or 8-byte values, to be copied as it is.
+template <class T>
+Numbers words(const std::vector<T>& values) {
+  return {const_cast<T*>(values.data()), values.size(), sizeof(T) == 4 ? Precision::f32 : Precision::f64,
+          Device::cpu()};
+}
+
+/// Going back through n steps with a tape for m takes about n^2 / 16 m of them again. So the tape grows with
+/// the jumps that a member has, each of which brings some steps, and the time stays in proportion to them.
+std::size_t tape_factor(const EventSchedule& schedule, std::size_t cue_size) {
+  constexpr std::size_t jumps_for_each_tape = 128;
+  std::size_t longest = schedule.offsets.empty() ? schedule.numbers.size() : 0;
+  for (std::size_t i = 1; i < schedule.offsets.size(); ++i)
+    longest = std::max(longest, schedule.offsets[i] - schedule.offsets[i - 1]);
+  return 1 + longest / cue_size / jumps_for_each_tape;
+}
+
+void sum_groups(const GroupTask& task) {
+  for (long long entry = 0; entry < task.entries; ++entry) ensemble::sum_group(task, entry);
+}
+
+}  // namespace
+
+EnsembleRunner::DeviceWorker::DeviceWorker(const KernelPlan& plan, const Ensemble& options, Device device,
+                                           const Stepping& stepping, Workspace& workspace)
+    : plan_(plan),
+      options_(options),
+      device_(device),
+      uploads_(plan.columns.size() + 6),
+      breakpoints_(stepping.breakpoints, Precision::f64, device) {
+  if (!device.is_cpu()) {
+    queue_ = &workspace.queue(place_of(device));
+    memory_ = gpu_driver().describe(device.index()).memory_bytes;
+    // Under a display's watchdog, a launch has no more members than run at once, and so lasts as long as one.
+    if (const Limits limits = gpu_driver().limits_of(device.index()); limits.has_watchdog)
+      most_members_ = round_up(std::size_t{256} * limits.processors, ensemble::group_members);
+    groups_.entry = load_kernel(device, groups_source, "groups");
+  }
+  load(plan, members_);
+  groups_.twin = [](const Grid& /*grid*/, const void* argument) {
+    sum_groups(*static_cast<const GroupTask*>(argument));
+  };
+
+  // The layout of ensemble::Arguments.
+  const std::size_t atol_at = sizeof(Task) + (plan.columns.size() + 1) * sizeof(Column);
+  parameters_at_ = atol_at + plan.rows * sizeof(double);
+  argument_.resize(
+      round_up(parameters_at_ + (plan.parameters_in_argument + 1) * bytes_of(plan.precision), 8));
+  std::transform(stepping.atol.data(), stepping.atol.data() + plan.rows,
+                 reinterpret_cast<double*>(&argument_[atol_at]),
+                 [&](double atol) { return std::max(atol, plan.precision == Precision::f32 ? 1e-30 : 0); });
+  task() = {.breakpoint_count = static_cast<int>(breakpoints_.size()),
+            .breakpoints = static_cast<const double*>(breakpoints_.data()),
+            .skip_beyond_stop = plan.skips_beyond_stop ? 1 : 0,
+            .step = stepping.step,
+            .first_step = stepping.first_step,
+            .rtol = stepping.rtol,
+            .stiffness_limit = stepping.stiffness_limit(),
+            .max_step = stepping.max_step};
+  // Counts of steps and evaluations are summed over a warp in 32 bits.
+  const unsigned most = device.is_cpu() ? 1U << 27 : 1U << 23;
+  task().max_steps = static_cast<unsigned>(std::min<std::size_t>(stepping.max_steps, most));
+  task().most_steps = stepping.extends ? most : task().max_steps;
+}
+
+void EnsembleRunner::DeviceWorker::load(const KernelPlan& plan, Loaded& loaded) {
+  if (!device_.is_cpu()) loaded.kernel.entry = load_kernel(device_, plan.source, "members");
+  if (loaded.kernel.entry == nullptr)
+    loaded.run_row = reinterpret_cast<decltype(loaded.run_row)>(load_host_function(plan.source, "run_row"));
+  loaded.shared_bytes = plan.shared_bytes;
+  loaded.tape_steps = plan.tape_steps;
+  loaded.kernel.twin = [this, &loaded](const Grid& /*grid*/, const void* argument) {
+    for (std::size_t row = 0; row < divide_up(count_, ensemble::row_members); ++row)
+      loaded.run_row(argument, static_cast<long long>(row));
+  };
+}
+
+const void* EnsembleRunner::DeviceWorker::here(std::size_t slot, std::shared_ptr<const void> owner,
+                                               Numbers source, Precision precision) {
+  Upload& upload = uploads_[slot];
+  if (source.device == device_ && source.precision == precision) return source.data;
+  if (upload.owner != owner || upload.source.data != source.data || upload.source.size != source.size) {
+    upload.owner = nullptr;
+    room(upload.copy, source.size, precision);
+    copy(source, numbers(upload.copy).part(0, source.size));
+    upload.owner = std::move(owner);
+    upload.source = source;
+  }
+  return upload.copy.data();
+}
+
+void* EnsembleRunner::DeviceWorker::room(Buffer& buffer, std::size_t size, Precision precision) {
+  if (buffer.size() < size) {
+    // The pool would keep the outgrown block, beyond the budget.
+    const bool outgrown = buffer.size() > 0;
+    buffer = {};
+    if (outgrown && options_.max_bytes > 0) release_cached_memory();
+    buffer = detail::uninitialised(size, precision, device_);
+  }
+  return buffer.data();
+}
+
+/// Where the kernel writes part of a result: in its place, if that is on this device.
+void* EnsembleRunner::DeviceWorker::target(Buffer& whole, Buffer& own, std::size_t first, std::size_t size) {
+  return whole.device() == device_ ? numbers(whole).part(first, size).data
+                                   : room(own, size, whole.precision());
+}
+
+void EnsembleRunner::DeviceWorker::bind_inputs(const Call& call) {
+  const BatchData& batch = *call.batch;
+  Task& t = task();
+  auto* columns = reinterpret_cast<Column*>(&argument_[sizeof(Task)]);
+  std::size_t slot = 0;
+  for (; slot < plan_.columns.size(); ++slot) {
+    const KernelPlan::ColumnUse use = plan_.columns[slot];
+    const std::size_t size = use.size, first = use.first(batch, first_);
+    Numbers source = numbers(*call.columns[slot]);
+    const bool shared = use.per == KernelPlan::Per::member && source.size == size;
+    if (!shared) source = source.part(first * size, (use.first(batch, first_ + count_) - first) * size);
+    columns[slot] = {here(slot, call.columns[slot], source, plan_.precision),
+                     shared ? 0 : static_cast<long long>(size)};
+  }
+
+  std::shared_ptr<const void> owner = call.batch;
+  const auto part = [&]<class T>(const std::vector<T>& values, std::size_t first, std::size_t size) {
+    return here(slot++, owner, words(values).part(first, size), words(values).precision);
+  };
+  const bool ragged = !batch.offsets.empty();
+  const std::size_t first_time = ragged ? first_observation_ : 0,
+                    times = ragged ? observations_ : batch.times.size();
+  t.times = static_cast<const double*>(part(batch.times, first_time, times));
+  t.order = static_cast<const int*>(part(batch.order, first_time, times));
+  t.offsets = ragged ? static_cast<const long long*>(part(batch.offsets, first_, count_ + 1)) : nullptr;
+  t.starts =
+      batch.starts.size() > 1 ? static_cast<const double*>(part(batch.starts, first_, count_)) : nullptr;
+  t.members = static_cast<long long>(count_);
+  t.count = static_cast<int>(times);
+  t.start = batch.starts[0];
+  t.closes = batch.closes ? 1 : 0;
+  owner = call.schedule;
+  if (owner) {
+    const auto& [entries, offsets] = *call.schedule;
+    const std::size_t first = offsets.empty() ? 0 : offsets[first_],
+                      last = offsets.empty() ? entries.size() : offsets[first_ + count_];
+    t.schedule = static_cast<const double*>(part(entries, first, last - first));
+    t.schedule_offsets =
+        offsets.empty() ? nullptr : static_cast<const long long*>(part(offsets, first_, count_));
+  }
+
+  Numbers parameters{&argument_[parameters_at_], plan_.parameters, plan_.precision, Device::cpu()};
+  if (plan_.parameters_in_argument < plan_.parameters) {
+    t.parameters = room(parameters_, plan_.parameters, plan_.precision);
+    parameters = numbers(parameters_);
+  }
+  copy(numbers(call.parameters).part(0, plan_.parameters), parameters);
+}
+
+void EnsembleRunner::DeviceWorker::bind_outputs(const Call& call) {
+  EnsembleOutput& output = *call.output;
+  Task& t = task();
+  t.states = target(output.states, states_, first_observation_ * plan_.states, observations_ * plan_.states);
+  t.tangents =
+      target(output.tangents, tangents_, first_observation_ * plan_.tangents, observations_ * plan_.tangents);
+  t.outcomes = static_cast<ensemble::MemberOutcome*>(
+      target(output.members.outcomes, outcomes_, first_ * outcome_words, count_ * outcome_words));
+  t.by_given = target(output.members.by_given, by_given_, plan_.given_rows > 0 ? first_ : 0,
+                      count_ * plan_.given_rows);
+  t.given_stride =
+      static_cast<long long>(output.members.by_given.device() == device_ ? call.batch->count : count_);
+
+  const std::size_t rows = divide_up(count_, ensemble::row_members);
+  t.sums = static_cast<double*>(room(row_sums_, rows * plan_.sum_columns, Precision::f64));
+  room(group_sums_, divide_up(count_, ensemble::group_members) * plan_.sum_columns, Precision::f64);
+  if (device_.is_cpu() && rows > 1) {
+    output.threads = static_cast<int>(std::min<std::size_t>(
+        rows, options_.threads > 0 ? options_.threads : std::max(1U, std::thread::hardware_concurrency())));
+  }
+  threads_ = output.threads;
+  t.tape_lanes =
+      members_.kernel.entry != nullptr ? static_cast<long long>(round_up(count_, ensemble::row_members)) : 1;
+  tape_factor_ = device_.is_cpu() && call.schedule ? tape_factor(*call.schedule, plan_.cue_size) : 1;
+  t.tape = static_cast<char*>(
+      room(tape_, tape_factor_ * plan_.tape_bytes / 8 * t.tape_lanes * threads_, Precision::f64));
+}
+
+void EnsembleRunner::DeviceWorker::start(const Call& call, std::size_t first, std::size_t last) {
+  first_ = first;
+  count_ = last - first;
+  first_observation_ = call.batch->first_observation(first);
+  observations_ = call.batch->first_observation(last) - first_observation_;
+  bind_inputs(call);
+  bind_outputs(call);
+  task().again = 0;
+  launch(members_);
+}
+
+void EnsembleRunner::DeviceWorker::launch(const Loaded& loaded) {
+  task().tape_steps = static_cast<int>(std::min<std::size_t>(tape_factor_ * loaded.tape_steps, INT_MAX));
+  const auto rows = static_cast<long long>(divide_up(count_, ensemble::row_members));
+  const GroupTask sums{
+      task().sums, static_cast<double*>(group_sums_.data()), rows, static_cast<long long>(plan_.sum_columns),
+      static_cast<long long>(divide_up(count_, ensemble::group_members) * plan_.sum_columns)};
+  if (queue_ != nullptr) {
+    const OnDevice current(device_);
+    queue_->launch(loaded.kernel,
+                   {.blocks_x = static_cast<int>(divide_up(count_, ensemble::block_threads)),
+                    .threads_x = ensemble::block_threads,
+                    .shared_bytes = loaded.shared_bytes},
+                   argument_);
+    queue_->launch(groups_, {.blocks_x = static_cast<int>(divide_up(sums.entries, 64)), .threads_x = 64},
+                   std::as_bytes(std::span(&sums, 1)));
+    return;
+  }
+  std::atomic<long long> next{0};
+  const auto work = [&](const std::vector<std::byte>& argument) {
+    for (long long row = next++; row < rows; row = next++) loaded.run_row(argument.data(), row);
+  };
+  {
+    std::vector<std::jthread> helpers;
+    for (int thread = 1; thread < threads_; ++thread) {
+      std::vector<std::byte> own = argument_;
+      reinterpret_cast<Task*>(own.data())->tape += thread * tape_factor_ * plan_.tape_bytes;
+      try {
+        helpers.emplace_back(work, std::move(own));
+      } catch (const std::system_error&) {  // Fewer threads give the same results.
+        break;
+      }
+    }
+    work(argument_);
+  }
+  sum_groups(sums);
+}
+
+std::span<const double> EnsembleRunner::DeviceWorker::sums(const Call& call) const {
+  return {call.group_sums + first_ / ensemble::group_members * plan_.sum_columns,
+          divide_up(count_, ensemble::group_members) * plan_.sum_columns};
+}
+
+void EnsembleRunner::DeviceWorker::collect(const Call& call) {
+  if (queue_ != nullptr) {
+    const OnDevice current(device_);
+    queue_->wait();
+  }
+  copy(numbers(group_sums_).part(0, sums(call).size()), numbers(sums(call)));
+}
+
+bool EnsembleRunner::DeviceWorker::has_any(const Call& call, ensemble::Total column) const {
+  const std::span<const double> all = sums(call);
+  for (std::size_t at = column; at < all.size(); at += plan_.sum_columns) {
+    if (all[at] > 0) return true;
+  }
+  return false;
+}
+
+void EnsembleRunner::DeviceWorker::finish(const Call& call) {
+  collect(call);
+  const bool stiff = has_any(call, ensemble::total_stiff);
+  if (stiff && !takeover_.kernel.twin) load(plan_.takeover(), takeover_);
+  for (;;) {
+    if (stiff) {
+      launch(takeover_);
+      collect(call);
+    }
+    // Members that failed on the way back have added to the sums, so leaving them out means starting over.
+    if (!call.skip_failed || !has_any(call, ensemble::total_spoilt)) break;
+    task().again = 1;
+    launch(members_);
+    collect(call);
+  }
+
+  EnsembleOutput& output = *call.output;
+  if (output.members.outcomes.device() == device_) return;
+  const auto bring = [](const Buffer& own, std::size_t from, Buffer& whole, std::size_t to,
+                        std::size_t count) {
+    copy(numbers(own).part(from, count), numbers(whole).part(to, count));
+  };
+  bring(states_, 0, output.states, first_observation_ * plan_.states, observations_ * plan_.states);
+  bring(tangents_, 0, output.tangents, first_observation_ * plan_.tangents, observations_ * plan_.tangents);
+  bring(outcomes_, 0, output.members.outcomes, first_ * outcome_words, count_ * outcome_words);
+  for (std::size_t row = 0; row < plan_.given_rows; ++row)
+    bring(by_given_, row * count_, output.members.by_given, row * call.batch->count + first_, count_);
+}
+
+void EnsembleRunner::DeviceWorker::release() {
+  try {
+    const OnDevice current(device_);
+    if (queue_ != nullptr) queue_->wait();
+  } catch (const Error&) {  // Then nothing is running here, but the other stations must still be waited for.
+  }
+  std::ranges::fill(uploads_, Upload{});
+  for (Buffer* buffer : {&tape_, &row_sums_, &group_sums_, &states_, &tangents_, &by_given_, &outcomes_})
+    *buffer = {};
+}
+
+}  // namespace costate::detail

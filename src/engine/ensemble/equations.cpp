@@ -1,0 +1,156 @@
+#include "src/engine/ensemble/equations.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sensitivity/forward/tangents.hpp"
+#include "src/backend/cuda/function_text.hpp"
+#include "src/base/random.hpp"
+#include "src/graph/build.hpp"
+#include "src/graph/derivatives.hpp"
+#include "src/graph/lookup.hpp"
+#include "src/model/declarations.hpp"
+
+namespace costate::detail {
+
+using Exprs = KernelEquations::Exprs;
+
+void limit_thread(std::string_view what, std::size_t count, std::size_t most) {
+  if (count > most)
+    throw TooLarge(fmt::format("the model is too large for one thread: it has {} {}, and a thread takes {}",
+                               count, what, most));
+}
+
+bool has_gpu(const Ensemble& ensemble) { return !std::ranges::all_of(ensemble.devices, &Device::is_cpu); }
+
+std::vector<std::size_t> shared_directions(const System& system) {
+  std::vector<std::size_t> entries;
+  for (const System::Trainable& parameter : system.trainable) {
+    for (int entry = 0; entry < parameter.leaf.size(); ++entry)
+      entries.push_back(node_of(parameter.leaf).offset + entry);
+  }
+  return entries;
+}
+
+KernelEquations::KernelEquations(const PreparedModel& prepared, KernelJob job, Sensitivity sensitivity)
+    : graph(*prepared.system.graph),
+      job(job),
+      scores(job >= KernelJob::loss),
+      differentiates(job != KernelJob::solve && job != KernelJob::loss),
+      reverses(scores && differentiates && sensitivity == Sensitivity::discrete),
+      probes(reverses && prepared.options.probe && prepared.options.fixed_step == 0),
+      by_initial(differentiates && prepared.options.by_initial),
+      rows(prepared.system.first_own_row),
+      data(prepared.system.data),
+      observed(prepared.system.observed) {
+  const System& system = prepared.system;
+  if (const std::string obstacle = obstacle_to_text(graph); !obstacle.empty()) throw TooLarge(obstacle);
+  for (const Expr& leaf : system.state) {
+    (rows_of(y) < rows ? y : own).push_back(leaf);
+    if (rows_of(states) < system.symbols->states) states.push_back(leaf);
+  }
+  rhs = stepped(system.rhs);
+  initial = stepped(system.initial);
+  if (job == KernelJob::pullback) score_by_cotangents(system);
+  check_size(prepared);
+  if (probes || (differentiates && !reverses) || system.features.any()) add_sizes(system);
+  if (probes) add_probe(prepared);
+  if (differentiates && !reverses) add_directions(prepared);
+}
+
+Exprs KernelEquations::with_tangents(const Exprs& values, Exprs Direction::*state) const {
+  Exprs all = values;
+  for (const Direction& direction : directions)
+    all = joined(all, jvp(values, joined(y, direction.leaves), joined(direction.*state, direction.seeds)));
+  return all;
+}
+
+Exprs KernelEquations::inputs_like(const Exprs& leaves) const {
+  Exprs inputs;
+  for (const Expr& leaf : leaves) inputs.push_back(graph.input(leaf.shape()));
+  return inputs;
+}
+
+Exprs KernelEquations::one_hot(const Exprs& leaves, int row) const {
+  return filled(leaves, [&](int at) { return at == row ? 1 : 0; });
+}
+
+Exprs KernelEquations::filled(const Exprs& leaves, const std::function<double(int)>& number) const {
+  Exprs values;
+  int row = 0;
+  for (const Expr& leaf : leaves) {
+    std::vector<double> entries(leaf.size());
+    for (double& entry : entries) entry = number(row++);
+    values.push_back(graph.table(std::move(entries), type_of(leaf)));
+  }
+  return values;
+}
+
+void KernelEquations::check_size(const PreparedModel& prepared) const {
+  const System& system = prepared.system;
+  limit_thread("states", rows - system.events.switches, most_kernel_states);
+  limit_thread("switches and kinks", system.events.switches, most_kernel_states);
+  limit_thread("parameters", prepared.workspace.values().size(), most_kernel_parameters);
+  limit_thread("values for each member", rows_of(own) + system.context_rows + rows_of(data),
+               most_kernel_entries);
+  const Effort effort = effort_of(
+      graph,
+      joined(joined(joined(rhs, initial), joined(system.events.act, system.events.guards)), {observed}));
+  limit_thread("operations", effort.operations, most_kernel_operations);
+  limit_thread("entries in one array", effort.largest_array, most_kernel_entries);
+  for (const Expr& lookup : lookups_in(differentiates ? system.events.jump : Exprs{}))
+    limit_thread("entries in one array", operand(lookup, 0).size(), most_kernel_entries);
+}
+
+void KernelEquations::score_by_cotangents(const System& system) {
+  data = inputs_like(states);
+  for (std::size_t i = 0; i < states.size(); ++i) observed += sum(data[i] * states[i]);
+  observed = select(system.marks[mark_counts], observed, 0);
+}
+
+void KernelEquations::add_sizes(const System& system) {
+  if (by_initial) state_sizes_ = inputs_like(y);
+  sizes = joined(system.sizes.leaves, state_sizes_);
+  const Exprs values = joined(system.sizes.values, by_initial ? stepped(system.sizes.of_rows) : Exprs{});
+  size_values = substitute(values, y, initial);
+}
+
+void KernelEquations::add_probe(const PreparedModel& prepared) {
+  const Seeds seeds = probe_seeds(prepared.system, prepared.options.seed);
+  Random random(prepared.options.seed, "initial");
+  const auto start = [&](int row) {
+    return by_initial && row < prepared.system.live_rows ? random.near_one() : 0;
+  };
+  Direction probe{inputs_like(y), own, {}, filled(y, start), 1};
+  probe.seeds = filled(own, [&](int) { return random.near_one(); });
+  for (std::size_t i = 0; i < state_sizes_.size(); ++i) probe.given[i] *= state_sizes_[i];
+  for (std::size_t i = 0; i < own.size(); ++i) probe.seeds[i] *= prepared.system.sizes.of(own[i]);
+  for (const System::Trainable& parameter : seeds.parameters) probe.leaves.push_back(parameter.leaf);
+  probe.seeds = joined(probe.seeds, seeds.tangents);
+  directions.push_back(probe);
+}
+
+void KernelEquations::add_directions(const PreparedModel& prepared) {
+  const System& system = prepared.system;
+  shared = shared_directions(system);
+  limit_thread("states times forward sensitivities",
+               rows * (1 + shared.size() + prepared.differentiated_rows().size()), most_kernel_width);
+  const auto add = [&](const Expr& leaf, int entry) {
+    directions.push_back({inputs_like(y),
+                          {leaf},
+                          one_hot({leaf}, entry),
+                          one_hot(y, -1),
+                          on_host(system.sizes.of(leaf)[entry])});
+  };
+  for (const System::Trainable& parameter : system.trainable) {
+    for (int entry = 0; entry < parameter.leaf.size(); ++entry) add(parameter.leaf, entry);
+  }
+  for (int row = 0; by_initial && row < system.live_rows; ++row)
+    directions.push_back({inputs_like(y), {}, {}, one_hot(y, row), concat(state_sizes_)[row]});
+  for (const Expr& leaf : own) {
+    for (int entry = 0; entry < leaf.size(); ++entry) add(leaf, entry);
+  }
+}
+
+}  // namespace costate::detail

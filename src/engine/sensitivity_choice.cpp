@@ -1,0 +1,141 @@
+// The constants are fitted to costate-sweep; see docs/guide/choosing.md.
+#include "src/engine/sensitivity_choice.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/backend/cuda/function_text.hpp"
+#include "src/graph/lookup.hpp"
+
+namespace costate::detail {
+namespace {
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::size_t observations_each(const BatchData& batch) {
+  return batch.count == 0 ? 0 : (batch.observations() + batch.count - 1) / batch.count;
+}
+
+bool is_implicit(const Stepping& stepping) {
+  return stepping.kind == Method::esdirk || stepping.kind == Method::bdf;
+}
+
+}  // namespace
+
+Costs::Costs(const PreparedModel& prepared)
+    : system_(prepared.system),
+      directions_(prepared.differentiated_rows().size()),
+      operations_(static_cast<double>(effort_of(*system_.graph, system_.rhs).operations)),
+      number_bytes_(static_cast<int>(bytes_of(prepared.options.ensemble.precision))),
+      ensemble_on_gpu_(has_gpu(prepared.options.ensemble)),
+      probes_(prepared.options.probe && prepared.options.fixed_step == 0) {
+  for (const System::Trainable& parameter : system_.trainable) directions_ += parameter.leaf.size();
+  is_abrupt_ = system_.has_roots() || !system_.events.guards.empty();
+  tangents_fill_arrays_ = std::ranges::any_of(lookups_in(system_.events.jump), [&](const Expr& lookup) {
+    const Expr array = operand(lookup, 0);
+    return node_of(array).op != Op::parameter && !system_.trainable_in({&array, 1}).empty();
+  });
+  const Graph& graph = *system_.graph;
+  keeps_values_ = std::ranges::any_of(graph.reachable(ids_of(system_.rhs)), [&](Id id) {
+    return graph[id].per_lane && (graph[id].op == Op::matmul || is_external(graph[id].op));
+  });
+}
+
+double Costs::of(std::optional<Sensitivity> mode, Backend backend, const BatchData& batch) const {
+  const Stepping& stepping = system_.stepping;
+  // The number of steps can only be guessed.
+  const double steps = 3 * std::pow(std::max(stepping.rtol, std::ranges::min(stepping.atol)), -0.2);
+  const double observations = static_cast<double>(observations_each(batch)) / steps;
+  const double solve = backend == Backend::kernel ? 0.2 : 1, outputs = 0.03 * observations;
+  if (!mode) return solve * (1 + outputs);
+
+  if (mode == Sensitivity::interpolating) {  // The backward solve restarts at each observation.
+    const double restarts = observations * (stepping.is_multistep() ? 8 : 1);
+    return (is_abrupt_ ? 4 : 1) * (1 + (keeps_values_ ? 6 : 2.2) * (1 + restarts));
+  }
+  if (mode == Sensitivity::forward && tangents_fill_arrays_) return HUGE_VAL;
+  const double passes = backend == Backend::kernel ? in_kernel(*mode) : by_stages(*mode, batch);
+  return solve * (mode == Sensitivity::forward ? passes + outputs * static_cast<double>(1 + directions_)
+                                               : passes + 3 * outputs);
+}
+
+double Costs::in_gpu_kernel(Sensitivity mode) const {
+  // The stages of a wider state spill out of the registers.
+  const auto with_tangents = [&](std::size_t tangents) {
+    const double copies = 1 + static_cast<double>(tangents),
+                 bytes = copies * system_.first_own_row * number_bytes_;
+    return copies * std::pow(std::max(bytes / 96, 1.0), 1.4);
+  };
+  const double passes =
+      mode == Sensitivity::forward ? with_tangents(directions_) : 2.7 * with_tangents(probes_ ? 1 : 0);
+  return passes / with_tangents(0);
+}
+
+double Costs::in_kernel(Sensitivity mode) const {
+  if (ensemble_on_gpu_) return in_gpu_kernel(mode);
+  if (mode == Sensitivity::discrete) return probes_ ? 3.7 : 1.7;
+  // The tangents of a few states stay in registers.
+  const double tangent =
+      0.55 + 0.04 * std::min(system_.first_own_row, 8) + (is_implicit(system_.stepping) ? 0.2 : 0);
+  return 1 + tangent * static_cast<double>(directions_);
+}
+
+double Costs::by_stages(Sensitivity mode, const BatchData& batch) const {
+  // The share of a stage that is arithmetic, and so grows with the lanes. The rest is dispatch, or a round
+  // trip.
+  const bool gpu = system_.devices.size() > 1;
+  const double lanes = system_.stepping.is_runge_kutta() ? static_cast<double>(batch.count) : 1;
+  const double work = lanes * (10.0 * system_.rows + operations_ / (gpu ? 200 : 1));
+  const double busy = work / (work + (gpu ? 2e4 : 100));
+  if (mode == Sensitivity::forward) return 2.3 + static_cast<double>(directions_) * (0.05 + 2 * busy);
+  return (2.6 + 1.4 * busy) * (probes_ ? 1 : 0.6);
+}
+
+void SensitivityChoice::choose(KernelJob job, const BatchData& batch) {
+  const Options& options = prepared_.options;
+  if (options.sensitivity != Sensitivity::automatic) {
+    prepared_.sensitivity = options.sensitivity;
+    return;
+  }
+  const std::tuple wanted{job, batch.count, observations_each(batch)};
+  if (chosen_for_ == wanted) return;
+  chosen_for_.reset();
+  if (!costs_) costs_.emplace(prepared_);
+
+  std::vector<Candidate> ranked{{Sensitivity::forward, Backend::kernel}};
+  if (prepared_.system.stepping.is_runge_kutta()) ranked.push_back({Sensitivity::discrete, Backend::kernel});
+  if (options.ensemble.devices.empty()) ranked.push_back({Sensitivity::interpolating, Backend::interpreter});
+  // Only trying tells whether a mode has a kernel. The best is tried, which is the one that would be compiled
+  // anyway, and if it has none it is ranked again.
+  for (;;) {
+    for (Candidate& candidate : ranked) candidate.cost = costs_->of(candidate.mode, candidate.backend, batch);
+    std::ranges::stable_sort(ranked, {}, &Candidate::cost);
+    prepared_.sensitivity = ranked[0].mode;
+    if (ranked[0].backend == Backend::interpreter || kernels_.serves(job, batch.count)) break;
+    ranked[0].backend = Backend::interpreter;
+  }
+  prepared_.sensitivity_reason = explain(ranked[0], batch);
+  chosen_for_ = wanted;
+}
+
+std::string SensitivityChoice::explain(const Candidate& best, const BatchData& batch) const {
+  const System& system = prepared_.system;
+  const std::vector<Device>& ensemble = prepared_.options.ensemble.devices;
+  const bool compiled = best.backend == Backend::kernel;
+  const Device device = compiled && !ensemble.empty() ? ensemble[0] : system.devices.back();
+  return fmt::format(
+      "Sensitivity::automatic chose {}, which should be fastest for {} with {}, {} and {}, {} on {}{}.",
+      name(best.mode), counted(batch.count, "member"), counted(system.symbols->states, "state"),
+      counted(costs_->directions(), prepared_.options.by_initial ? "unknown" : "parameter"),
+      counted(observations_each(batch), "observation"), compiled ? "as a kernel" : "stage by stage",
+      device.name(),
+      prepared_.options.method == Method::automatic
+          ? ""
+          : fmt::format(" with {}", name(prepared_.options.method)));
+}
+
+}  // namespace costate::detail

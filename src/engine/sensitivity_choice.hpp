@@ -1,0 +1,61 @@
+// Sensitivity::automatic. The choice follows from counts, never from timing or from earlier runs, so that
+// results repeat.
+#pragma once
+
+#include <tuple>
+
+#include "src/engine/ensemble/kernels.hpp"
+
+namespace costate::detail {
+
+/// The cost model. Its unit is a plain solve of the batch, stage by stage.
+class Costs {
+ public:
+  explicit Costs(const PreparedModel& prepared);
+
+  /// Of a gradient; or with no mode, of a plain solve.
+  double of(std::optional<Sensitivity> mode, Backend backend, const BatchData& batch) const;
+
+  /// The derivatives that forward mode carries for each member.
+  std::size_t directions() const { return directions_; }
+
+ private:
+  // The steps of forward mode or the discrete adjoint, in plain solves on the same back end.
+  double in_kernel(Sensitivity mode) const;
+  double in_gpu_kernel(Sensitivity mode) const;
+  double by_stages(Sensitivity mode, const BatchData& batch) const;
+
+  const System& system_;
+  std::size_t directions_;
+  double operations_;  // Of one member's right-hand side.
+  int number_bytes_;   // In an ensemble.
+  bool ensemble_on_gpu_, probes_;
+  bool keeps_values_;  // The discrete adjoint keeps costly values, which the other one computes again.
+  bool tangents_fill_arrays_ = false;  // At each jump, for all jumps, as the slopes of a long spline do.
+  bool is_abrupt_ = false;  // The interpolating adjoint may need a tighter tolerance for the same digits.
+};
+
+class SensitivityChoice {
+ public:
+  SensitivityChoice(PreparedModel& prepared, Kernels& kernels) : prepared_(prepared), kernels_(kernels) {}
+
+  /// Sets the simulator's sensitivity for a batch, and if it was left to choose, its reason.
+  void choose(KernelJob job, const BatchData& batch);
+
+ private:
+  struct Candidate {
+    Sensitivity mode;
+    Backend backend;
+    double cost = 0;
+  };
+
+  std::string explain(const Candidate& best, const BatchData& batch) const;
+
+  PreparedModel& prepared_;
+  Kernels& kernels_;
+  std::optional<Costs> costs_;
+  std::optional<std::tuple<KernelJob, std::size_t, std::size_t>>
+      chosen_for_;  // With members and observations.
+};
+
+}  // namespace costate::detail

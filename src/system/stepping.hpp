@@ -1,0 +1,52 @@
+#pragma once
+
+#include <costate/options.hpp>
+#include <vector>
+
+#include "src/model/batch_data.hpp"
+
+namespace costate::detail {
+
+/// Options, checked and in the form that a stepping loop wants.
+struct Stepping {
+  /// Throws if the options make no sense.
+  explicit Stepping(const Options& options);
+
+  /// Refuses tolerances that rounding in `what` makes meaningless.
+  void check_precision(Precision precision, std::string_view what) const;
+
+  /// The first breakpoint on the way from t to `end`, or `end`.
+  double next_breakpoint(double t, double end) const;
+  /// The times at which the stages between two stops may be evaluated, lowest first.
+  Span interior(double from, double to) const;
+
+  /// Where steps are limited by the solution's own time scale, h |lambda| is a few times the fifth root of
+  /// the tolerance. Above this it is another scale that limits them.
+  float stiffness_limit() const;
+  /// For some rows, the size below which a given tolerance says that a state does not matter. Else zeros.
+  std::vector<double> least_sizes(std::size_t first, std::size_t count) const;
+  /// Whether the method is one of costate's own, and not that of another library.
+  bool is_runge_kutta() const { return !is_multistep() && !is_odeint(); }
+  bool is_odeint() const { return kind >= Method::odeint_dopri5 && kind <= Method::odeint_cash_karp; }
+  bool is_multistep() const { return kind == Method::bdf || kind == Method::adams; }
+
+  Method kind;
+  double rtol, step, first_step;
+  double max_step;        ///< Infinite if there is no limit.
+  std::size_t max_steps;  ///< With `extends`, where the progress of a solve is first looked at.
+  bool extends;           ///< A solve goes on for as long as it gets somewhere.
+  bool automatic_atol;    ///< `atol` is then only what it would be for a state of size 1; see scales.hpp.
+  bool in_float;          ///< An ensemble computes so.
+  std::vector<double> breakpoints;  ///< Sorted.
+  std::vector<double> atol;         ///< For each row of the integrated state.
+  int model_rows = 0;               ///< The first rows: the model's states, which all others follow.
+  int probe_rows = 0;               ///< The last rows. They are dropped if they are not finite.
+  /// Multiplies the probe's error. Its slope jumps at each kink that is not located, and there an estimate
+  /// tells only a small part of the error.
+  int probe_weight = 1;
+  /// The right-hand side may jump at breakpoints, so stages keep a few roundings away, on their step's own
+  /// side.
+  bool one_sided() const { return !breakpoints.empty(); }
+};
+
+}  // namespace costate::detail

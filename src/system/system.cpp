@@ -1,0 +1,183 @@
+#include "src/system/system.hpp"
+
+#include <algorithm>
+
+#include "src/base/fail.hpp"
+#include "src/device/driver.hpp"
+#include "src/graph/analysis/structure.hpp"
+#include "src/graph/build.hpp"
+#include "src/graph/derivatives.hpp"
+#include "src/system/dynamics.hpp"
+#include "src/system/lowering.hpp"
+
+namespace costate::detail {
+namespace {
+
+using Kind = Symbols::Kind;
+
+void lower_loss(Lowering& lowering, const Loss& loss, const Dynamics& dynamics) {
+  System& system = lowering.system;
+  for (int mark = 0; mark < marks; ++mark) system.marks.push_back(system.graph->input());
+  const std::vector<Expr>& terms = dynamics.results;
+  system.observed_entries = terms[0];
+  const Expr observed = sum(system.observed_entries);
+  Expr last = terms[1];
+  if (system.events.first_stop < system.events.guard_count()) {
+    const Expr time = system.time + select(system.marks[mark_stopped], system.events.lag, 0);
+    last = substitute({&last, 1}, {&system.time, 1}, {&time, 1})[0];
+  }
+  system.final = last;
+  if (system.integral_row >= 0) last += system.state[lowering.model.states.size()];
+  system.observes = !is_zero(observed);
+  system.observed = select(system.marks[mark_counts], observed, 0) + select(system.marks[mark_last], last, 0);
+  system.penalty = lowering.copy_term("Loss::penalty", loss.penalty, Lowering::Use::start);
+  if (node_of(system.penalty).per_lane)
+    fail("Loss::penalty is added once, so it can use shared parameters only");
+}
+
+/// Calls in events are left out, since what they take at an output says nothing.
+void lower_network_inputs(Lowering& lowering, const Loss& loss) {
+  const Declarations& model = lowering.model;
+  if (model.graph->network_calls.empty()) return;
+  std::vector<Expr> roots{loss.observed, loss.integral, loss.final};
+  for (const Declarations::State& state : model.states)
+    roots.insert(roots.end(), {state.initial, *state.derivative});
+  const std::vector<Id> used = model.graph->reachable(ids_of(roots));
+  for (const NetworkCall& call : model.graph->network_calls) {
+    if (!std::ranges::binary_search(used, call.output)) continue;
+    const Expr input = lowering.copy(model.graph->expr(call.input), Lowering::Use::observed);
+    lowering.system.network_inputs.push_back({call.network, on_host(input), call.inputs});
+  }
+}
+
+void check_precision(const System& system) {
+  const Graph& graph = *system.graph;
+  const bool has_float = std::ranges::any_of(graph.reachable(ids_of(system.rhs)), [&](Id id) {
+    return graph[id].per_lane && graph[id].type.precision == Precision::f32;
+  });
+  system.stepping.check_precision(has_float ? Precision::f32 : Precision::f64,
+                                  has_float ? "the float values in the right-hand side" : "double");
+}
+
+}  // namespace
+
+const Symbols::Entry* Symbols::find(const Expr& symbol) const {
+  const auto found =
+      std::ranges::find_if(entries, [&](const Entry& entry) { return same(entry.symbol, symbol); });
+  return found == entries.end() ? nullptr : &*found;
+}
+
+std::vector<double> Symbols::pick(std::string_view where, const Expr& state,
+                                  std::span<const double> vectors) const {
+  const Entry* entry = find(state);
+  if (entry == nullptr || entry->kind != Kind::state)
+    fail("{}: the expression is not a state of the solved model", where);
+  std::vector<double> result;
+  for (std::size_t at = entry->row; at < vectors.size(); at += states)
+    result.insert(result.end(), &vectors[at], &vectors[at] + state.size());
+  return result;
+}
+
+System::System(const Model& model, const BatchData& batch, const Loss& loss, const Options& options)
+    : stepping(options) {
+  Lowering lowering(*this, Declarations::of(model));
+  lowering.declare_states();
+  for (const BatchData::Column& column : batch.columns) {
+    columns.push_back(column.symbol);
+    lowering.declare_column(static_cast<int>(columns.size()) - 1);
+  }
+  for (const BatchData::Schedule& schedule : batch.schedules) schedules.push_back(schedule.symbol);
+  context_rows = rows_of(context);
+  data_rows = rows_of(data);
+  const Dynamics dynamics = lower_dynamics(lowering, loss, options.by_initial);
+  lower_loss(lowering, loss, dynamics);
+  lower_network_inputs(lowering, loss);
+
+  const auto states = static_cast<std::size_t>(symbols->states);
+  std::vector<double>& atol = stepping.atol;
+  if (atol.size() != 1 && atol.size() != states)
+    fail("Options::atol has {} entries, but the model has {} states", atol.size(), states);
+  atol.resize(rows, std::ranges::min(atol));
+  sizes = ParameterSizes(*this, dynamics.readers.rates);
+  if (stepping.step == 0) features = features_of(*this, dynamics);
+  // Explicit fixed steps use a tolerance for nothing but the search for crossings.
+  if (!dynamics.loose_kinks.empty())
+    stepping.probe_weight = std::clamp(static_cast<int>(stepping.rtol / 1e-7), 1, 10);
+  const bool uses_tolerance = stepping.step == 0 || stepping.kind == Method::esdirk || !events.guards.empty();
+  if (stepping.automatic_atol && uses_tolerance)
+    scales = scales_of(*this, dynamics.moving, dynamics.readers, dynamics.positive);
+  check_precision(*this);
+
+  devices = {Device::cpu()};
+  for (Id id = 0; id < graph->size(); ++id) {
+    const Device device = device_of((*graph)[id].type.place);
+    if (std::ranges::find(devices, device) != devices.end()) continue;
+    require_usable(device);
+    devices.push_back(device);
+  }
+}
+
+bool System::serves(const BatchData& batch) const {
+  return std::ranges::equal(batch.columns, columns, same, &BatchData::Column::symbol) &&
+         std::ranges::equal(batch.schedules, schedules, same, &BatchData::Schedule::symbol);
+}
+
+void System::check(const BatchData& batch) const {
+  batch.check_spans();
+  if (!unset_feature.empty())
+    fail("the model uses the feature '{}', which the batch does not set", unset_feature);
+  for (const Symbols::Entry& entry : symbols->entries) {
+    if (entry.column < 0) continue;
+    const std::size_t given = batch.columns[entry.column].values->size(), size = entry.symbol.size();
+    const bool is_data = entry.kind == Kind::data;
+    const std::size_t items = is_data ? batch.first_datum(batch.count) : batch.count;
+    if (given == items * size || (!is_data && given == size)) continue;
+    fail("Batch::set: '{}' was given {} values, but needs {} for each of {} {}", entry.name, given, size,
+         items, is_data ? "observations" : "members, or for all together");
+  }
+}
+
+std::vector<int> System::differentiated_rows(bool by_initial) const {
+  std::vector<int> result;
+  for (int row = 0; row < rows; ++row) {
+    if (row >= first_own_row || (by_initial && row < live_rows)) result.push_back(row);
+  }
+  return result;
+}
+
+std::vector<System::Trainable> System::trainable_in(std::span<const Expr> exprs) const {
+  const std::vector<Id> used = graph->reachable(ids_of(exprs));
+  std::vector<Trainable> result;
+  std::ranges::copy_if(trainable, std::back_inserter(result), [&](const Trainable& parameter) {
+    return std::ranges::binary_search(used, id_of(parameter.leaf));
+  });
+  return result;
+}
+
+std::vector<ParameterCotangent> System::parameter_cotangents(std::span<const Expr> exprs,
+                                                             std::span<const Expr> cotangents) const {
+  std::vector<Expr> leaves;
+  for (const Trainable& parameter : trainable_in(exprs)) leaves.push_back(parameter.leaf);
+  const std::vector<Expr> bars = vjp(exprs, leaves, cotangents);
+  std::vector<ParameterCotangent> result;
+  result.reserve(leaves.size());
+  for (std::size_t i = 0; i < leaves.size(); ++i) result.push_back({leaves[i], bars[i]});
+  return result;
+}
+
+bool System::has_roots() const {
+  const std::vector<bool> reads_state = graph->dependents(ids_of(state));
+  return std::ranges::any_of(graph->reachable(ids_of(rhs)), [&](Id id) {
+    const Node& node = (*graph)[id];
+    return is_root(*graph, node) && reads_state[node.operands[0]];
+  });
+}
+
+std::vector<Expr> System::like_state() const {
+  std::vector<Expr> inputs;
+  inputs.reserve(state.size());
+  for (const Expr& leaf : state) inputs.push_back(graph->input(leaf.shape()));
+  return inputs;
+}
+
+}  // namespace costate::detail

@@ -6,6 +6,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/costate/v
 project(costate VERSION ${version} DESCRIPTION "Scientific machine learning on ODEs" LANGUAGES CXX)
 
 option(COSTATE_CUDA "Use CUDA where the toolkit is found" ON)
+option(COSTATE_LLVM "Compile models for the CPU where LLVM is found" ON)
 option(COSTATE_BUILD_COMMAND "Build the costate command" ${PROJECT_IS_TOP_LEVEL})
 option(COSTATE_BUILD_PROGRAMS "Build the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(COSTATE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -23,7 +24,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp solvers/*.cpp sensitivity/*.cpp)
-list(FILTER sources EXCLUDE REGEX "^src/cli/")
+list(FILTER sources EXCLUDE REGEX "^src/cli/|/llvm/module/")
 if(COSTATE_HAS_CUDA)
   set(kernels src/device/cuda/vectors.cu)
   list(FILTER sources EXCLUDE REGEX "/no_cuda\\.cpp$")
@@ -32,17 +33,16 @@ else()
 endif()
 
 # Kernels are compiled when a model is prepared, from these headers and a generated part.
-set(embedded
-  include/costate/status.hpp src/base/portable.hpp src/system/conventions.hpp src/graph/elementary.hpp src/graph/operations.hpp
-  src/backend/cuda/segment/code.hpp src/backend/cuda/segment/tile.hpp src/backend/cuda/segment/tensor_tile.cuh src/backend/cuda/segment/block.cuh
-  solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp solvers/control/controller.hpp solvers/control/stiffness.hpp solvers/linear/dense_lu.hpp
-  src/model/marks.hpp solvers/events/crossings.hpp solvers/events/instant.hpp solvers/control/scales.hpp solvers/control/features.hpp
-  src/backend/cuda/simd.hpp src/backend/cuda/function_parts.hpp solvers/drivers/kernel/task.hpp solvers/drivers/kernel/member.hpp
-  solvers/drivers/kernel/scales.hpp solvers/drivers/kernel/features.hpp
-  solvers/drivers/kernel/implicit.hpp solvers/drivers/kernel/events.hpp solvers/drivers/kernel/member_loop.hpp
-  sensitivity/kernel/sums.hpp sensitivity/kernel/tape.hpp sensitivity/kernel/observer.hpp
-  sensitivity/kernel/reverse.hpp sensitivity/kernel/job.hpp
-  src/backend/cuda/simd_operations.hpp sensitivity/kernel/lanes.hpp sensitivity/kernel/pack.hpp)
+file(GLOB embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  solvers/control/*.hpp solvers/nonlinear/*.hpp solvers/drivers/kernel/*.hpp sensitivity/kernel/*.hpp
+  src/backend/cuda/segment/*.cuh)
+list(APPEND embedded
+  include/costate/status.hpp src/base/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
+  src/model/marks.hpp src/system/conventions.hpp
+  src/backend/cuda/function_parts.hpp src/backend/cuda/segment/code.hpp src/backend/cuda/segment/tile.hpp
+  solvers/equations.hpp solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp solvers/linear/dense_lu.hpp
+  solvers/events/crossings.hpp solvers/events/instant.hpp solvers/events/event_driver.hpp
+  sensitivity/common/checkpoint_policy.hpp sensitivity/discrete/reverse_stage.hpp)
 list(JOIN embedded "," embedded_list)
 add_custom_command(OUTPUT embedded.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADERS=${embedded_list} -DOUTPUT=embedded.cpp
@@ -74,6 +74,16 @@ if(COSTATE_HAS_CUDA)
   cmake_path(GET CUDA_nvrtc_LIBRARY PARENT_PATH cuda_libraries)
   set_source_files_properties(src/device/cuda/libraries.cpp PROPERTIES
                               COMPILE_DEFINITIONS COSTATE_CUDA_LIBRARY_DIR="${cuda_libraries}")
+endif()
+
+# The module with LLVM is loaded at run time. See machine_code.cpp for where it is looked for.
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(src/backend/llvm/machine_code.cpp PROPERTIES COMPILE_DEFINITIONS
+  "COSTATE_BIN_TO_LIB=\"${bin_to_lib}\";COSTATE_MODULE_FOLDERS=\"${PROJECT_BINARY_DIR}\",\"${CMAKE_INSTALL_FULL_LIBDIR}\"")
+add_subdirectory(src/backend/llvm/module)
+if(TARGET costate-llvm)
+  add_dependencies(costate costate-llvm)
 endif()
 
 # The same objects, linked once more.

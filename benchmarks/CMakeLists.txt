@@ -19,6 +19,11 @@ add_executable(costate-bench from_c.cpp main.cpp problems.cpp runs.cpp step_cont
 costate_configure(costate-bench)
 target_link_libraries(costate-bench PRIVATE costate::costate costate-measure costate-models)
 
+add_executable(costate-one-core one_core/main.cpp)
+costate_configure(costate-one-core)
+target_include_directories(costate-one-core PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(costate-one-core PRIVATE costate::costate costate-measure)
+
 add_executable(costate-scale scale.cpp)
 costate_configure(costate-scale)
 target_link_libraries(costate-scale PRIVATE costate::costate costate-measure costate-models)

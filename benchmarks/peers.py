@@ -18,23 +18,14 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from streams import Doubles, uniform
 
 Array: TypeAlias = Any  # Of JAX or PyTorch.
-Doubles: TypeAlias = NDArray[np.float64]
 Checks: TypeAlias = dict[str, float | list[float]]
 Names: TypeAlias = Sequence[str]  # Of one workload, each as NAME or NAME@TOLERANCE.
 Peers: TypeAlias = dict[str, Callable[[Names], None]]
 
 UDE_TIMES = np.arange(26.0)
-
-
-def uniform(count: int, stream: int) -> Doubles:
-    """The first `count` numbers of a SplitMix64 stream, in [0, 1)."""
-    z = np.uint64(stream) + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray((z ^ (z >> np.uint64(31))) >> np.uint64(11), np.float64) * 2.0**-53
 
 
 def tolerance_of(name: str, usual: float) -> float:

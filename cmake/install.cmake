@@ -1,6 +1,5 @@
 # What is installed, the files by which others find it, and the packages of cpack.
 
-include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 # CMake lets what is installed search the folders of the libraries that it links, but not those inside the project,
@@ -32,11 +31,15 @@ endfunction()
 costate_install_library(costate static)
 costate_install_library(costate-shared shared)
 
+if(TARGET costate-llvm)
+  costate_install_search_path(costate-llvm)
+  install(TARGETS costate-llvm DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
 install(DIRECTORY include/costate TYPE INCLUDE)
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/costate)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/costate)
 if(TARGET costate-cli)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   costate_install_search_path(costate-cli $ORIGIN/${bin_to_lib})
   install(TARGETS costate-cli)
 endif()

@@ -31,9 +31,26 @@ install_missing() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
 }
 
+# The first of the named packages that apt knows.
+first_known_package() {
+  local package
+  for package in "$@"; do
+    if apt-cache show "$package" >/dev/null 2>&1; then
+      echo "$package"
+      return
+    fi
+  done
+}
+
 install_build_packages() {
   install_missing g++ cmake ninja-build ccache libfmt-dev libcli11-dev nlohmann-json3-dev libeigen3-dev \
-    libgtest-dev libgmock-dev libboost-dev libsundials-dev libsuitesparse-dev libzip-dev libexpat1-dev
+    libgtest-dev libgmock-dev libboost-dev libsundials-dev libsuitesparse-dev libzip-dev libexpat1-dev \
+    zlib1g-dev libzstd-dev
+
+  # LLVM compiles models. Each release of Debian and Ubuntu has its own versions.
+  local llvm
+  llvm=$(first_known_package llvm-{19,20,21,22,18}-dev)
+  [[ -z $llvm ]] || install_missing "$llvm"
 }
 
 # Installs what the build needs, configures build/, and builds the named targets, or all.

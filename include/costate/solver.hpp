@@ -52,7 +52,7 @@ class Solver {
 
   Solution solve(const Parameters& parameters, const Batch& batch);
 
-  /// Solves, and remembers what `pullback` needs until this solver's next solve.
+  /// Solves, and keeps with the solution what `pullback` needs. Several recordings may be alive at once.
   Solution record(const Parameters& parameters, const Batch& batch);
   /// The gradient of the sum of cotangents[i] * recorded.states()[i], by Options::sensitivity.
   Gradient pullback(const Solution& recorded, std::span<const double> cotangents);

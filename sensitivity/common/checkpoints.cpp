@@ -1,5 +1,6 @@
 #include "sensitivity/common/checkpoints.hpp"
 
+#include "sensitivity/common/checkpoint_policy.hpp"
 #include "solvers/drivers/prepared_model.hpp"
 #include "src/backend/cuda/function_text.hpp"
 #include "src/base/fail.hpp"
@@ -61,7 +62,11 @@ void Checkpoints::backward(const std::function<void()>& reverse) {
 void Checkpoints::seek(std::size_t segment) {
   starts_.erase(starts_.upper_bound(segment), starts_.end());
   std::size_t at = starts_.empty() ? 0 : starts_.rbegin()->first;
-  starts_.empty() ? pass_.start_again() : pass_.restore(starts_.rbegin()->second);
+  if (starts_.empty()) {
+    pass_.start_again();
+  } else {
+    pass_.restore(starts_.rbegin()->second);
+  }
   for (;; ++at) {
     recorded_ = ~std::size_t{0};  // Should an exception come from the user's routine, nothing is held.
     const bool ended = pass_.advance();
@@ -82,20 +87,15 @@ void Checkpoints::go_on() {
   pass_.forget();
 }
 
-/// Drops the checkpoint that leaves the smallest gap for its distance from here. So they lie closest where
-/// they are needed first, and going back through n segments takes about n log n of them again.
 void Checkpoints::thin() {
   const std::size_t most =
       std::max<std::size_t>(share(budget_, checkpoint_share) / starts_.begin()->second.bytes(), 2);
   if (starts_.size() <= most) return;
-  std::size_t previous = 0, dropped = 0;
-  double least = HUGE_VAL;
-  for (auto at = starts_.begin(); std::next(at) != starts_.end(); previous = at++->first) {
-    const double loss =
-        static_cast<double>(std::next(at)->first - previous) / static_cast<double>(recorded_ - at->first);
-    if (loss < least) least = loss, dropped = at->first;
-  }
-  starts_.erase(dropped);
+  std::vector<std::size_t> segments;
+  segments.reserve(starts_.size());
+  for (const auto& [segment, state] : starts_) segments.push_back(segment);
+  starts_.erase(
+      segments[checkpoint_to_drop(static_cast<int>(segments.size()), [&](int i) { return segments[i]; })]);
 }
 
 }  // namespace costate::detail

@@ -11,7 +11,7 @@ MemberOutputs::MemberOutputs(const Run& run, int member, const Outcome& outcome)
       outcome_(outcome),
       member_(member),
       last_(line_.count > 0 ? line_.slot(line_.count - 1) : -1),
-      first_datum_(run.batch->first_datum(member)) {}
+      first_datum_(run.batch->first_datum(run.first_member + member)) {}
 
 Observation MemberOutputs::at(int slot) const {
   const bool counts = slot != line_.closing && !line_.is_beyond_stop(slot, outcome_);

@@ -33,14 +33,13 @@ Pullback::Pullback(PreparedModel& prepared)
 
       initial_(*prepared.system.graph, initial_pullback(prepared.system), prepared.workspace) {}
 
-void Pullback::forward(std::string_view where, const Parameters& parameters,
-                       std::shared_ptr<const BatchData> batch) {
+void Pullback::forward(const LoadedBatch& loaded, MemberRange members, const Parameters& like) {
   std::unique_ptr<Mode>& mode = modes_[prepared_.sensitivity];
   if (!mode) mode = make_mode(prepared_);
   mode_ = mode.get();
-  prepared_.begin(where, parameters, std::move(batch),
+  prepared_.begin(loaded, members,
                   prepared_.options.dense_output || prepared_.sensitivity == Sensitivity::interpolating);
-  layout_ = Vectors::layout(parameters);
+  layout_ = Vectors::layout(like);
   mode_->forward();
 }
 
@@ -48,7 +47,6 @@ std::shared_ptr<ResultData> Pullback::backward(const Seed& seed) {
   const Options& options = prepared_.options;
   Workspace& workspace = prepared_.workspace;
   std::shared_ptr<ResultData> record = prepared_.report();
-  prepared_.describe_sensitivity(*record);
   record->choices.probe = mode_->has_probe();
   record->has_gradient = true;
   record->by_initial = options.by_initial;

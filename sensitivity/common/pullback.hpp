@@ -17,8 +17,8 @@ class Pullback {
 
   explicit Pullback(PreparedModel& prepared);
 
-  /// Starts and solves the simulator's run.
-  void forward(std::string_view where, const Parameters& parameters, std::shared_ptr<const BatchData> batch);
+  /// Starts and solves a run. The workspace must have the parameters, which are laid out as `like`.
+  void forward(const LoadedBatch& loaded, MemberRange members, const Parameters& like);
   std::shared_ptr<ResultData> backward(const Seed& seed);
 
  private:

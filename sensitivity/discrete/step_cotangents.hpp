@@ -24,7 +24,11 @@ class StepCotangents {
   /// Adds the cotangent of the state with which a lane ends the step. Its entries are `stride` apart.
   void add_at_end(int lane, const double* bar, std::size_t stride);
 
+  /// For a compiled step it has one row, for what is carried.
   Rows<double> k() { return {k_.data(), stride_}; }
+  Rows<double> terms() { return {terms_.data(), stride_}; }
+  /// Whether the terms have a cotangent. That of a compiled step's terms is left for it to pass on.
+  bool is_interpolated() const { return interpolated_; }
 
   /// The lanes that count. The others keep a zero cotangent, which wins over whatever they hold.
   std::vector<int> lanes;
@@ -34,7 +38,6 @@ class StepCotangents {
   void clear();
   void take_in(int lane);
   void add_inside(int lane, double t, const double* bar, std::size_t stride);
-  Rows<double> terms() { return {terms_.data(), stride_}; }
 
   Source source_{};
   const Tape::Entry* entry_ = nullptr;

@@ -6,15 +6,18 @@ namespace {
 
 Signature keeping(Signature signature, const ActivationLayout& layout) {
   signature.keeps = &layout;
-  return signature;
+  return hot(std::move(signature));
 }
 
 }  // namespace
 
-Tape::Tape(PreparedModel& prepared, const Equations& equations, const ActivationLayout& layout)
+Tape::Tape(PreparedModel& prepared, const Equations& equations, const Signature& pullback,
+           const ActivationLayout& layout)
     : ForwardPass(prepared, equations),
       rows_(prepared.system.rows),
       context_rows_(prepared.system.context_rows),
+      pullback_(pullback),
+      layout_(layout),
       kept_(layout, prepared.options.activation_bytes),
       keeping_(*prepared.system.graph, keeping(equations.rhs, layout), prepared.workspace) {}
 
@@ -22,6 +25,7 @@ void Tape::forget() {
   ForwardPass::forget();
   entries_.clear();
   pending_.clear();
+  saved_ = {};
   kept_.clear();
   memory_.clear();
   committed_ = {};
@@ -32,8 +36,35 @@ std::size_t Tape::recorded_bytes() const {
          2 * entries_.size() * sizeof(Entry);
 }
 
+std::unique_ptr<CompiledStep> Tape::compile_step(const Tableau& method) {
+  SavedValues saved{rows_};
+  for (const Id id : layout_.nodes()) saved.activations.push_back(prepared_.system.graph->expr(id));
+  std::unique_ptr<CompiledStep> step =
+      CompiledStep::make(rhs().signature(), method, saved, prepared_.workspace);
+  std::unique_ptr<CompiledReverseStep>& reverse = reverse_steps_[side_by_side()];
+  if (step)
+    reverse = CompiledReverseStep::make(pullback_, method, saved, step->reads_time(), prepared_.workspace);
+  return reverse ? std::move(step) : nullptr;
+}
+
+double* Tape::room_to_save(const CompiledStep& step, const Lanes& lanes, int stages) {
+  const int earlier = saved_[0] != nullptr ? stage_.index : 0;
+  stage_ = {stages, lanes.count, nullptr, nullptr, nullptr, lanes.context.data(), nullptr};
+  auto* room =
+      memory_.take<double>(static_cast<std::size_t>(stages - earlier) * step.saved_rows() * lanes.count);
+  saved_[earlier > 0 ? 1 : 0] = room;
+  return room;
+}
+
+const double* Tape::state_at(const Entry& entry, int stage) const {
+  if (entry.evaluations != nullptr) return entry.evaluations[stage - 1].y;
+  const std::size_t row = (stage - 1) * compiled_->saved_rows() + (compiled_->reads_time() ? 1 : 0);
+  return entry.saved[0] + row * entry.lanes;
+}
+
 void Tape::evaluate(const Stage& stage) {
-  const SavedActivations kept = kept_.take(stage.lanes);
+  // Beside a compiled step, evaluations are too few to repay a program that keeps their activations.
+  const SavedActivations kept = compiled_ != nullptr ? nullptr : kept_.take(stage.lanes);
   stage_ = stage;
   (kept != nullptr ? keeping_ : rhs())
       .run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt}, kept, [this, kept] {
@@ -48,30 +79,46 @@ void Tape::remember(const Stage& stage, SavedActivations kept) {
   pending_.push_back({memory_.copy(stage.t, lanes), memory_.copy(stage.y, rows_ * lanes), kept});
 }
 
-void Tape::restarted(const char* marked) { commit(marked, nullptr); }
+void Tape::solved(const Stage& stage) {
+  stage_ = stage;
+  remember(stage, nullptr);
+}
+
+void Tape::restarted(const char* marked) {
+  Move* moves = commit(nullptr);
+  for (int lane = 0; lane < stage_.lanes; ++lane) {
+    const double t = stage_.t[lane];
+    moves[lane] = {stage_.jobs[lane], marked[lane] != 0, false, t, t, t};
+  }
+}
 
 void Tape::stepped(const Round& round) {
   ForwardPass::stepped(round);
-  if (std::any_of(round.accepted, round.accepted + round.lanes, std::identity()))
-    return commit(round.accepted, &round);
-  kept_.give_back(pending_[0].kept);
-  memory_.rewind(committed_);
-  pending_.clear();
+  if (std::none_of(round.accepted, round.accepted + round.lanes, std::identity())) {
+    if (!pending_.empty()) kept_.give_back(pending_[0].kept);
+    memory_.rewind(committed_);
+    pending_.clear();
+    saved_ = {};
+    return;
+  }
+  Move* moves = commit(round.method);
+  for (int lane = 0; lane < round.lanes; ++lane) {
+    moves[lane] = {round.jobs[lane], round.accepted[lane] != 0, round.arriving[lane] != 0,
+                   round.t[lane],    round.t_next[lane],        round.t_end[lane]};
+  }
 }
 
-void Tape::commit(const char* marked, const Round* round) {
+Tape::Move* Tape::commit(const Tableau* method) {
   const std::size_t lanes = stage_.lanes;
-  const double* t = memory_.copy(round != nullptr ? round->t : stage_.t, lanes);
-  const auto or_start = [&](const double* Round::*times) {
-    return round != nullptr ? memory_.copy(round->*times, lanes) : t;
-  };
-  entries_.push_back(
-      {stage_.lanes, memory_.copy(stage_.jobs, lanes), memory_.copy(stage_.context, context_rows_ * lanes),
-       memory_.copy(marked, lanes), round != nullptr ? memory_.copy(round->arriving, lanes) : nullptr, t,
-       or_start(&Round::t_next), or_start(&Round::t_end), round != nullptr ? round->method : nullptr,
-       task_.log->items.size(), memory_.copy(pending_.data(), pending_.size()), stage_.index});
+  Move* moves = memory_.take<Move>(lanes);
+  entries_.push_back({stage_.lanes, stage_.index, moves,
+                      context_rows_ > 0 ? memory_.copy(stage_.context, context_rows_ * lanes) : nullptr,
+                      method, task_.log->items.size(),
+                      pending_.empty() ? nullptr : memory_.copy(pending_.data(), pending_.size()), saved_});
   committed_ = memory_.mark();
   pending_.clear();
+  saved_ = {};
+  return moves;
 }
 
 }  // namespace costate::detail

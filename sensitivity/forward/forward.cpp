@@ -11,6 +11,8 @@ namespace costate::detail {
 
 namespace {
 
+constexpr std::size_t most_lanes_at_once = 4096, most_numbers_at_once = std::size_t{1} << 21;
+
 /// As many columns as keep a job's stages in the cache, spread evenly over the bundles that a member needs.
 int bundle_size(const PreparedModel& prepared, const Seeds& seeds) {
   std::size_t columns = prepared.differentiated_rows().size();
@@ -33,7 +35,8 @@ Columns::Columns(PreparedModel& prepared, const Seeds& seeds)
     : prepared_(prepared),
       parameters_(seeds.parameters),
       sizes_(*prepared.system.graph, sizes_of(prepared.system, seeds), prepared.workspace),
-      pass_(prepared, seeds, bundle_size(prepared, seeds)) {}
+      pass_(prepared, seeds, bundle_size(prepared, seeds)),
+      rows_(prepared.differentiated_rows()) {}
 
 std::vector<Columns::Column> Columns::shared_columns(int member) {
   const Run& run = prepared_.run;
@@ -54,49 +57,99 @@ std::vector<Columns::Column> Columns::shared_columns(int member) {
   return columns;
 }
 
-void Columns::sweep(std::vector<Outcome>& outcomes, const Consumer& consume) {
-  const System& system = prepared_.system;
-  const Run& run = prepared_.run;
-  prepared_.find_sizes();
-  const std::vector<int> rows = prepared_.differentiated_rows();
-  const std::vector<double> sizes = rows.empty() ? std::vector<double>() : prepared_.row_sizes();
-  const std::size_t bundle = pass_.directions(), enough = system.devices.size() > 1 ? 1024 : 128;
-  std::vector<Column> pending;
-  std::size_t numbers = 0;
-  const auto add = [&](Column column) {
-    pending.push_back(column);
-    numbers += static_cast<std::size_t>(system.rows) * (run.timelines[column.member].count + 32);
-    if (pending.size() % bundle != 0 || (pending.size() < enough && numbers < std::size_t{1} << 21)) return;
-    solve(pending, outcomes, consume);
-    numbers = 0;
-  };
-  for (int member = 0; member < run.members(); ++member) {
-    if (!outcomes[member].ok()) continue;
-    for (const Column& column : shared_columns(member)) add(column);
-    for (const int row : rows)
-      add({member, row, 0, sizes[static_cast<std::size_t>(row) * run.members() + member]});
-    while (pending.size() % bundle != 0) add({member, -1, 0, 0});
-  }
-  solve(pending, outcomes, consume);
+void Columns::list(int member, std::vector<Column>& columns) {
+  const std::size_t first = columns.size(), members = prepared_.run.members();
+  for (const Column& column : shared_columns(member)) columns.push_back(column);
+  for (const int row : rows_) columns.push_back({member, row, 0, row_sizes_[row * members + member]});
+  columns.resize(first + round_up(columns.size() - first, pass_.directions()), {member, -1, 0, 0});
 }
 
-void Columns::solve(std::vector<Column>& pending, std::vector<Outcome>& outcomes, const Consumer& consume) {
-  const int bundle = pass_.directions(), count = static_cast<int>(pending.size());
-  std::vector<int> members;
-  for (int i = 0; i < count; i += bundle) members.push_back(pending[i].member);
+void Columns::solve_states() {
+  Run& run = prepared_.run;
+  prepared_.find_sizes();
+  if (!rows_.empty()) row_sizes_ = prepared_.row_sizes();
+  const std::size_t bundle = pass_.directions(), members = run.members(), rows = prepared_.system.rows;
+  columns_.clear();
+  if (members > 0) list(0, columns_);
+  const std::size_t lanes = bundle * std::min<std::size_t>(members, prepared_.compilation.most_lanes);
+  holds_all_ = columns_.size() == bundle && !run.trajectory && lanes <= most_lanes_at_once &&
+               run.outputs.size() * bundle <= most_numbers_at_once;
+  if (!holds_all_) return prepared_.solve();
+
+  for (int member = 1; member < run.members(); ++member) list(member, columns_);
+  std::vector<double> end_slopes(run.end_slopes.size());
+  solve(columns_, end_slopes.empty() ? nullptr : end_slopes.data());
+  // Only a solve without tangents shows whether a member's failure is theirs.
+  bool has_failures = false;
+  for (int member = 0; member < run.members(); ++member)
+    has_failures = has_failures || !pass_.outcome(member).ok();
+  if (has_failures) prepared_.solve();
+  for (int member = 0; member < run.members(); ++member) {
+    if (!pass_.outcome(member).ok()) continue;
+    const Timeline& line = run.timelines[member];
+    run.outcomes[member] = pass_.outcome(member);
+    for (int slot = 0; slot < line.count; ++slot)
+      std::copy_n(pass_.states(member)[slot], rows, &run.outputs[(line.first + slot) * rows]);
+    for (std::size_t i = member; i < end_slopes.size(); i += members) run.end_slopes[i] = end_slopes[i];
+  }
+}
+
+void Columns::sweep(std::vector<Outcome>& outcomes, const Consumer& consume) {
+  if (holds_all_) return hand_over(columns_, outcomes, consume);
+  const System& system = prepared_.system;
+  const Run& run = prepared_.run;
+  const std::size_t bundle = pass_.directions(), enough = system.devices.size() > 1 ? 1024 : 128;
+  std::size_t numbers = 0;
+  const auto flush = [&] {
+    solve(columns_, nullptr);
+    hand_over(columns_, outcomes, consume);
+    columns_.clear();
+    numbers = 0;
+  };
+  columns_.clear();
+  std::vector<Column> own;
+  for (int member = 0; member < run.members(); ++member) {
+    own.clear();
+    if (outcomes[member].ok()) list(member, own);
+    for (const Column& column : own) {
+      columns_.push_back(column);
+      numbers += static_cast<std::size_t>(system.rows) * (run.timelines[member].count + 32);
+      if (columns_.size() % bundle == 0 && (columns_.size() >= enough || numbers >= most_numbers_at_once))
+        flush();
+    }
+  }
+  flush();
+}
+
+void Columns::solve(std::span<const Column> columns, double* end_slopes) {
+  const int bundle = pass_.directions(), count = static_cast<int>(columns.size());
+  std::vector<int> members(count / bundle);
+  for (int job = 0; job < count / bundle; ++job)
+    members[job] = columns[static_cast<std::size_t>(job) * bundle].member;
   pass_.reset(members);
-  for (int i = 0; i < count; ++i) {
-    const auto& [member, row, index, size] = pending[i];
-    if (row >= 0) pass_.given_tangent(i / bundle, i % bundle, row) = size;
-    pass_.seed_context(i / bundle, i % bundle, 0) = row >= 0 || size == 0 ? -1 : static_cast<double>(index);
-    pass_.seed_context(i / bundle, i % bundle, 1) = size;
+  for (int job = 0; job < count / bundle; ++job) {
+    for (int direction = 0; direction < bundle; ++direction) {
+      const auto& [member, row, index, size] = columns[job * bundle + direction];
+      if (row >= 0) pass_.given_tangent(job, direction, row) = size;
+      pass_.seed_context(job, direction, 0) = row >= 0 || size == 0 ? -1 : static_cast<double>(index);
+      pass_.seed_context(job, direction, 1) = size;
+    }
   }
-  pass_.run(outcomes);
-  for (int i = 0; i < count; ++i) {
-    if (pending[i].size > 0 && outcomes[pending[i].member].ok())
-      consume(pending[i], pass_.tangents(i / bundle, i % bundle));
+  pass_.run(end_slopes);
+}
+
+void Columns::hand_over(std::span<const Column> columns, std::vector<Outcome>& outcomes,
+                        const Consumer& consume) {
+  const int bundle = pass_.directions(), jobs = static_cast<int>(columns.size()) / bundle;
+  for (int job = 0; job < jobs; ++job) {
+    const std::span<const Column> own = columns.subspan(static_cast<std::size_t>(job) * bundle, bundle);
+    Outcome& outcome = outcomes[own[0].member];
+    // A solve that gave the states too has been counted as theirs.
+    if (!holds_all_ || !pass_.outcome(job).ok()) merge(outcome, pass_.outcome(job), Pass::tangent);
+    for (int direction = 0; direction < bundle && outcome.ok(); ++direction) {
+      if (own[direction].size > 0) consume(own[direction], pass_.tangents(job, direction));
+    }
   }
-  pending.clear();
 }
 
 namespace {
@@ -106,7 +159,7 @@ class ForwardMode final : public Mode {
  public:
   explicit ForwardMode(PreparedModel& prepared) : prepared_(prepared), columns_(prepared) {}
 
-  void forward() override { prepared_.solve(); }
+  void forward() override { columns_.solve_states(); }
   bool includes_initial() const override { return true; }
 
   void backward(const double* cotangents, std::vector<Outcome>& outcomes, double* costate) override {
@@ -114,12 +167,13 @@ class ForwardMode final : public Mode {
     const std::size_t rows = prepared_.system.rows;
     Parameters& total = prepared_.workspace.gradient();
     gradient_.assign(total.size(), 0);
-    columns_.sweep(outcomes, [&](const Columns::Column& column, Rows<const double> tangents) {
+    columns_.sweep(outcomes, [&](const Columns::Column& column, Tangents tangents) {
       const Timeline& line = run.timelines[column.member];
       const double* bar = cotangents + line.first * rows;
       double sum = 0;
-      for (std::size_t i = 0; i < line.count * rows; ++i)
-        sum += bar[i] == 0 ? 0 : op::scale(*tangents[i], bar[i]);
+      for (int slot = 0; slot < line.count; ++slot, bar += rows) {
+        for (std::size_t row = 0; row < rows; ++row) sum += op::damp(tangents.at(slot, row), bar[row]);
+      }
       if (!std::isfinite(sum))
         merge(outcomes[column.member], {.status = Status::not_finite, .time = line.span.end}, Pass::tangent);
       (column.row < 0 ? gradient_[column.index] : costate[column.row * run.members() + column.member]) +=

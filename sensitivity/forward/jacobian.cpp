@@ -26,20 +26,7 @@ Parameters checked_change(const Direction& direction, const Parameters& like, st
              : Vectors::placed("jvp", direction.parameters, Vectors::layout(like));
 }
 
-/// Adds `factor` times a member's tangents to a column.
-void add_tangents(Jacobian& jacobian, std::size_t column, const System& system, const Timeline& line,
-                  double factor, Rows<const double> tangents) {
-  const std::size_t states = system.symbols->states;
-  for (std::size_t slot = 0; slot < static_cast<std::size_t>(line.count); ++slot) {
-    for (std::size_t row = 0; row < states; ++row) {
-      jacobian.values[((line.first + slot) * states + row) * jacobian.columns + column] +=
-          factor * *tangents[slot * system.rows + row];
-    }
-  }
-}
-
-}  // namespace
-
+/// The column of a Jacobian for each of the system's rows that has one.
 std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters) {
   std::vector<std::size_t> columns(system.rows);
   for (const Symbols::Entry& entry : system.symbols->entries) {
@@ -50,29 +37,98 @@ std::vector<std::size_t> columns_of_rows(const System& system, std::size_t param
   return columns;
 }
 
-Jacobian Jacobians::whole() {
+/// Marks what has failed, and joins the Jacobian to its solution.
+Jacobian finish_jacobian(Jacobian jacobian, const std::shared_ptr<ResultData>& record) {
+  const std::size_t width = record->symbols->states * jacobian.columns;
+  for (std::size_t member = 0; member < record->batch->count; ++member) {
+    const Timeline line = record->batch->timeline(member);
+    const std::span<double> own(jacobian.values.data() + line.first * width, line.count * width);
+    for (int slot = 0; slot < line.count; ++slot) {
+      const std::span<double> rows = own.subspan(slot * width, width);
+      if (line.is_beyond_stop(slot, record->outcomes[member])) {
+        std::ranges::fill(rows, NAN);
+      } else if (!std::ranges::all_of(rows, [](double value) { return std::isfinite(value); })) {
+        merge(record->outcomes[member], {.status = Status::not_finite, .time = line.span.end}, Pass::tangent);
+      }
+    }
+    if (!record->outcomes[member].ok()) std::ranges::fill(own, NAN);
+  }
+  record->choices.sensitivity = Sensitivity::forward;
+  jacobian.solution = Results::make<Solution>(record);
+  return jacobian;
+}
+
+}  // namespace
+
+std::vector<std::size_t> shared_directions(const System& system) {
+  std::vector<std::size_t> entries;
+  for (const System::Trainable& parameter : system.trainable) {
+    for (int entry = 0; entry < parameter.leaf.size(); ++entry)
+      entries.push_back(node_of(parameter.leaf).offset + entry);
+  }
+  return entries;
+}
+
+std::vector<std::size_t> direction_columns(const PreparedModel& prepared) {
+  std::vector<std::size_t> columns = shared_directions(prepared.system);
+  const std::vector<std::size_t> of_rows =
+      columns_of_rows(prepared.system, prepared.workspace.values().size());
+  for (const int row : prepared.differentiated_rows()) columns.push_back(of_rows[row]);
+  return columns;
+}
+
+void Jacobians::Target::add(std::size_t column, const Timeline& line, double factor,
+                            Tangents tangents) const {
+  for (std::size_t slot = 0; slot < static_cast<std::size_t>(line.count); ++slot) {
+    for (std::size_t row = 0; row < rows; ++row)
+      values[((line.first + slot) * rows + row) * columns + column] += factor * tangents.at(slot, row);
+  }
+}
+
+std::shared_ptr<ResultData> Jacobians::all_directions() {
   const System& system = prepared_.system;
   const Run& run = prepared_.run;
   if (!columns_) columns_.emplace(prepared_);
-  const std::shared_ptr<ResultData> record = prepared_.solution();
-  const bool by_initial = prepared_.options.by_initial;
-  const std::size_t parameters = prepared_.workspace.values().size(), states = system.symbols->states;
-  Jacobian jacobian{{}, parameters + (by_initial ? states + 2 : 0), {}};
-  jacobian.values.resize(record->states.size() * jacobian.columns);
+  columns_->solve_states();
+  std::shared_ptr<ResultData> record = prepared_.solution();
 
-  const std::vector<std::size_t> column_of_row = columns_of_rows(system, parameters);
+  std::vector<std::size_t> of_entry(prepared_.workspace.values().size()), of_row(system.rows);
+  std::size_t count = 0;
+  for (const std::size_t entry : shared_directions(system)) of_entry[entry] = count++;
+  for (const int row : prepared_.differentiated_rows()) of_row[row] = count++;
+  const bool by_initial = prepared_.options.by_initial;
+  const std::size_t columns = count + (by_initial ? 2 : 0);
+  record->tangents.resize(record->states.size() * columns);
+  const Target target{record->tangents.data(), prepared_.written_rows(), columns};
+
   const std::vector<double> first = by_initial ? prepared_.start_slopes() : std::vector<double>();
-  columns_->sweep(record->outcomes, [&](const Columns::Column& column, Rows<const double> tangents) {
+  columns_->sweep(record->outcomes, [&](const Columns::Column& column, Tangents tangents) {
     const Timeline& line = run.timelines[column.member];
-    add_tangents(jacobian, column.row < 0 ? column.index : column_of_row[column.row], system, line,
-                 1 / column.size, tangents);
+    target.add(column.row < 0 ? of_entry[column.index] : of_row[column.row], line, 1 / column.size, tangents);
     if (column.row < 0 || column.row >= system.symbols->states) return;
-    add_tangents(jacobian, parameters + states, system, line,
-                 -first[column.row * run.members() + column.member] / column.size, tangents);
+    target.add(count, line, -first[column.row * run.members() + column.member] / column.size, tangents);
   });
   if (by_initial) {
-    move_ends(jacobian, parameters + states, {1, 0}, first);
-    move_ends(jacobian, parameters + states + 1, {0, 1}, first);
+    move_ends(target, count, {1, 0}, first);
+    move_ends(target, count + 1, {0, 1}, first);
+  }
+  return record;
+}
+
+Jacobian jacobian_of(const PreparedModel& prepared, const std::shared_ptr<ResultData>& record) {
+  record->fetched();
+  record->resident.reset();
+  std::vector<std::size_t> columns = direction_columns(prepared);
+  Jacobian jacobian{{}, prepared.workspace.values().size(), std::move(record->tangents)};
+  if (prepared.options.by_initial) {
+    jacobian.columns += prepared.system.symbols->states + 2;
+    columns.insert(columns.end(), {jacobian.columns - 2, jacobian.columns - 1});
+  }
+  if (columns.size() != jacobian.columns || !std::ranges::is_sorted(columns)) {
+    const std::vector<double> tangents =
+        std::exchange(jacobian.values, std::vector<double>(record->states.size() * jacobian.columns));
+    for (std::size_t i = 0; i < tangents.size(); ++i)
+      jacobian.values[i / columns.size() * jacobian.columns + columns[i % columns.size()]] = tangents[i];
   }
   return finish_jacobian(std::move(jacobian), record);
 }
@@ -101,7 +157,7 @@ double Jacobians::relative_size(const Parameters& change, const Direction& direc
   return size;
 }
 
-Jacobian Jacobians::along(const Direction& direction) {
+Jacobian Jacobians::along(const Direction& direction, const std::shared_ptr<ResultData>& record) {
   const System& system = prepared_.system;
   const Run& run = prepared_.run;
   Workspace& workspace = prepared_.workspace;
@@ -114,7 +170,6 @@ Jacobian Jacobians::along(const Direction& direction) {
   if (size < 1e-300) size = 1;
   workspace.load_direction("jvp", change, 1 / size);
 
-  const std::shared_ptr<ResultData> record = prepared_.solution();
   const std::vector<double> first = prepared_.start_slopes();
   std::vector<int> lanes;
   for (int member = 0; member < run.members(); ++member) {
@@ -136,18 +191,21 @@ Jacobian Jacobians::along(const Direction& direction) {
       }
     }
   }
-  directed_->run(record->outcomes);
+  directed_->run();
 
   Jacobian jacobian{{}, 1, std::vector<double>(record->states.size())};
-  for (int lane = 0; lane < std::ssize(lanes); ++lane)
-    add_tangents(jacobian, 0, system, run.timelines[lanes[lane]], size, directed_->tangents(lane, 0));
+  const Target target{jacobian.values.data(), states, 1};
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+    merge(record->outcomes[lanes[lane]], directed_->outcome(lane), Pass::tangent);
+    target.add(0, run.timelines[lanes[lane]], size, directed_->tangents(lane, 0));
+  }
   if (direction.start != 0 || direction.end != 0)
-    move_ends(jacobian, 0, {direction.start, direction.end}, first);
+    move_ends(target, 0, {direction.start, direction.end}, first);
   return finish_jacobian(std::move(jacobian), record);
 }
 
-void Jacobians::move_ends(Jacobian& jacobian, std::size_t column, Span change,
-                          const std::vector<double>& first) {
+void Jacobians::move_ends(const Target& target, std::size_t column, Span change,
+                          const std::vector<double>& first) const {
   const Run& run = prepared_.run;
   const std::size_t members = run.members(), states = prepared_.system.symbols->states;
   const std::vector<double>& last = run.end_slopes;
@@ -156,7 +214,7 @@ void Jacobians::move_ends(Jacobian& jacobian, std::size_t column, Span change,
     for (int slot = 0; slot < line.count; ++slot) {
       const double* by = moving_end(line, line.times[slot], change);
       for (std::size_t row = 0; by != nullptr && row < states; ++row) {
-        jacobian.values[((line.first + slot) * states + row) * jacobian.columns + column] +=
+        target.values[((line.first + slot) * target.rows + row) * target.columns + column] +=
             op::scale(*by, (by == &change.end ? last : first)[row * members + member]);
       }
     }
@@ -180,26 +238,6 @@ Jacobian times_direction(const Jacobian& whole, const Parameters& like, const Di
     }
   }
   return column;
-}
-
-Jacobian finish_jacobian(Jacobian jacobian, const std::shared_ptr<ResultData>& record) {
-  const std::size_t width = record->symbols->states * jacobian.columns;
-  for (std::size_t member = 0; member < record->batch->count; ++member) {
-    const Timeline line = record->batch->timeline(member);
-    const std::span<double> own(jacobian.values.data() + line.first * width, line.count * width);
-    for (int slot = 0; slot < line.count; ++slot) {
-      const std::span<double> rows = own.subspan(slot * width, width);
-      if (line.is_beyond_stop(slot, record->outcomes[member])) {
-        std::ranges::fill(rows, NAN);
-      } else if (!std::ranges::all_of(rows, [](double value) { return std::isfinite(value); })) {
-        merge(record->outcomes[member], {.status = Status::not_finite, .time = line.span.end}, Pass::tangent);
-      }
-    }
-    if (!record->outcomes[member].ok()) std::ranges::fill(own, NAN);
-  }
-  record->choices.sensitivity = Sensitivity::forward;
-  jacobian.solution = Results::make<Solution>(record);
-  return jacobian;
 }
 
 }  // namespace costate::detail

@@ -1,39 +1,55 @@
+// Jacobians of a run's outputs, by forward mode on the host.
 #pragma once
 
 #include <costate/solver.hpp>
-#include <optional>
 
 #include "sensitivity/forward/forward.hpp"
 
 namespace costate::detail {
 
-/// The column of each row of Run::given, where the states' follow the `parameters`.
-std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters);
+/// The entries of the flat vector that forward sensitivities are taken by. The rows of Run::given follow
+/// them.
+std::vector<std::size_t> shared_directions(const System& system);
 
-/// Fails the members whose rows are not finite, fills the rows of all that failed with NaN, and adds the
-/// solution.
-Jacobian finish_jacobian(Jacobian jacobian, const std::shared_ptr<ResultData>& record);
+/// The column of a Jacobian for each direction of forward mode: the shared ones, then the differentiated
+/// rows.
+std::vector<std::size_t> direction_columns(const PreparedModel& prepared);
 
-/// The product with a direction that has nothing outside the Jacobian's columns.
-Jacobian times_direction(const Jacobian& whole, const Parameters& like, const Direction& direction);
-
-/// Derivatives of the outputs of a run that has been solved.
 class Jacobians {
  public:
   explicit Jacobians(PreparedModel& prepared) : prepared_(prepared) {}
 
-  Jacobian whole();
-  Jacobian along(const Direction& direction);
+  /// Solves the run that has begun, and gives its states with ResultData::tangents.
+  std::shared_ptr<ResultData> all_directions();
+
+  /// After the run has been solved, which has given `record`.
+  Jacobian along(const Direction& direction, const std::shared_ptr<ResultData>& record);
 
  private:
-  /// Adds to a column what the outputs at the ends of the span gain by moving with them.
-  /// The largest entry of a direction, over the size of what it changes.
+  /// A matrix with `rows` rows for each output.
+  struct Target {
+    double* values;
+    std::size_t rows, columns;
+
+    void add(std::size_t column, const Timeline& line, double factor, Tangents tangents) const;
+  };
+
+  /// The largest of a direction's entries, each over the size of a change that matters.
   double relative_size(const Parameters& change, const Direction& direction);
-  void move_ends(Jacobian& jacobian, std::size_t column, Span change, const std::vector<double>& first);
+  /// Adds to a column how the outputs at the ends of the span move with those. `first` has the slopes at the
+  /// start.
+  void move_ends(const Target& target, std::size_t column, Span change,
+                 const std::vector<double>& first) const;
 
   PreparedModel& prepared_;
   std::optional<Columns> columns_;
   std::optional<TangentPass> directed_;
 };
+
+/// The Jacobian of a result that has tangents, from either back end.
+Jacobian jacobian_of(const PreparedModel& prepared, const std::shared_ptr<ResultData>& record);
+
+/// The product of a whole Jacobian with a direction. `like` has the layout of its parameters.
+Jacobian times_direction(const Jacobian& whole, const Parameters& like, const Direction& direction);
 
 }  // namespace costate::detail

@@ -16,7 +16,7 @@
 #include "sensitivity/common/checkpoints.hpp"
 #include "sensitivity/common/jump_adjoint.hpp"
 #include "sensitivity/common/mode.hpp"
-#include "sensitivity/forward/tangents.hpp"
+#include "sensitivity/forward/tangent_pass.hpp"
 #include "sensitivity/interpolating/quadrature.hpp"
 #include "src/graph/analysis/structure.hpp"
 #include "src/graph/build.hpp"
@@ -112,7 +112,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
         integrator_(backward_stepping(prepared, rows_of(equations.backward.outputs[0])),
                     prepared.system.context_rows + rows_of(prepared.system.sizes.leaves)),
         least_share_(least_share(prepared.system, integrator_.stepping().atol[0])),
-        backward_(*prepared.system.graph, std::move(equations.backward), prepared.workspace),
+        backward_(*prepared.system.graph, hot(std::move(equations.backward)), prepared.workspace),
         quadrature_(prepared, std::move(equations.quadrature)),
         factors_(std::move(equations.factors)) {}
 
@@ -139,7 +139,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
       for (std::size_t i = 0; i < units_.size(); ++i) atol[i] /= units_[i];
     }
     for (int member = 0; member < members; ++member) {
-      StepControl& control = integrator_.jobs.control[member];
+      LaneControl& control = integrator_.jobs.control[member];
       control.done = !outcomes[member].ok();
       control.outcome.stiff = outcomes[member].stiff;
     }
@@ -238,7 +238,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
     integrator_.visit(*this);
     integrator_.run(*this);
     for (int member = 0; member < run_.members(); ++member) {
-      const StepControl& control = integrator_.jobs.control[member];
+      const LaneControl& control = integrator_.jobs.control[member];
       if (outcomes[member].ok() && control.done && control.outcome.ok())
         unwind(member, spans_[member].end, costate_ + member, run_.members(), 1);
     }
@@ -296,7 +296,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
     for (int lane = 0; has_roots_ && lane < lanes.count; ++lane) {
       const int job = lanes.jobs[lane];
       const Timeline& line = run_.timelines[job];
-      StepControl& control = lanes.control[lane];
+      LaneControl& control = lanes.control[lane];
       double& until = members_[job].loose_until;
       const double t = lanes.t[lane], width = 1e-10 * std::abs(t);
       const bool is_cornered =
@@ -335,7 +335,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
   /// Steps are about as long as the solve's, so one that falls just short of the next stop would leave a
   /// sliver. A sliver also makes the controller cautious for the step after it, and then every piece takes
   /// two.
-  void reach_for_stop(StepControl& control, double distance) const {
+  void reach_for_stop(LaneControl& control, double distance) const {
     if (!integrator_.stepping().is_runge_kutta() || integrator_.stepping().step > 0) return;
     control.controller = {};
     if (distance < 1.2 * control.size) control.size = std::max(control.size, distance);

@@ -49,7 +49,7 @@ Quadrature::Quadrature(PreparedModel& prepared, Signature program)
       context_rows_(prepared.system.context_rows),
       most_nodes_(std::clamp<std::size_t>((std::size_t{1} << 16) / rows_, 1,
                                           prepared.system.devices.size() > 1 ? 4096 : 128)),
-      program_(*prepared.system.graph, std::move(program), prepared.workspace) {}
+      program_(*prepared.system.graph, hot(std::move(program)), prepared.workspace) {}
 
 void Quadrature::begin() {
   nodes_.clear();

@@ -6,138 +6,145 @@
 
 #include "sensitivity/kernel/observer.hpp"
 #include "sensitivity/kernel/reverse.hpp"
-#include "src/backend/cuda/simd.hpp"
 
 namespace costate::detail::ensemble {
 
 template <class M>
-class Job {
+class MemberJob {
  public:
   using T = typename M::T;
 
   /// A thread beyond the last member does nothing but its share of the warp's sums.
-  COSTATE_PORTABLE Job(const Member<M>& member, bool present, const Warp& warp, long long tape_lane)
-      : loop(member),
-        observer{member, Tape<M>(member.task, tape_lane)},
+  COSTATE_PORTABLE MemberJob(const Member<M>& member, bool present, const Warp& warp, long long tape_lane)
+      : loop_(member),
+        observer_{member, Tape<M>(member.task, tape_lane)},
         present_(present),
         warp_(warp),
         member_(member) {}
 
   /// Adds to the warp's row of sums.
   COSTATE_PORTABLE void run(double* row) {
-    const bool left_out = begin();
+    const bool solves = begin();
     if constexpr (M::reverses) {
-      solve_and_reverse(row, left_out);
+      solve_and_reverse(solves, row);
     } else {
-      do {
-        if (ok()) loop.advance(stretch_end(), observer, outcome);
-      } while (starts_over());
-      end(row);
+      solve(solves, row);
     }
     report(row);
   }
 
-  // The parts of `run`, which pack.hpp interleaves with those of other members. The moves before
-  // `until` are still to be reversed. It, `began` and `t` are the caller's: as fields they slow a GPU down.
+ private:
+  COSTATE_PORTABLE bool ok() const { return present_ && outcome_.status == Status::ok; }
 
-  /// True if the member is left out.
+  COSTATE_PORTABLE void fail(Pass pass, double t) {
+    outcome_.status = Status::not_finite, outcome_.pass = pass, outcome_.time = t, outcome_.step = 0;
+  }
+
+  /// False if the member is left out: it has failed before, or belongs to the other kernel.
   COSTATE_PORTABLE bool begin() {
     if (present_ && (member_.task.again != 0 || M::takes_over)) {
       const MemberOutcome earlier = member_.task.outcomes[member_.index];
       if (M::takes_over || M::detects_stiffness) present_ = earlier.stiff == M::takes_over;
-      if (member_.task.again != 0) outcome = earlier;
+      if (member_.task.again != 0) outcome_ = earlier;
     }
-    const bool left_out = !ok();
-    if (ok()) observer.start(loop.at.y, outcome);
-    return left_out;
+    if (ok()) observer_.start(loop_.at);
+    return ok();
   }
 
-  COSTATE_PORTABLE bool has_stretch(unsigned until) const { return ok() && until > 0; }
-  COSTATE_PORTABLE bool has_move() const { return ok() && observer.slot > 0; }
-
-  /// Whether the pass has further to go.
-  COSTATE_PORTABLE bool goes_on(unsigned until) const {
-    return ok() && loop.at.moves() < until && !loop.at.has_ended(member_.end);
-  }
-
-  /// At the end of a pass. If it has shown a guess of the automatic tolerance to be wrong, the solve begins
-  /// again.
+  /// At the end of the first pass. If it has shown a guess of the automatic tolerance to be wrong, the solve
+  /// begins again.
   COSTATE_PORTABLE bool starts_over() {
-    if (M::scales == 0 || !present_ || observer.replays || outcome.status == Status::max_steps) return false;
-    if (!loop.at.scales.revise()) return false;
-    observer.extra_evaluations += loop.at.evaluations;
-    outcome = {};
-    loop.start_again();
-    observer.clear();
-    observer.start(loop.at.y, outcome);
+    const MemberOutcome& outcome = loop_.at.control.outcome;
+    if (M::scales == 0 || observer_.replays || outcome.status == Status::max_steps ||
+        !revise_scales(loop_.at.scales))
+      return false;
+    spent_evaluations_ += outcome.stats.rhs_evals;
+    loop_.start_again();
+    observer_.clear();
+    observer_.start(loop_.at);
     return true;
   }
 
-  /// Empties the tape.
-  COSTATE_PORTABLE void open_stretch() {
-    Cursor<M>& at = loop.at;
-    at.events.output = observer.output;
-    if (M::reverses && !observer.replays && at.moves() > 0) observer.tape.offer(at);
-    observer.slot = 0;
+  COSTATE_PORTABLE void keep_outcome() {
+    const Control& control = loop_.at.control;
+    const MemberOutcome& found = control.outcome;
+    outcome_ = {found.time,          found.step,    found.status, found.pass,
+                found.probe_dropped, found.stopped, found.stiff,  found.stats};
+    outcome_.stats.rhs_evals += spent_evaluations_;
+    if (M::first_step >= 0 && ok()) outcome_.step = static_cast<float>(control.size);
   }
 
-  COSTATE_PORTABLE unsigned stretch_end() const {
-    return M::reverses ? loop.at.moves() + observer.tape.capacity() : ~0U;
-  }
-
-  /// Between a pass and the way back.
-  COSTATE_PORTABLE void turn(Adjoint<M>& adjoint, unsigned& until, bool& began) {
-    if (!observer.replays) {
-      count_work();
-      began = ok();
-      adjoint.stopped = observer.stopped;
-      adjoint.reached = observer.reached;
+  /// With the tangents of forward mode, if there are any.
+  COSTATE_PORTABLE void solve(bool solves, double* row) {
+    if (solves) {
+      do {
+        loop_.advance(~0U, observer_);
+      } while (starts_over());
+      keep_outcome();
     }
-    until = ok() && until > 0 ? loop.at.moves() - observer.slot : 0;
+    T* by_direction = observer_.by_direction;
+    if constexpr (M::scores && M::differentiates)
+      conclude(by_direction + M::shared_directions, by_direction + M::directions - M::own_parameters,
+               Pass::tangent);
+    if (ok() && !all_finite(by_direction, M::directions)) fail(Pass::tangent, member_.end);
+    COSTATE_EACH(j, M::directions) by_direction[j] = ok() ? by_direction[j] : 0;
+    if constexpr (M::scores) M::store(warp_, by_direction, row + totals);
   }
 
-  /// After each move back.
-  COSTATE_PORTABLE void check(const Adjoint<M>& adjoint, double t) {
-    if (!all_finite(adjoint.costate, M::rows)) outcome = {t, 0, Status::not_finite, Pass::backward};
-  }
+  /// The tape holds one segment of moves. The first pass solves to the end; each later one takes the moves of
+  /// an earlier segment again, which the same code does in the same way. Those before `until` are still to be
+  /// reversed.
+  COSTATE_PORTABLE void solve_and_reverse(bool solves, double* row) {
+    Adjoint<M> adjoint(member_, warp_);
+    Cursor<M>& at = loop_.at;
+    Tape<M>& tape = observer_.tape;
+    bool began = false;
+    double t = member_.end;
+    for (unsigned until = solves ? ~0U : 0; Adjoint<M>::any(until > 0);) {
+      while (until > 0 && ((at.moves() < until && !at.has_ended()) || starts_over())) {
+        at.events.output = observer_.output;
+        tape.offer(at);
+        observer_.slot = 0;
+        loop_.advance(at.moves() + tape.capacity(), observer_);
+      }
+      if (until > 0 && !observer_.replays) {
+        keep_outcome();
+        began = ok();
+        adjoint.stopped = observer_.stopped;
+        adjoint.reached = observer_.reached;
+      }
+      until = until > 0 ? at.moves() - observer_.slot : 0;
+      go_back(adjoint, t);
 
-  /// Between the way back and the next pass.
-  COSTATE_PORTABLE void rewind(unsigned until) {
-    observer.replays = true;
-    if (until > 0 && !observer.tape.rewind(until - observer.tape.capacity(), loop.at)) loop.start_again();
-    if (until > 0) observer.seek(loop.at);
-  }
+      observer_.replays = true;
+      if (!ok()) until = 0;
+      if (until > 0 && !tape.rewind(until - tape.capacity(), at)) loop_.start_again();
+      if (until > 0) observer_.seek(at);
+    }
 
-  COSTATE_PORTABLE void end(Adjoint<M>& adjoint, bool left_out, bool began, double* row) {
-    if (left_out) work_ = outcome;
-    if (!left_out && !began) count_work();
     adjoint.finish(ok());
-    work_.backward_evaluations = adjoint.evaluations;
+    if (solves) outcome_.backward_evaluations = adjoint.evaluations;
     conclude(adjoint.costate, adjoint.costate + M::rows, Pass::backward);
     spoilt_ = began && !ok();
     M::store(warp_, adjoint.sums, row + totals);
   }
 
-  COSTATE_PORTABLE void end(double* row) {
-    count_work();
-    if constexpr (M::scores && M::differentiates)
-      conclude(observer.by_direction + M::shared_directions,
-               observer.by_direction + M::directions - M::own_parameters, Pass::tangent);
-    if (ok() && !all_finite(observer.by_direction, M::directions))
-      outcome = {member_.end, 0, Status::not_finite, Pass::tangent};
-    COSTATE_EACH(j, M::directions) observer.by_direction[j] = ok() ? observer.by_direction[j] : 0;
-    if constexpr (M::scores) M::store(warp_, observer.by_direction, row + totals);
+  /// Through the moves on the tape, the last of which ends at t.
+  COSTATE_PORTABLE void go_back(Adjoint<M>& adjoint, double& t) {
+    while (Adjoint<M>::any(ok() && observer_.slot > 0)) {
+      const bool active = ok() && observer_.slot > 0;
+      observer_.slot -= active ? 1 : 0;
+      adjoint.reverse(active, observer_.tape, observer_.slot, t);
+      if (active && !all_finite(adjoint.costate, M::rows)) fail(Pass::backward, t);
+    }
   }
 
   COSTATE_PORTABLE void report(double* row) {
-    const bool handed_over = M::detects_stiffness && present_ && outcome.stiff;
+    const bool handed_over = M::detects_stiffness && present_ && outcome_.stiff;
     if (present_) {
-      work_.time = M::stops && ok() && work_.stopped ? observer.reached : outcome.time;
-      work_.step = outcome.step, work_.status = outcome.status, work_.pass = outcome.pass;
-      if (M::resumes && ok()) work_.step = static_cast<float>(loop.at.size);
-      work_.stiff = M::takes_over || handed_over;
-      member_.task.outcomes[member_.index] = work_;
-      for (int output = observer.output; !M::scores && output < member_.count; ++output) {
+      outcome_.stiff = M::takes_over || handed_over;
+      member_.task.outcomes[member_.index] = outcome_;
+      for (int output = observer_.output; !M::scores && output < member_.count; ++output) {
         COSTATE_EACH(i, M::written)
         static_cast<T*>(member_.task.states)[member_.observation(output) * M::written + i] =
             static_cast<T>(COSTATE_NAN);
@@ -147,74 +154,35 @@ class Job {
       const auto sum = warp_.total(present_ && (!handed_over || column == total_stiff) ? value : 0);
       if (warp_.lane == 0) row[column] += sum;
     };
-    if (M::scores) add(total_loss, ok() ? observer.loss : 0);
+    const MemberOutcome::Counts& stats = outcome_.stats;
+    if (M::scores) add(total_loss, ok() ? observer_.loss : 0);
     add(total_failed, ok() ? 0U : 1U);
-    add(total_steps, work_.steps);
-    add(total_rejected, work_.rejected);
-    add(total_evaluations, work_.evaluations);
-    if (M::has_events) add(total_events, work_.events);
-    if (M::stops) add(total_stopped, work_.stopped ? 1U : 0U);
-    if (M::implicit) add(total_factorisations, work_.steps + work_.rejected);
+    add(total_steps, stats.steps);
+    add(total_rejected, stats.rejected_steps);
+    add(total_evaluations, stats.rhs_evals);
+    if (M::has_events) add(total_events, stats.events);
+    if (M::stops) add(total_stopped, outcome_.stopped ? 1U : 0U);
+    if (M::implicit) add(total_factorisations, stats.steps + stats.rejected_steps);
 
     if (M::detects_stiffness) add(total_stiff, handed_over ? 1U : 0U);
     if (M::takes_over && member_.task.again != 0)
       add(total_stiff, 1U);  // The first kernel has left them alone.
     if (!M::reverses) return;
     add(total_spoilt, spoilt_ ? 1U : 0U);
-    add(total_probes_dropped, work_.probe_dropped ? 1U : 0U);
-    add(total_backward_steps, work_.backward_evaluations > 0 ? work_.steps : 0U);
-    add(total_backward_evaluations, work_.backward_evaluations);
-    if (M::implicit) add(total_backward_factorisations, work_.backward_evaluations);
-  }
-
-  MemberLoop<M> loop;
-  Observer<M> observer;
-  MemberOutcome outcome;
-
- private:
-  COSTATE_PORTABLE bool ok() const { return present_ && outcome.status == Status::ok; }
-
-  /// The tape holds one stretch of steps. The first pass solves to the end; each later one takes the steps of
-  /// an earlier stretch again, which the same code does in the same way.
-  COSTATE_PORTABLE void solve_and_reverse(double* row, bool left_out) {
-    Adjoint<M> adjoint(member_, warp_);
-    bool began = false;
-    double t = member_.end;
-    for (unsigned until = ~0U; Adjoint<M>::any(has_stretch(until));) {
-      while (goes_on(until) || starts_over()) {
-        open_stretch();
-        loop.advance(stretch_end(), observer, outcome);
-      }
-      turn(adjoint, until, began);
-      while (Adjoint<M>::any(has_move())) {
-        const bool active = has_move();
-        observer.slot -= active ? 1 : 0;
-        adjoint.reverse(active, observer.tape, observer.slot, t);
-        if (active) check(adjoint, t);
-      }
-      rewind(until);
-    }
-    end(adjoint, left_out, began, row);
-  }
-
-  COSTATE_PORTABLE void count_work() {
-    const Cursor<M>& at = loop.at;
-    work_ = {.probe_dropped = at.probe_dropped,
-             .stopped = at.stopped(),
-             .steps = at.steps,
-             .rejected = at.rejected,
-             .evaluations = at.evaluations + observer.extra_evaluations,
-             .events = at.moves() - at.steps};
+    add(total_probes_dropped, outcome_.probe_dropped ? 1U : 0U);
+    add(total_backward_steps, outcome_.backward_evaluations > 0 ? stats.steps : 0U);
+    add(total_backward_evaluations, outcome_.backward_evaluations);
+    if (M::implicit) add(total_backward_factorisations, outcome_.backward_evaluations);
   }
 
   /// Writes the gradient by the member's given values: its live rows with M::by_initial, and its own
   /// parameters.
   COSTATE_PORTABLE void conclude(const T* by_live, const T* by_own, Pass pass) {
     constexpr int live = M::by_initial ? M::live : 0;
-    COSTATE_EACH(i, live) observer.by_start -= op::scale(observer.first_slope[i], by_live[i]);
+    COSTATE_EACH(i, live) observer_.by_start -= op::scale(observer_.first_slope[i], by_live[i]);
     const bool good = all_finite(by_live, live) && all_finite(by_own, M::own_parameters) &&
-                      is_finite(observer.by_start + observer.by_end);
-    if (ok() && !good) outcome = {member_.start, 0, Status::not_finite, pass};
+                      is_finite(observer_.by_start + observer_.by_end);
+    if (ok() && !good) fail(pass, member_.start);
     if (!present_) return;
     const auto write = [&](int row, T value) {
       static_cast<T*>(member_.task.by_given)[row * member_.task.given_stride + member_.index] =
@@ -222,14 +190,17 @@ class Job {
     };
     COSTATE_EACH(i, live) write(i, by_live[i]);
     COSTATE_EACH(i, M::own_parameters) write(M::rows + i, by_own[i]);
-    if (M::by_initial) write(M::rows + M::own_parameters, observer.by_start);
-    if (M::by_initial) write(M::rows + M::own_parameters + 1, observer.by_end);
+    if (M::by_initial) write(M::rows + M::own_parameters, observer_.by_start);
+    if (M::by_initial) write(M::rows + M::own_parameters + 1, observer_.by_end);
   }
 
+  MemberLoop<M> loop_;
+  Observer<M> observer_;
   bool present_, spoilt_ = false;
   const Warp& warp_;
   const Member<M>& member_;
-  MemberOutcome work_;
+  MemberOutcome outcome_;           // Of the first pass, and of the way back.
+  unsigned spent_evaluations_ = 0;  // In solves that were done again.
 };
 
 #if defined(__CUDA_ARCH__)
@@ -257,39 +228,7 @@ __device__ __forceinline__ void run_thread(const Arguments<M>& arguments) {
   for (int i = warp.lane; i < M::sum_columns && !M::takes_over; i += Warp::size) row[i] = 0;
   warp.sync();
   const Member<M> member(arguments, p, index < task.members ? index : 0);
-  Job<M>(member, index < task.members, warp, index).run(row);
-}
-
-#else
-
-/// What a thread needs for the members of one row of sums.
-template <class M>
-struct Row {
-  Row(const Arguments<M>& arguments, long long row)
-      : first(row * row_members), sums(arguments.task.sums + row * M::sum_columns) {
-    const Task& task = arguments.task;
-    count = task.members - first < row_members ? static_cast<int>(task.members - first) : row_members;
-    __builtin_memcpy(p, M::parameters_in_argument < M::parameters ? task.parameters : arguments.parameters,
-                     M::parameters * sizeof *p);
-    M::transpose(p);
-    for (int i = 0; i < M::sum_columns && !M::takes_over; ++i) sums[i] = 0;
-  }
-
-  long long first;
-  int count;
-  double* sums;
-  alignas(simd_bytes) typename M::T p[M::parameters_with_transposes + 1];
-};
-
-/// Runs them one by one. The tape is the calling thread's own.
-template <class M>
-void run_members(const Arguments<M>& arguments, long long index) {
-  const Row<M> row(arguments, index);
-  const Warp warp{};
-  for (int i = 0; i < row.count; ++i) {
-    const Member<M> member(arguments, row.p, row.first + i);
-    Job<M>(member, true, warp, 0).run(row.sums);
-  }
+  MemberJob<M>(member, index < task.members, warp, index).run(row);
 }
 
 #endif

@@ -15,7 +15,7 @@ struct Observer {
   Tape<M> tape;
   bool replays = false;  ///< The outputs have been seen before.
   bool stopped = false;
-  unsigned slot = 0, extra_evaluations = 0;
+  unsigned slot = 0;
   int output = 0;
   double next_time = member.time_or_never(0), reached = member.end;
   double loss = 0;
@@ -23,14 +23,19 @@ struct Observer {
   T by_start = 0, by_end = 0;
   T first_slope[M::rows]{}, arriving_slope[M::rows]{};
 
-  COSTATE_PORTABLE void start(const T* y, MemberOutcome& outcome) {
+  static COSTATE_PORTABLE void fail(Control& control, Status status, Pass pass, double t) {
+    control.fail(status, t, 0);
+    control.outcome.pass = pass;
+  }
+
+  COSTATE_PORTABLE void start(Cursor<M>& at) {
     if (M::by_initial)
       rare_rate<M::rows>(member, stage_time<M>(member.start, member.next_stop(member.start, member.end), 0),
-                         y, first_slope);
-    if (!all_finite(y, width))
-      outcome = {member.start, 0, Status::not_finite, all_finite(y, M::rows) ? Pass::tangent : Pass::forward};
-    while (!M::has_events && next_time == member.start && outcome.status == Status::ok)
-      observe(y, first_slope, outcome);
+                         at.y, first_slope);
+    if (!all_finite(at.y, width))
+      fail(at.control, Status::not_finite, all_finite(at.y, M::rows) ? Pass::tangent : Pass::forward,
+           member.start);
+    while (!M::has_events && next_time == member.start && at.ok()) observe(at.y, first_slope, at.control);
   }
 
   /// Forgets a solve that is to be done again.
@@ -46,43 +51,38 @@ struct Observer {
     COSTATE_EACH(j, M::directions) by_direction[j] = 0;
   }
 
-  /// A step of a model without events.
-  COSTATE_PORTABLE void accept(Step<M, M::width>& step, bool restarted, MemberOutcome& outcome) {
-    const bool interpolates = member.before(next_time, step.t_next);
-    T terms[M::terms][width]{};
-    if (interpolates) {
-      step.extend(member);
-      extra_evaluations += M::stages - M::last - 1;
-      interpolant_terms<T>(M::method(), width, step.h, step.y0, step.y1, step.k, terms);
-    }
-    if constexpr (M::reverses) tape.write(slot++, step, restarted, interpolates ? M::stages : M::last + 1);
-    sample(step, terms, step.t_next, false, outcome);
-  }
-
-  /// A step that counts up to `end`. If the member arrives there, the outputs at that time are left for
-  /// `pass`.
-  COSTATE_PORTABLE void accept(const Step<M, M::width>& step, bool restarted, const T (*terms)[M::width],
-                               double end, bool arrives, MemberOutcome& outcome) {
+  /// Takes an accepted step. If the member arrives at events, the outputs at that time are left for `pass`.
+  COSTATE_PORTABLE void accept(const Turn<M, Observer>& m) {
+    const Step<M, M::width>& step = m.step;
     if constexpr (M::reverses) {
-      tape.write(slot, step, restarted, M::stages);
-      tape.write_end(slot++, step.t_next, end, output);
+      tape.write(slot, step, m.control.count == 0, m.trial.interpolates ? M::stages : M::last + 1);
+      if (M::has_events) tape.write_end(slot, m.t_next, m.t_end, output);
+      ++slot;
     }
-    sample(step, terms, end, arrives, outcome);
+    const bool arrives = M::has_events && m.arriving;
+    while ((arrives ? member.before(next_time, m.t_end) : !member.before(m.t_end, next_time)) && m.at.ok()) {
+      const Basis<T, M::terms> basis(static_cast<T>(next_time - m.t) / step.h.value);
+      T y[width];
+      COSTATE_EACH(i, width) y[i] = next_time == m.t_next ? m.y_next[i] : basis.value(m.y[i], m.terms, i);
+      observe(y, m.slope, m.control);
+    }
   }
 
   COSTATE_PORTABLE void jumped(double t, const Events<M>& events) {
     if constexpr (M::reverses) tape.write_jump(slot++, t, events, output);
   }
 
-  /// Takes the outputs at an instant of events. After a stop, those are all that are left.
-  COSTATE_PORTABLE void pass(const Cursor<M>& at, bool only_before, MemberOutcome& outcome) {
+  /// Takes the outputs at an instant of events. After a stop, those are all that are left. True if some
+  /// remain.
+  COSTATE_PORTABLE bool pass(Cursor<M>& at, bool only_before) {
     if (at.stopped()) stopped = true, reached = at.t;
-    if (M::by_initial && only_before)
-      COSTATE_EACH(i, M::rows) arriving_slope[i] = at.steps == 0 ? first_slope[i] : at.slope[i];
+    if (M::by_initial && only_before) COSTATE_EACH(i, M::rows)
+    arriving_slope[i] = at.control.outcome.stats.steps == 0 ? first_slope[i] : at.slope[i];
     while (output < member.count && (next_time == at.t || at.stopped()) &&
-           (!only_before || member.precedes_events(output)) && outcome.status == Status::ok) {
-      observe(at.y, arriving_slope, outcome);
+           (!only_before || member.precedes_events(output)) && at.ok()) {
+      observe(at.y, arriving_slope, at.control);
     }
+    return output < member.count;
   }
 
   /// Sets the cursor over outputs for a solve that goes on from a checkpoint.
@@ -92,28 +92,16 @@ struct Observer {
     next_time = member.time_or_never(output);
   }
 
-  template <class Terms>
-  COSTATE_PORTABLE void sample(const Step<M, M::width>& step, const Terms& terms, double end, bool arrives,
-                               MemberOutcome& outcome) {
-    while ((arrives ? member.before(next_time, end) : !member.before(end, next_time)) &&
-           outcome.status == Status::ok) {
-      const Basis<T, M::terms> basis(static_cast<T>(next_time - step.t) / step.h.value);
-      T y[width];
-      COSTATE_EACH(i, width) y[i] = next_time == step.t_next ? step.y1[i] : basis.value(step.y0[i], terms, i);
-      observe(y, step.k[M::last], outcome);
-    }
-  }
-
   /// `rate` is read only at an end of the span, with which the output moves.
-  COSTATE_PORTABLE void observe(const T* y, const T* rate, MemberOutcome& outcome) {
+  COSTATE_PORTABLE void observe(const T* y, const T* rate, Control& control) {
     if (!replays) {
-      if (!all_finite(y, M::rows)) return void(outcome = {next_time, 0, Status::not_finite, Pass::forward});
+      if (!all_finite(y, M::rows)) return fail(control, Status::not_finite, Pass::forward, next_time);
       const bool at_end = next_time == member.end;
       const bool moves = M::by_initial && (at_end || next_time == member.start) && !(M::stops && stopped);
       T slope[M::rows];
       COSTATE_EACH(i, M::rows) slope[i] = moves && i < M::live ? rate[i] : 0;
       if constexpr (M::scores) {
-        score(y, moves, at_end, slope, outcome);
+        score(y, moves, at_end, slope, control);
       } else {
         write(y, at_end, slope);
       }
@@ -121,14 +109,14 @@ struct Observer {
     next_time = member.time_or_never(++output);
   }
 
-  COSTATE_PORTABLE void score(const T* y, bool moves, bool at_end, const T* slope, MemberOutcome& outcome) {
+  COSTATE_PORTABLE void score(const T* y, bool moves, bool at_end, const T* slope, Control& control) {
     if (M::observes && member.is_beyond(output, reached) && member.task.skip_beyond_stop == 0)
-      return void(outcome = {reached, 0, Status::beyond_stop, Pass::loss});
+      return fail(control, Status::beyond_stop, Pass::loss, reached);
     const auto time = static_cast<T>(M::stops && stopped ? reached : next_time);
     T extra[M::data + marks + M::rows]{}, scores[M::directions + 1];
     member.load_output(output, stopped, reached, extra);
     M::score(time, y, member.own, member.p, extra, scores);
-    if (!is_finite(scores[0])) outcome = {next_time, 0, Status::not_finite, Pass::loss};
+    if (!is_finite(scores[0])) fail(control, Status::not_finite, Pass::loss, next_time);
     loss += scores[0];
     COSTATE_EACH(j, M::directions) by_direction[j] += scores[j + 1];
     if (!moves) return;

@@ -1,39 +1,56 @@
-// The discrete adjoint of one member, in its thread. Freestanding; the equations are in discrete.cpp.
+// The discrete adjoint of one member, in its thread. Freestanding; the equations are in reverse_stage.hpp.
 //
 // Where threads sum weight gradients together, all of a warp go through each loop as often as the busiest,
 // and those with nothing to do have a zero cotangent.
 #pragma once
 
+#include "sensitivity/discrete/reverse_stage.hpp"
 #include "sensitivity/kernel/sums.hpp"
 #include "sensitivity/kernel/tape.hpp"
 
 namespace costate::detail::ensemble {
 
-/// Goes back through the stages of an explicit step, of one member or of several side by side. The first
-/// stage counts as evaluated anew, so the last matters only to the interpolant, and only if that is
-/// `extended`.
-template <class M, class Inputs, class T, class Time>
-COSTATE_PORTABLE void reverse_stages(const Inputs& member, const Step<M, M::rows, T, Time>& step,
-                                     bool extended, T* y0_bar, const T* y1_bar, T (*k_bar)[M::rows],
-                                     T* by_own, const Warp& warp, T* sums) {
-  constexpr int rows = M::rows;
-  COSTATE_STAGES
-  for (int s = M::stages - 1; s >= 0; --s) {
-    if (s > M::last && !extended) continue;
-    T bar[rows + M::own_parameters]{};
-    if (s < M::last || extended) {
-      T y[rows], cotangent[rows + M::activations];
-      step.state_of(s, y);
-      COSTATE_EACH(i, rows) cotangent[i] = k_bar[s][i];
-      COSTATE_ENTRIES(i, M::activations) cotangent[rows + i] = step.k[s][rows + i];
-      M::pull_rhs(stage_time<M>(step.t, step.t_next, M::method().c[s]), y, member.own, member.p, cotangent,
-                  bar, warp, sums);
-      COSTATE_EACH(i, M::own_parameters) by_own[i] += bar[rows + i];
-    }
-    if (s == M::last) COSTATE_EACH(i, rows) bar[i] += y1_bar[i];
-    reverse_stage_state<typename M::T>(M::method(), s, rows, step.h, bar, y0_bar, k_bar);
+/// The step that reverse_stage.hpp works on.
+template <class M>
+struct ReverseStages {
+  using T = typename M::T;
+  static constexpr int entries = M::rows, state_entries = M::states;
+
+  const Member<M>& member;
+  const Warp& warp;
+  const Step<M, entries>& step;
+  T *y0_bar, *by_own, *sums;
+  const T* y1_bar;
+  T (*k_bar)[entries];
+  Uniform<T> h;  ///< Zero where an implicit method has nothing to solve.
+  bool pulls;
+  T *y, *bar, *w;  ///< `y` is the state at the stage.
+
+  COSTATE_PORTABLE void pull(int s, const T* cotangent) {
+    if (!pulls) return;
+    T own_copy[entries];
+    COSTATE_EACH(i, entries) own_copy[i] = cotangent[i];
+    M::pull_rhs(step.time_of(s), y, member.own, member.p, own_copy, bar, warp, sums);
+    COSTATE_EACH(i, M::own_parameters) by_own[i] += bar[entries + i];
   }
-}
+
+  COSTATE_PORTABLE void spread(int s) {
+    reverse_stage_state<T>(M::method(), s, entries, h, bar, y0_bar, k_bar);
+  }
+
+  COSTATE_PORTABLE bool pull_integrand(int s) {
+    if (M::live == M::states || h.value == 0) return false;
+    M::template pull_integrand<true>(step.time_of(s), y, member.own, member.p, w + M::states, bar);
+    return true;
+  }
+
+  COSTATE_PORTABLE void solve(int s) {
+    if (h.value == 0) return;
+    NewtonMatrix<M> matrix;
+    matrix.factor(member, step.time_of(s), y, static_cast<T>(M::method().diagonal) * h.value);
+    matrix.solve(true, w);
+  }
+};
 
 template <class M>
 class Adjoint {
@@ -54,7 +71,7 @@ class Adjoint {
       : member_(member), warp_(warp), output_(member.count - 1), next_time_(member.time_or_never(output_)) {}
 
   static COSTATE_PORTABLE bool any(bool condition) {
-    return M::cooperates ? Warp::any(condition) : condition;
+    return M::scratch > 0 ? Warp::any(condition) : condition;
   }
 
   /// Goes back through the move in `slot`, which ends at t. Leaves t at its start.
@@ -66,13 +83,34 @@ class Adjoint {
       if (any(move.steps))
         reverse_implicit(move, move.steps && tape.time(slot, slot_restarted) != 0, y0_bar, y1_bar, k_bar);
     } else if (!M::has_events || any(move.steps)) {
-      reverse_stages<M>(member_, move.step, any(move.interpolates), y0_bar, y1_bar, k_bar, costate + rows,
-                        warp_, sums);
-      count(move);
+      reverse_explicit(move, y0_bar, y1_bar, k_bar);
     }
     if (active) COSTATE_EACH(i, rows) costate[i] = y0_bar[i];
   }
 
+  /// Goes on through the outputs at the start and the initial state. The costate is then that of the given
+  /// values.
+  COSTATE_PORTABLE void finish(bool active) {
+    T y[M::width], bar[rows + M::own_parameters];
+    M::initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, nullptr, y);
+    while (any(active && output_ >= 0)) {
+      pull_output(active && output_ >= 0, y, bar);
+      COSTATE_EACH(i, rows) costate[i] += bar[i];
+    }
+    COSTATE_EACH(i, rows) y[i] = active ? costate[i] : 0;
+    M::pull_initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, y, bar, warp_,
+                    sums);
+    add_own(bar);
+  }
+
+  T costate[rows + M::own_parameters]{};  ///< Then the gradient by the member's own parameters.
+  T sums[M::sums + 1]{};
+  unsigned evaluations = 0;
+  // How the solve ended.
+  bool stopped = false;
+  double reached = 0;
+
+ private:
   /// All of `reverse` that comes before the stages: it recalls the move, and goes back through its outputs,
   /// or through the whole of a jump.
   COSTATE_PORTABLE void open(bool active, const Tape<M>& tape, unsigned slot, double& t, Move& move,
@@ -103,33 +141,6 @@ class Adjoint {
     }
   }
 
-  COSTATE_PORTABLE void count(const Move& move) {
-    if (move.steps) evaluations += move.interpolates ? M::stages : M::last;
-  }
-
-  /// Goes on through the outputs at the start and the initial state. The costate is then that of the given
-  /// values.
-  COSTATE_PORTABLE void finish(bool active) {
-    T y[M::width], bar[rows + M::own_parameters];
-    M::initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, nullptr, y);
-    while (any(active && output_ >= 0)) {
-      pull_output(active && output_ >= 0, y, bar);
-      COSTATE_EACH(i, rows) costate[i] += bar[i];
-    }
-    COSTATE_EACH(i, rows) y[i] = active ? costate[i] : 0;
-    M::pull_initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, y, bar, warp_,
-                    sums);
-    add_own(bar);
-  }
-
-  T costate[rows + M::own_parameters]{};  ///< Then the gradient by the member's own parameters.
-  alignas(Warp::size == 1 ? 64 : alignof(T)) T sums[M::sums + 1]{};
-  unsigned evaluations = 0;
-  // How the solve ended.
-  bool stopped = false;
-  double reached = 0;
-
- private:
   COSTATE_PORTABLE void recall_end(const Tape<M>& tape, unsigned slot, Move& move) const {
     Step<M, rows>& step = move.step;
     const double t_next = tape.time(slot, slot_next);
@@ -153,37 +164,51 @@ class Adjoint {
     COSTATE_EACH(i, rows) y0_bar[i] = bar[i], y1_bar[i] = 0;
   }
 
+  /// The first stage counts as evaluated anew, so the last one matters only to the interpolant.
+  COSTATE_PORTABLE void reverse_explicit(const Move& move, T* y0_bar, const T* y1_bar, T (*k_bar)[rows]) {
+    const bool extended = any(move.interpolates);
+    COSTATE_STAGES
+    for (int s = M::stages - 1; s >= 0; --s) {
+      if (s > M::last && !extended) continue;
+      T y[rows], bar[rows + M::own_parameters]{};
+      move.step.state_of(s, y);
+      ReverseStages<M> stages{member_, warp_,  move.step, y0_bar,      costate + rows,
+                              sums,    y1_bar, k_bar,     move.step.h, s < M::last || extended,
+                              y,       bar,    nullptr};
+      reverse_explicit_stage(stages, M::method(), s);
+    }
+    if (move.steps) evaluations += move.interpolates ? M::stages : M::last;
+  }
+
   /// The first stage's cotangent is carried to the step before, as a stiff Jacobian would magnify it.
   COSTATE_PORTABLE void reverse_implicit(const Move& move, bool restarted, T* y0_bar, const T* y1_bar,
                                          T (*k_bar)[rows]) {
-    const Step<M, rows>& step = move.step;
-    const T gamma = static_cast<T>(M::method().diagonal) * step.h.value;
     COSTATE_EACH(i, rows) k_bar[M::last][i] += move.steps ? carried_[i] : 0;
     COSTATE_KEEP_ROLLED
     for (int s = M::last; s >= 0; --s) {
-      if (s == 0 && !any(restarted)) continue;
-      const T time = stage_time<M>(step.t, step.t_next, M::method().c[s]);
-      const bool solves = s > 0 && move.steps;
-      T y[rows], w[rows], bar[rows + M::own_parameters];
-      step.state_of(s, y);
-      COSTATE_EACH(i, rows)
-      w[i] = s == 0 && !restarted ? 0 : k_bar[s][i] + (s == M::last ? gamma * y1_bar[i] : 0);
-      if (solves) {
-        if constexpr (M::live > M::states) {
-          M::template pull_integrand<true>(time, y, member_.own, member_.p, w + M::states, bar);
-          COSTATE_EACH(i, M::states) w[i] += gamma * bar[i];
-        }
-        NewtonMatrix<M>(member_, time, y, gamma).solve(true, w);
+      if (s == 0 && move.steps) {
+        COSTATE_EACH(i, rows)
+        carried_[i] = restarted ? 0 : k_bar[0][i], k_bar[0][i] = restarted ? k_bar[0][i] : 0;
       }
-      M::pull_rhs(time, y, member_.own, member_.p, w, bar, warp_, sums);
-      add_own(bar);
-      if (s == M::last) COSTATE_EACH(i, rows) bar[i] += y1_bar[i];
-      if (solves) COSTATE_EACH(i, M::states) bar[i] = 0 * bar[i] + (w[i] - k_bar[s][i]) / gamma;
-      reverse_stage_state<T>(M::method(), s, rows, step.h, bar, y0_bar, k_bar);
+      if (s == 0 && !any(restarted)) continue;
+      T y[rows], w[rows], bar[rows + M::own_parameters];
+      move.step.state_of(s, y);
+      ReverseStages<M> stages{member_,
+                              warp_,
+                              move.step,
+                              y0_bar,
+                              costate + rows,
+                              sums,
+                              y1_bar,
+                              k_bar,
+                              {s > 0 ? move.step.h.value : 0},
+                              true,
+                              y,
+                              bar,
+                              w};
+      reverse_implicit_stage<T>(stages, M::method(), s);
     }
-    if (!move.steps) return;
-    evaluations += M::last;
-    COSTATE_EACH(i, rows) carried_[i] = restarted ? 0 : k_bar[0][i];
+    if (move.steps) evaluations += M::last;
   }
 
   COSTATE_PORTABLE void add_own(const T* bar) {
@@ -195,14 +220,11 @@ class Adjoint {
     COSTATE_EACH(i, rows) step.y0[i] = tape.number(slot, i);
     if constexpr (M::kept_stages > 0) {
       COSTATE_EACH(s, M::stages) {
-        if (s <= M::last || interpolates)
-          COSTATE_EACH(i, rows + M::activations) step.k[s][i] = tape.stage(slot, s, i);
+        if (s <= M::last || interpolates) COSTATE_EACH(i, rows) step.k[s][i] = tape.stage(slot, s, i);
       }
-      if constexpr (M::activations > 0)
-        rare_rate<rows, M::activations>(member_, stage_time<M>(step.t, step.t_next, 0), step.y0, step.k[0]);
       step.state_of(M::last, step.y1);
     } else {
-      rare_rate<rows>(member_, stage_time<M>(step.t, step.t_next, 0), step.y0, step.k[0]);
+      rare_rate<rows>(member_, step.time_of(0), step.y0, step.k[0]);
       step.take(member_);
       if (interpolates) step.extend(member_);
     }

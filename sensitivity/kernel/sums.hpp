@@ -1,5 +1,5 @@
 // Sums over the members of a warp, in a fixed order, so that a gradient is the same from run to run.
-// Freestanding. On the CPU a warp is one member.
+// Freestanding. The tests also run this on the CPU, where a warp is one member.
 //
 // A weight's gradient is a sum of outer products. Each thread could keep the whole matrix, but not in
 // registers. So the threads pass their two vectors through shared memory, and each sums one tile for all of
@@ -66,23 +66,13 @@ struct Tiling {
   }
   COSTATE_PORTABLE constexpr int size() const { return rows * columns; }
   COSTATE_PORTABLE constexpr bool is_private() const { return down * across == 1; }
-
-  // A CPU adds in vectors, so it aligns a large tile, and lays one with short rows column by column.
-  COSTATE_PORTABLE constexpr int start(int earliest) const {
-    return Warp::size == 1 && size() >= 16 ? (earliest + 15) / 16 * 16 : earliest;
-  }
-  COSTATE_PORTABLE constexpr bool by_columns() const {
-    return Warp::size == 1 && 1 < columns && columns < 4 && rows >= 4;
-  }
 };
 
 /// tile += left right', summed over the warp. Every thread must call it. Without `Product`, right is 1.
 template <int Rows, int Columns, bool Product, class T>
 COSTATE_PORTABLE void add_outer(const Warp& warp, const T* left, const T* right, T* __restrict tile) {
   constexpr Tiling tiling(Rows, Columns);
-  if constexpr (tiling.by_columns()) {
-    add_outer<Columns, Rows, Product>(warp, right, left, tile);
-  } else if constexpr (tiling.is_private()) {
+  if constexpr (tiling.is_private()) {
     COSTATE_ENTRIES(i, Rows) {
       COSTATE_ENTRIES(j, Columns) tile[i * Columns + j] += Product ? left[i] * right[j] : left[i];
     }
@@ -122,7 +112,7 @@ COSTATE_PORTABLE void store_outer(const Warp& warp, const T* tile, double* matri
   COSTATE_ENTRIES(e, tiling.size()) {
     if constexpr (tiling.is_private()) {
       const double sum = warp.total(static_cast<double>(tile[e]));
-      if (warp.lane == 0) matrix[tiling.by_columns() ? e % Rows * Columns + e / Rows : e] += sum;
+      if (warp.lane == 0) matrix[e] += sum;
     } else {
       const int i = warp.lane / tiling.across + e / tiling.columns * tiling.down,
                 j = warp.lane % tiling.across + e % tiling.columns * tiling.across;

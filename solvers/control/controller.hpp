@@ -12,6 +12,47 @@ COSTATE_PORTABLE T worse(T a, T b) {
   return a > b || a != a ? a : b;
 }
 
+/// The same where neither is NaN.
+template <class T>
+COSTATE_PORTABLE T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+/// Zero, unless x is NaN or infinite: then NaN. Adding it makes a result fail if x has.
+template <class T>
+COSTATE_PORTABLE T keep_nan(T x) {
+  return 0 * x;
+}
+
+template <class T>
+COSTATE_PORTABLE bool is_finite(T x) {
+  return x - x == 0;
+}
+
+/// The worst of many errors, none of which is negative.
+template <class T>
+class LargestError {
+ public:
+#if defined(__CUDA_ARCH__)
+  COSTATE_PORTABLE void add(T error) { largest_ = worse(largest_, error); }
+  COSTATE_PORTABLE T value() const { return largest_; }
+
+ private:
+  T largest_ = 0;
+#else
+  // Compared as integers without their sign, NaN is above infinity, and a loop over them vectorises.
+  COSTATE_PORTABLE void add(T error) { largest_ = larger<Bits>(elementary::bits_of(error) << 1, largest_); }
+  COSTATE_PORTABLE T value() const { return __builtin_bit_cast(T, largest_ >> 1); }
+
+ private:
+  using Bits = typename elementary::Format<T>::Bits;
+  Bits largest_ = 0;
+#endif
+};
+
+/// Time is always a double.
+constexpr double time_epsilon = 0x1p-52;
+
 // Step sizes need only a few digits of these, and exact ones would cost as much as the step.
 #if defined(__CUDA_ARCH__)
 COSTATE_PORTABLE float rough_log2(float x) { return __log2f(x); }
@@ -107,25 +148,6 @@ COSTATE_PORTABLE T smallest_step(T t, T span, T epsilon) {
 COSTATE_PORTABLE bool gets_nowhere(double start, double earlier, double t, double end) {
   const double progress = ::fabs(t - earlier);
   return progress < 5e-4 * ::fabs(end - t) && progress <= 3 * ::fabs(earlier - start);
-}
-
-// The first step, after Hairer, Norsett and Wanner, section II.4: an Euler step of `trial_step` shows how
-// fast the slope changes, and `first_step` follows. The norms are in units of the tolerance.
-
-template <class T>
-COSTATE_PORTABLE T trial_step(T state, T slope, T span) {
-  const T size = state > T(1e-5) && slope > T(1e-5) ? T(0.01) * state / slope : T(1e-6) * span;
-  return size > 0 && size < span ? size : span;
-}
-
-template <class T>
-COSTATE_PORTABLE T first_step(T trial, T slope, T slope_change, int order) {
-  const T rate = worse(slope, slope_change / trial);
-  if (!(rate - rate == 0)) return trial;
-  return ::fmin(100 * trial,
-                static_cast<T>(
-                    rough_exp2(-rough_log2(static_cast<float>(::fmin(100 * worse(rate, T(1e-15)), T(1e37)))) /
-                               static_cast<float>(order + 1))));
 }
 
 }  // namespace costate::detail

@@ -14,23 +14,34 @@
 
 namespace costate::detail {
 
-/// `state_at(fraction, row)` is the step's interpolant, and `share` how much of the step is looked at.
-template <class T, class Path>
-COSTATE_PORTABLE void write_feature_inputs(double t, double h, T share, int live, const Path& state_at,
-                                           T* inputs) {
+/// What the two functions read, to look at that `share` of a member's step. Unless they `read_states`, the
+/// states only scale the features; then a straight line will do, and the step needs no interpolant.
+template <class Member, class T>
+COSTATE_PORTABLE void write_feature_inputs(const Member& m, T share, int live, bool read_states, T* inputs) {
   COSTATE_EACH(point, 2) {
-    const T fraction = point == 0 ? share / 2 : share;
-    inputs[point] = static_cast<T>(t + fraction * h);
-    COSTATE_EACH(i, live) inputs[2 + point * live + i] = state_at(fraction, i);
+    const T s = point == 0 ? share / 2 : share;
+    const NestedBasis<T> basis{m.term_count, s};
+    inputs[point] = static_cast<T>(m.t + s * (m.t_next - m.t));
+    COSTATE_EACH(i, live) {
+      inputs[2 + point * live + i] =
+          read_states ? basis.value(m.y[i], m.terms, i) : m.y[i] + s * (m.y_next[i] - m.y[i]);
+    }
   }
 }
 
-/// Whether a hidden change of a state that goes from y0 to y1 exceeds its tolerance. An automatic one says
-/// nothing yet about a state that is still zero.
-template <class T>
-COSTATE_PORTABLE bool is_worth_a_step(T change, T y0, T y1, T atol, T rtol, bool is_automatic) {
-  const T size = worse(::fabs(y0), ::fabs(y1));
-  return change > (is_automatic && size == 0 ? 0 : atol + rtol * size);
+/// Whether what is `hidden` in the rates of some `rows` may change one by more than its tolerance. An
+/// automatic tolerance says nothing yet about a state that is still zero.
+template <class Member, class T, class Hidden>
+COSTATE_PORTABLE bool is_worth_a_step(const Member& m, T share, const Hidden& hidden, int rows,
+                                      bool is_automatic) {
+  const T length = share * static_cast<T>(::fabs(m.t_next - m.t));
+  bool worth = false;
+  COSTATE_EACH(i, rows) {
+    const T size = larger<T>(::fabs(m.y[i]), ::fabs(m.y_next[i]));
+    worth |= hidden[i] * length >
+             (is_automatic && size == 0 ? 0 : m.atol[i] + static_cast<T>(m.settings.rtol) * size);
+  }
+  return worth;
 }
 
 /// No feature is looked for in a step that is shorter than this.
@@ -39,10 +50,11 @@ COSTATE_PORTABLE double shortest_feature(double t, double span) {
   return worse(1e-15 * span, (sizeof(T) == 4 ? 0x1p-19 : 0x1p-46) * ::fabs(t));
 }
 
-/// The share of a step that can be taken: 1, or at most 0.9. `hides(share)` says whether that much of it may
-/// hold a feature, and `least` is the share of `shortest_feature`.
-template <class T, class Hides>
-COSTATE_PORTABLE T share_without_features(const Hides& hides, T least) {
+/// The share of a member's step that can be taken: 1, or at most 0.9. `hides(share)` says whether that much
+/// of it may hold a feature.
+template <class Member, class Hides, class T = typename Member::T>
+COSTATE_PORTABLE T share_without_features(const Member& m, const Hides& hides) {
+  const auto least = static_cast<T>(shortest_feature<T>(m.t, m.control.span()) / ::fabs(m.t_next - m.t));
   constexpr int refinements = 7;
   if (!(least < T(0.5))) return 1;
   T passes = 0, fails = 1, share = 1;

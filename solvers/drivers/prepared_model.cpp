@@ -21,6 +21,7 @@ Signature at_start(const System& system, const std::vector<Expr>& values) {
 Stepping PreparedModel::stepping(std::vector<double> atol) const {
   Stepping result = system.stepping;
   result.atol = std::move(atol);
+  result.most_lanes = compilation.most_lanes;
   result.model_rows = system.symbols->states;
   return result;
 }
@@ -30,36 +31,47 @@ PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const L
     : options(suited_to(model, options)),
       system(model, batch, loss, this->options),
       workspace(Declarations::of(model).layout(), this->options.resident),
+      compilation(plan_compilation(system, this->options)),
       planner(system, workspace),
       initial(*system.graph, function(system.initial), workspace),
       sizes(*system.graph, at_start(system, system.sizes.values), workspace),
       sizes_of_rows(*system.graph, at_start(system, system.sizes.of_rows), workspace),
-      pass(*this, {function(system.rhs), {}, stepping(system.stepping.atol)}) {}
+      pass(*this, {function(system.rhs), {}, stepping(system.stepping.atol)}) {
+  workspace.compiles = compilation.compiles;
+}
 
-void PreparedModel::begin(std::string_view where, const Parameters& parameters,
-                          std::shared_ptr<const BatchData> batch, bool dense, bool moves_end) {
+LoadedBatch PreparedModel::load(std::string_view where, const Parameters& parameters,
+                                const std::shared_ptr<const BatchData>& batch) {
   system.check(*batch);
   workspace.load(where, parameters);
-  run.schedule = planner.plan(batch);
-  batch = BatchData::on_host(std::move(batch));
-  const std::size_t members = batch->count;
-  load_members(system, *batch, run.given, run.context);
+  return {BatchData::on_host(batch), planner.plan(batch)};
+}
+
+void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end) {
+  const BatchData& batch = *loaded.batch;
+  const std::size_t members = range.count, first_output = batch.first_observation(range.first);
+  workspace.side_by_side = batch.count > 1 && compilation.most_lanes > 1;
+  run.batch = loaded.batch;
+  run.schedule = loaded.schedule;
+  run.first_member = range.first;
+  load_members(system, batch, range.first, members, run.given, run.context);
   run.timelines.resize(members);
   run.starts.resize(members);
   run.ends.resize(members);
   run.sizes.clear();
   for (std::size_t member = 0; member < members; ++member) {
-    run.timelines[member] = batch->timeline(member);
+    run.timelines[member] = batch.timeline(range.first + member);
+    run.timelines[member].first -= first_output;
     run.starts[member] = run.timelines[member].span.start;
     run.ends[member] = run.timelines[member].span.end;
     for (int i = 0; i < system.events.input_rows; ++i)
-      run.given[(system.events.first_input_row + i) * members + member] = run.schedule->of(member)[i];
+      run.given[(system.events.first_input_row + i) * members + member] =
+          run.schedule->of(range.first + member)[i];
   }
   run.initial.resize(run.given.size());
-  run.outputs.resize(batch->observations() * system.rows);
+  run.outputs.resize((batch.first_observation(range.first + members) - first_output) * system.rows);
   run.end_slopes.assign(options.by_initial || moves_end ? run.given.size() : 0, 0);
   run.outcomes.resize(members);
-  run.batch = std::move(batch);
   if (!dense) {
     run.trajectory = nullptr;
   } else if (run.trajectory.use_count() != 1) {  // A solution may still hold the last one.
@@ -111,7 +123,10 @@ std::shared_ptr<ResultData> PreparedModel::report() const {
   record->batch = run.batch;
   record->symbols = system.symbols;
   record->outcomes = run.outcomes;
-  record->choices = {.seed = options.seed, .devices = system.devices, .note = note, .reason = device_reason};
+  record->choices = {.seed = options.seed,
+                     .devices = system.devices,
+                     .backend = compilation.is_whole ? Backend::kernel : Backend::interpreter,
+                     .note = compilation.note};
   describe_method(*record);
   return record;
 }
@@ -119,30 +134,22 @@ std::shared_ptr<ResultData> PreparedModel::report() const {
 void PreparedModel::describe_method(ResultData& record) const {
   const Totals totals = record.totals();
   Choices& choices = record.choices;
-  choices.method = options.method != Method::automatic ? options.method
-                   : totals.stiff > 0                  ? Method::esdirk
-                                                       : Method::tsit5;
+  choices.method = totals.stiff > 0 ? Method::esdirk : system.stepping.first_method();
   if (totals.stats.factorisations + totals.derivative_stats.factorisations > 0)
-    choices.linear_solver =
-        choices.backend == Backend::kernel || !matrix ? LinearSolver::dense : matrix->kind();
-}
-
-void PreparedModel::describe_sensitivity(ResultData& record) const {
-  record.choices.sensitivity = sensitivity;
-  record.choices.reason =
-      device_reason + (device_reason.empty() || sensitivity_reason.empty() ? "" : "\n") + sensitivity_reason;
+    choices.linear_solver = record.resident || !matrix ? LinearSolver::dense : matrix->kind();
 }
 
 std::shared_ptr<ResultData> PreparedModel::solution() const {
   std::shared_ptr<ResultData> record = report();
-  const int states = system.symbols->states;
-  record->states = detail::uninitialised(run.batch->observations() * states, Precision::f64, Device::cpu());
+  const std::size_t states = written_rows();
+  record->states =
+      detail::uninitialised(run.outputs.size() / system.rows * states, Precision::f64, Device::cpu());
   auto* to = static_cast<double*>(record->states.data());
   for (auto row = run.outputs.begin(); row != run.outputs.end(); row += system.rows)
     to = std::copy_n(row, states, to);
   for (int member = 0; member < run.members(); ++member) {
     const Timeline& line = run.timelines[member];
-    for (int slot = 0; run.outcomes[member].stopped && slot < line.count; ++slot) {
+    for (int slot = 0; run.outcomes[member].stopped && !writes_all_rows && slot < line.count; ++slot) {
       if (line.is_beyond_stop(slot, run.outcomes[member]))
         std::fill_n(static_cast<double*>(record->states.data()) + (line.first + slot) * states, states, NAN);
     }

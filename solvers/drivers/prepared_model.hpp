@@ -1,15 +1,31 @@
+// A model that is ready to be solved on the host, with its parameters and its latest run. It has all that a
+// plain solve needs, and the sensitivity modes build on it. One thread uses it at a time.
 #pragma once
 
+#include "solvers/drivers/compilation_plan.hpp"
 #include "solvers/drivers/host/forward_pass.hpp"
 #include "solvers/linear/newton_matrix.hpp"
 #include "solvers/output/result_data.hpp"
 
 namespace costate::detail {
 
-/// One solve of a batch. Matrices have a row for each row of the system and a column for each member.
+/// A batch whose values lie on the host, with its timed events.
+struct LoadedBatch {
+  std::shared_ptr<const BatchData> batch;
+  std::shared_ptr<const EventSchedule> schedule;
+};
+
+/// Neighbouring members of a batch.
+struct MemberRange {
+  std::size_t first, count;
+};
+
+/// One solve of some members of a batch. They and their outputs are counted from the first of them. Matrices
+/// have a row for each row of the system and a column for each member.
 struct Run {
   std::shared_ptr<const BatchData> batch;
   std::shared_ptr<const EventSchedule> schedule;
+  std::size_t first_member = 0;
   std::vector<Timeline> timelines;
   std::vector<double> starts, ends, given, context, initial;
   std::vector<double>
@@ -23,11 +39,12 @@ struct Run {
   int members() const { return static_cast<int>(timelines.size()); }
   /// The task of solving all members, from `start`.
   ForwardPass::Task task(const double* start, int rows) {
-    return {.outputs = {timelines, 0, rows, outputs.data()},
+    return {.outputs = {timelines, rows, outputs.data()},
             .initial = start,
             .context = context.data(),
             .outcomes = outcomes.data(),
             .schedule = schedule.get(),
+            .first_member = first_member,
             .sizes = sizes.data(),
             .member_count = timelines.size(),
             .end_slopes = end_slopes.empty() ? nullptr : end_slopes.data(),
@@ -35,8 +52,6 @@ struct Run {
   }
 };
 
-/// A system with its parameters and its latest run: all that a plain solve needs, and what the sensitivity
-/// modes build on.
 struct PreparedModel {
   PreparedModel(const Model& model, const BatchData& batch, const Loss& loss, const Options& options);
 
@@ -49,9 +64,19 @@ struct PreparedModel {
     return {.inputs = {{system.time}, system.state, system.context}, .outputs = {std::move(outputs)}};
   }
 
-  /// Takes the inputs and finds the initial states. `where` is the public call, for messages.
-  void begin(std::string_view where, const Parameters& parameters, std::shared_ptr<const BatchData> batch,
-             bool dense, bool moves_end = false);
+  /// Checks the inputs of a solve, and takes the parameters. `where` is the public call, for messages.
+  LoadedBatch load(std::string_view where, const Parameters& parameters,
+                   const std::shared_ptr<const BatchData>& batch);
+
+  /// Starts a run, and finds its initial states. The workspace must have the parameters.
+  void begin(const LoadedBatch& loaded, MemberRange members, bool dense, bool moves_end = false);
+
+  /// Both, for all members.
+  void begin(std::string_view where, const Parameters& parameters,
+             const std::shared_ptr<const BatchData>& batch, bool dense, bool moves_end = false) {
+    begin(load(where, parameters, batch), {0, batch->count}, dense, moves_end);
+  }
+
   void solve() { pass.run(run.task(run.initial.data(), system.rows)); }
 
   void find_sizes();
@@ -68,8 +93,7 @@ struct PreparedModel {
   /// Says in a record which method and linear solver its outcomes came from.
   void describe_method(ResultData& record) const;
 
-  /// The same for the sensitivity.
-  void describe_sensitivity(ResultData& record) const;
+  std::size_t written_rows() const { return writes_all_rows ? system.first_own_row : system.symbols->states; }
 
   std::vector<int> differentiated_rows() const { return system.differentiated_rows(options.by_initial); }
 
@@ -77,14 +101,14 @@ struct PreparedModel {
   System system;
   Workspace workspace;
   std::unique_ptr<NewtonMatrix> matrix;
+  const CompilationPlan compilation;
   EventPlanner planner;
   Program initial, sizes, sizes_of_rows;
   ForwardPass pass;
   Run run;
   Sensitivity sensitivity = Sensitivity::discrete;  ///< For the current run; never automatic.
   bool writes_all_rows =
-      false;  ///< Kernels give all that they step, also beyond a stop; not just the states.
-  std::string note, device_reason, sensitivity_reason;  ///< For Choices.
+      false;  ///< Results have all rows that are stepped, also beyond a stop; not just the states.
 };
 
 }  // namespace costate::detail

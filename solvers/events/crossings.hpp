@@ -227,8 +227,13 @@ class Search {
       const T middle = wanted < low ? low : wanted > high ? high : wanted;
       sample(middle, e_.samples[2]);
       const int end = stops_at(2) ? 4 : 0;
-      end == 4 ? copy(2, 4) : copy(2, 0);
-      (end == 4 ? b_ : a_) = middle;
+      if (end == 4) {
+        copy(2, 4);
+        b_ = middle;
+      } else {
+        copy(2, 0);
+        a_ = middle;
+      }
       weight = end != last_end ? 1 : end == 4 ? weight / 2 : weight * 2;
       last_end = end;
     }

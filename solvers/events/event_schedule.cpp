@@ -45,9 +45,8 @@ double snapped(double time, const Timeline& line) {
 
 }  // namespace
 
-void load_members(const System& system, const BatchData& batch, std::vector<double>& given,
-                  std::vector<double>& context) {
-  const std::size_t members = batch.count;
+void load_members(const System& system, const BatchData& batch, std::size_t first, std::size_t members,
+                  std::vector<double>& given, std::vector<double>& context) {
   given.assign(system.rows * members, 0);
   context.resize(system.context_rows * members);
   for (const Symbols::Entry& entry : system.symbols->entries) {
@@ -55,7 +54,7 @@ void load_members(const System& system, const BatchData& batch, std::vector<doub
     std::vector<double>& matrix = entry.kind == Symbols::Kind::own_constant ? context : given;
     const std::size_t size = entry.symbol.size();
     for (std::size_t member = 0; member < members; ++member) {
-      const double* values = batch.columns[entry.column].item(member, size);
+      const double* values = batch.columns[entry.column].item(first + member, size);
       for (std::size_t i = 0; i < size; ++i) matrix[(entry.row + i) * members + member] = values[i];
     }
   }
@@ -246,7 +245,7 @@ std::shared_ptr<const EventSchedule> EventPlanner::plan(const std::shared_ptr<co
   const std::size_t lanes = per_member ? batch->count : 1;
   std::vector<double> given(system_.rows), context(system_.context_rows),
       times(rows_of(moving_times_) * lanes);
-  if (per_member) load_members(system_, *BatchData::on_host(batch), given, context);
+  if (per_member) load_members(system_, *BatchData::on_host(batch), 0, lanes, given, context);
   if (!times.empty()) times_.run(static_cast<int>(lanes), {given.data(), context.data()}, {times.data()});
   require_finite("the time of an event", times);
   agenda_ = std::make_shared<EventSchedule>(Writer(system_.events, *batch, times, lanes).write());

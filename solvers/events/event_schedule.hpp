@@ -21,8 +21,8 @@ struct EventSchedule {
 
 /// What a batch gives for the rows of a system and for its context, with a column for each member. Its
 /// columns must be on the host.
-void load_members(const System& system, const BatchData& batch, std::vector<double>& given,
-                  std::vector<double>& context);
+void load_members(const System& system, const BatchData& batch, std::size_t first, std::size_t members,
+                  std::vector<double>& given, std::vector<double>& context);
 
 class EventPlanner {
  public:

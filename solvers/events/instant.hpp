@@ -71,7 +71,9 @@ class Instant {
       const Watch<T>& watch = e_.watch[i];
       int rank = i >= e_.first_stop ? 3 : i < e_.switches && watch.found ? 0 : watch.follows ? 1 : 2;
       if (watch.pushed) rank = watch.fired ? 4 : 5;
-      if (watch.pending && rank < best_rank) best = i, best_rank = rank;
+      if (!watch.pending || rank >= best_rank) continue;
+      best = i;
+      best_rank = rank;
     }
     return best;
   }

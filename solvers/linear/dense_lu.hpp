@@ -78,7 +78,9 @@ COSTATE_PORTABLE void eliminate(int n, int k, T* a, int* pivots) {
   COSTATE_KEEP_ROLLED
   for (int i = k + 1; i < n; ++i) {
     const T size = magnitude(a[i * n + k]);
-    if (size > largest) largest = size, pivot = i;
+    if (!(size > largest)) continue;
+    largest = size;
+    pivot = i;
   }
   if (keeps_diagonal(top[k], largest, top[pivot])) pivot = k;
   pivots[k] = pivot;

@@ -58,8 +58,8 @@ Products::Products(const System& system, Workspace& workspace, bool transposed)
 Products::Products(const System& system, Workspace& workspace, const Signature& signature)
     : states_(system.symbols->states),
       profile_{.entries = states_ + system.rows + system.context_rows},
-      plain_(*system.graph, signature, workspace),
-      guarded_(*system.graph, with_finite_partials(*system.graph, signature), workspace) {
+      plain_(*system.graph, hot(signature), workspace),
+      guarded_(*system.graph, hot(with_finite_partials(*system.graph, signature)), workspace) {
   for (const Id id : system.graph->reachable(ids_of(signature.outputs[0]))) {
     const Node& node = (*system.graph)[id];
     if (!node.per_lane) continue;

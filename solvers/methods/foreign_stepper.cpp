@@ -1,9 +1,10 @@
 #include "solvers/methods/foreign_stepper.hpp"
+#include "solvers/control/first_step.hpp"
 
 namespace costate::detail {
 
 ForeignStepper::ForeignStepper(const Stepping& stepping)
-    : stepping_(stepping), rows_(static_cast<int>(stepping.atol.size())), work_(rows_) {}
+    : stepping_(stepping), rows_(static_cast<int>(stepping.atol.size())) {}
 
 void ForeignStepper::attempt(Problem& problem, Lanes& lanes) {
   problem_ = &problem;
@@ -24,10 +25,11 @@ void ForeignStepper::attempt(Problem& problem, Lanes& lanes) {
 
 /// Such a stepper cannot take a step back, so it starts afresh.
 void ForeignStepper::look_for_features() {
-  StepControl& own = control();
+  LaneControl& own = control();
   const double h = lanes_->t_next[0] - time();
-  double share = 1;
-  problem_->shorten(*lanes_, {&share, 1});
+  double& share = lanes_->trials[0].share;
+  share = 1;
+  problem_->shorten(*lanes_);
   if (share == 1) {
     if (!((own.horizon - lanes_->t_next[0]) / h > 0.01)) own.horizon = NAN;
     return;
@@ -58,26 +60,31 @@ bool ForeignStepper::is_finite(const double* vector) const {
 }
 
 double ForeignStepper::norm(const std::vector<double>& vector) const {
-  double largest = 0;
-  for (int i = 0; i < rows_; ++i)
-    largest = worse(largest, std::abs(vector[i]) / tolerance(i, std::abs(lanes_->y[i])));
-  return largest;
+  return norm_at_start(lanes_->at<true>(0), [&](int i) { return vector[i]; });
 }
+
+/// The group that `choose_first_steps` works on.
+struct ForeignStepper::FirstStep : LaneGroup<true> {
+  explicit FirstStep(ForeignStepper& stepper) : LaneGroup(*stepper.lanes_), stepper(stepper) {}
+
+  void evaluate_trial() {
+    stepper.problem_->evaluate(stepper.at(lanes.stage_t[0], lanes.y_next.data(), lanes.work.data()));
+  }
+
+  ForeignStepper& stepper;
+};
 
 double ForeignStepper::slope_change(double size) {
-  Lanes& lanes = *lanes_;
-  const double h = std::copysign(size, control().stop - time());
-  for (int i = 0; i < rows_; ++i) lanes.y_next[i] = lanes.y[i] + h * lanes.slope[i];
-  evaluate(time() + h, lanes.y_next.data(), work_.data());
-  for (int i = 0; i < rows_; ++i) work_[i] -= lanes.slope[i];
-  return norm(work_);
+  Lane<true> lane = lanes_->at<true>(0);
+  take_euler_step(lane, size);
+  evaluate(lane.stage_time, lane.y_next.data, lane.work.data);
+  return change_of_slope(lane);
 }
 
-double ForeignStepper::choose_first_step(int order) {
-  const double speed = norm(lanes_->slope);
-  const double trial =
-      std::min(trial_step(norm(lanes_->y), speed, control().span), std::abs(control().stop - time()));
-  return std::max(first_step(trial, speed, slope_change(trial), order), 16 * least_step());
+void ForeignStepper::choose_first_step(int order) {
+  control().size = 0;
+  FirstStep group(*this);
+  choose_first_steps(group, order);
 }
 
 Rows<double> ForeignStepper::make_terms(int count) {

@@ -20,9 +20,9 @@ class ForeignStepper : public Stepper {
   virtual void restart() = 0;
   virtual void step() = 0;
 
-  StepControl& control() const { return lanes_->control[0]; }
+  LaneControl& control() const { return lanes_->control[0]; }
   double time() const { return lanes_->t[0]; }
-  double least_step() const { return smallest_step(time(), control().span, epsilon); }
+  double least_step() const { return control().least_step(time()); }
   double tolerance(int row, double size) const { return lanes_->atol[row] + stepping_.rtol * size; }
   bool needs_interpolant() const { return problem_->needs_interpolant(lanes_->jobs[0], lanes_->t_next[0]); }
 
@@ -35,7 +35,7 @@ class ForeignStepper : public Stepper {
   double norm(const std::vector<double>& vector) const;
   /// The norm of what an Euler step of this size does to the rate. It uses up Lanes::y_next.
   double slope_change(double size);
-  double choose_first_step(int order);
+  void choose_first_step(int order);
 
   /// Room for this many terms, which become the step's interpolant.
   Rows<double> make_terms(int count);
@@ -50,10 +50,12 @@ class ForeignStepper : public Stepper {
   bool starts_over_ = false;  ///< The next attempt restarts, even if the lane is not fresh.
 
  private:
+  struct FirstStep;
+
   void look_for_features();
 
   double stage_t_ = 0;
-  std::vector<double> work_, terms_;
+  std::vector<double> terms_;
 };
 
 }  // namespace costate::detail

@@ -13,7 +13,6 @@ constexpr Tableau stored = Make();
 
 const Tableau* tableau_of(Method method, bool fixed_step) {
   switch (method) {
-    case Method::automatic:
     case Method::tsit5: return &stored<tsit5>;
     case Method::dopri5: return &stored<dopri5>;
     case Method::dop853: return &stored<dop853>;
@@ -24,7 +23,7 @@ const Tableau* tableau_of(Method method, bool fixed_step) {
 }
 
 const Tableau* tableau_of(const Stepping& stepping) {
-  const Tableau* method = tableau_of(stepping.kind, stepping.step > 0);
+  const Tableau* method = tableau_of(stepping.first_method(), stepping.step > 0);
   if (method != nullptr && stepping.step == 0 && method->error[0] == 0)
     fail("{} has no error estimate: set Options::fixed_step, or use tsit5", name(stepping.kind));
   return method;

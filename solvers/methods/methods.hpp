@@ -1,6 +1,8 @@
 // Which tableau stands behind each of the public names of methods.
 #pragma once
 
+#include <cstdint>
+#include "solvers/equations.hpp"
 #include "solvers/methods/tableau.hpp"
 #include "src/system/stepping.hpp"
 
@@ -11,5 +13,10 @@ const Tableau* tableau_of(Method method, bool fixed_step = false);
 
 /// The same for a stepping's method. Throws if that cannot take the steps that are asked of it.
 const Tableau* tableau_of(const Stepping& stepping);
+
+inline StepSettings settings_of(const Stepping& stepping) {
+  return {stepping.rtol, stepping.max_step, stepping.extends ? SIZE_MAX : stepping.max_steps,
+          stepping.stiffness_limit()};
+}
 
 }  // namespace costate::detail

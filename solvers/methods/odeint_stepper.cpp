@@ -61,7 +61,7 @@ class OdeintStepper : public ForeignStepper {
 
   void step() final {
     Lanes& lanes = *lanes_;
-    StepControl& own = control();
+    LaneControl& own = control();
     const double size = within_max_step(own.size, stepping_.max_step, own.stop - time());
     const double t_next = lanes.t_next[0] = step_end(time(), std::max(size, least_step()), own.stop);
     h_ = t_next - time();
@@ -80,8 +80,7 @@ class OdeintStepper : public ForeignStepper {
     lanes.accepted[0] = static_cast<char>(accepted);
     ++(accepted ? own.outcome.stats.steps : own.outcome.stats.rejected_steps);
 
-    const double wanted = std::abs(h_) * (spoilt_ ? 0.2 : verdict.factor);
-    own.size = accepted && t_next == own.stop ? std::max(own.size, wanted) : wanted;  // A stop cut it short.
+    own.resize(std::abs(h_) * (spoilt_ ? 0.2 : verdict.factor), accepted, t_next);
     if (!(accepted && t_next == own.stop) && !(own.size >= least_step()))
       lanes.fail(0, spoilt_ ? Status::not_finite : Status::step_too_small);
   }
@@ -130,7 +129,7 @@ class Pair : public OdeintStepper {
 
  private:
   void restart() final {
-    if (control().size == 0) control().size = choose_first_step(order);
+    if (control().size == 0) choose_first_step(order);
   }
 };
 
@@ -220,7 +219,7 @@ class BulirschStoer final : public OdeintStepper {
   void restart() override {
     method_ = unused_;  // Its reset() would keep the order.
     method_.adjust_size(zero_);
-    if (control().size == 0) control().size = choose_first_step(5);
+    if (control().size == 0) choose_first_step(5);
   }
 
   void choose_scale() override {

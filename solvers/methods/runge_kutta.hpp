@@ -3,7 +3,7 @@
 //
 // They work on n entries of type T through anything that can be indexed: y[i], k[stage][i], and the step
 // size h[i]. A kernel passes one member's registers; the host passes all entries of all lanes as one array.
-// An entry may also be a CPU's vector of T, with a member in each lane.
+// An entry may also be an expression, which records the step as a graph; see step_graph.hpp.
 //
 // The interpolant, at s = (t - t0) / h, is
 //
@@ -25,6 +25,13 @@ struct Uniform {
   T value;
   COSTATE_PORTABLE T operator[](int /*entry*/) const { return value; }
 };
+
+template <class Vector>
+COSTATE_PORTABLE bool all_finite(const Vector& x, int n) {
+  decltype(+x[0]) poison = 0;
+  COSTATE_EACH(i, n) poison += keep_nan(x[i]);
+  return poison == 0;
+}
 
 /// out = sum over j < count of weights[j] k[j]
 template <class T, class Stages, class Out>
@@ -77,7 +84,7 @@ COSTATE_PORTABLE T tamed(T costate) {
   return costate > most ? most : costate < -most ? -most : costate;
 }
 
-/// A CPU's vector stays as it is.
+/// An expression stays as it is.
 template <class Rough, class Entry>
 COSTATE_PORTABLE auto narrowed(Entry x) {
   if constexpr (sizeof x > sizeof(double)) {
@@ -89,12 +96,13 @@ COSTATE_PORTABLE auto narrowed(Entry x) {
 
 /// Each entry's error over its tolerance. It is NaN or infinite if the step's result or its slope is.
 /// The ratio needs few digits, so it may be worked out in a type Rough of less precision.
-template <class T, class Rough = T, class Step, class Vector, class Stages, class Tolerance, class Out>
+template <class T, class Rough = T, class Step, class Vector, class Stages, class Relative, class Tolerance,
+          class Out>
 COSTATE_PORTABLE void step_errors(const Tableau& method, int n, const Step& h, const Vector& y0,
-                                  const Vector& y1, const Stages& k, T rtol, const Tolerance& atol, Out&& out,
-                                  Out&& scratch) {
+                                  const Vector& y1, const Stages& k, const Relative& rtol,
+                                  const Tolerance& atol, Out&& out, Out&& scratch) {
   using elementary::abs;
-  using Entry = decltype(+y0[0]);
+  using Entry = decltype(-y0[0]);
   const bool tempered = method.coarse_error[0] != 0;
   weigh<T>(method.error, method.last + 1, n, k, out);
   if (tempered) weigh<T>(method.coarse_error, method.last + 1, n, k, scratch);
@@ -103,9 +111,8 @@ COSTATE_PORTABLE void step_errors(const Tableau& method, int n, const Step& h, c
     COSTATE_EACH(i, n) out[i] = worse(abs(out[i]), abs(scratch[i]));
   }
   COSTATE_EACH(i, n) {
-    const Entry size0 = abs(y0[i]), size1 = abs(y1[i]),
-                tolerance = atol[i] + rtol * (size0 > size1 ? size0 : size1);
-    const Entry poison = 0 * (size1 + abs(k[method.last][i]));
+    const Entry size0 = abs(y0[i]), size1 = abs(y1[i]), tolerance = atol[i] + rtol * larger(size0, size1);
+    const Entry poison = keep_nan<Entry>(size1 + abs(k[method.last][i]));
     auto error = narrowed<Rough>(abs(rough_quotient(h[i] * out[i] + poison, tolerance)));
     if (tempered) {
       const auto coarse = narrowed<Rough>(rough_quotient(h[i] * scratch[i], tolerance));
@@ -189,6 +196,7 @@ struct NestedBasis {
   template <class Terms>
   COSTATE_PORTABLE T value(T y0, const Terms& p, int i) const {
     T sum = 0;
+    COSTATE_UNROLL
     for (int m = count - 1; m >= 0; --m) sum = p[m][i] + after(m) * sum;
     return y0 + s * sum;
   }
@@ -209,14 +217,23 @@ struct NestedBasis {
   COSTATE_PORTABLE void reverse(T bar, T& y0_bar, Terms&& p_bar, int i) const {
     y0_bar += bar;
     bar *= s;
-    for (int m = 0; m < count; bar *= after(m++)) p_bar[m][i] += bar;
+    for (int m = 0; m < count; ++m) {
+      p_bar[m][i] += bar;
+      bar *= after(m);
+    }
   }
 };
 
 /// Calls `body` with the basis of an interpolant whose count of terms is known only at run time.
 template <class T, class Body>
 COSTATE_PORTABLE void with_basis(int terms, T s, Body body) {
-  terms == 4 ? body(Basis<T, 4>(s)) : body(NestedBasis<T>{terms, s});
+  if (terms == 4) {
+    body(Basis<T, 4>(s));
+  } else if (terms == Tableau::most_terms) {
+    body(Basis<T, Tableau::most_terms>(s));
+  } else {
+    body(NestedBasis<T>{terms, s});
+  }
 }
 
 }  // namespace costate::detail

@@ -12,18 +12,12 @@ void Outputs::start(const Target& target) {
   next.assign(target.timelines.size(), 0);
 }
 
-bool Outputs::has_before(int job, double t) {
-  catch_up();
-  const Timeline& line = target_.timelines[job];
-  return line.before(line.time(next[job]), t);
-}
-
 void Outputs::take(const Round& round) {
   catch_up();
-  round_ = {};
+  round_.lanes = 0;
   if (round.lanes < lanes_in_a_wait) return sample(round, 0, round.lanes);
   // The terms stay as they are until the stepper has asked `has_before`. The rest does not.
-  const std::size_t lanes = round.lanes, entries = (target_.first_row + target_.rows) * lanes;
+  const std::size_t lanes = round.lanes, entries = target_.rows * lanes;
   copies_.clear();
   round_ = round;
   round_.jobs = copies_.copy(round.jobs, lanes);
@@ -56,12 +50,11 @@ void Outputs::sample(const Round& round, int first_lane, int last_lane) {
     const int job = round.jobs[lane];
     const Timeline line = target_.timelines[job];
     const double t = round.t[lane], t_end = round.t_end[lane], per_time = 1 / (round.t_next[lane] - t);
-    const int first = target_.first_row * lanes + lane;
     int i = next[job];
     for (; i < line.count && line.before(line.time(i), t_end); ++i) {
       with_basis(round.term_count, (line.time(i) - t) * per_time,
                  [&, out = output(line, i)](const auto& basis) {
-                   for (int row = 0, at = first; row < rows; ++row, at += lanes)
+                   for (int row = 0, at = lane; row < rows; ++row, at += lanes)
                      out[row] = basis.value(round.y[at], terms, at);
                  });
     }
@@ -73,7 +66,7 @@ void Outputs::sample(const Round& round, int first_lane, int last_lane) {
 
 void Outputs::write_next(int job, const double* y, std::size_t stride) {
   double* out = output(target_.timelines[job], next[job]++);
-  for (int row = 0; row < target_.rows; ++row) out[row] = y[(target_.first_row + row) * stride];
+  for (int row = 0; row < target_.rows; ++row) out[row] = y[row * stride];
 }
 
 void Outputs::fill_unreached() {

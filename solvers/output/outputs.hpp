@@ -14,14 +14,18 @@ class Outputs {
  public:
   struct Target {
     std::span<const Timeline> timelines;  ///< One for each job.
-    int first_row, rows;                  ///< The part of the state that is wanted.
+    int rows;                             ///< The first ones of the state are wanted.
     /// Those rows for each observation; a job's begin at observation Timeline::first. NaN where not reached.
     double* values;
   };
 
   void start(const Target& target);
   /// Whether the job's next output lies before a time.
-  bool has_before(int job, double t);
+  bool has_before(int job, double t) {
+    if (sampled_ < round_.lanes) catch_up();
+    const Timeline& line = target_.timelines[job];
+    return line.before(line.time(next[job]), t);
+  }
   /// Interpolates the outputs of a round, but for those at which a lane arrives. With many lanes that is left
   /// for `sample_some`.
   void take(const Round& round);

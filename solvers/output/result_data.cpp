@@ -37,17 +37,17 @@ const ResultData& ResultData::fetched() const {
     for (std::size_t i = 0; i < members; ++i) {
       const ensemble::MemberOutcome& own = static_cast<const ensemble::MemberOutcome*>(raw.data())[i];
       const bool implicit = own.stiff || (choices.method == Method::esdirk && resident->totals.stiff == 0);
-      outcomes[i] = {
-          static_cast<Status>(own.status),
-          static_cast<Pass>(own.pass),
-          own.probe_dropped,
-          own.stopped,
-          own.stiff,
-          own.time,
-          own.step,
-          {own.steps, own.rejected, own.evaluations, implicit ? own.steps + own.rejected : 0, own.events},
-          {own.backward_evaluations > 0 ? own.steps : 0, 0, own.backward_evaluations,
-           implicit ? own.backward_evaluations : 0}};
+      const auto [steps, rejected, evaluations, events] = own.stats;
+      outcomes[i] = {own.status,
+                     own.pass,
+                     own.probe_dropped,
+                     own.stopped,
+                     own.stiff,
+                     own.time,
+                     own.step,
+                     {steps, rejected, evaluations, implicit ? steps + rejected : 0, events},
+                     {own.backward_evaluations > 0 ? steps : 0, 0, own.backward_evaluations,
+                      implicit ? own.backward_evaluations : 0}};
     }
     by_given = resident->by_given.values();
     by_span.resize(by_initial ? members : 0);

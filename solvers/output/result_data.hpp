@@ -22,6 +22,7 @@ struct Resident {
   Buffer by_given;  ///< Like ResultData::by_given, with two more rows for the ends of the span.
 };
 
+struct Recording;
 struct ResultData;
 
 /// What all ranks know of a loss whose members they have shared. Other outcomes stay with their rank.
@@ -49,6 +50,10 @@ struct ResultData {
   // A solution.
   Buffer states;
   std::shared_ptr<const Trajectory> trajectory;
+  /// For each entry of the states, a value for each of `direction_columns`; with Options::by_initial, then
+  /// for the start and the end.
+  std::vector<double> tangents;
+  std::shared_ptr<Recording> recording;  ///< From Solver::record.
 
   // A gradient.
   bool has_gradient = false, by_initial = false;
@@ -67,7 +72,9 @@ struct ResultData {
 
   Totals totals() const;
   /// Whether failed members leave it with no loss and no gradient.
-  bool has_failed() const { return totals().failed >= (skips_failed ? batch->count : 1); }
+  bool has_failed() const {
+    return totals().failed >= (!skips_failed ? 1 : outcomes.empty() ? batch->count : outcomes.size());
+  }
   /// Brings the members' figures to the host.
   const ResultData& fetched() const;
   std::span<const double> host_states() const;

@@ -7,6 +7,7 @@
 #include "src/base/guest.hpp"
 #include "src/device/pool.hpp"
 #include "src/engine/ensemble/equations.hpp"
+#include "src/engine/ensemble/source.hpp"
 #include "src/engine/sensitivity_choice.hpp"
 #include "src/train/unknowns.hpp"
 
@@ -176,17 +177,18 @@ class Comparer {
     const std::shared_ptr<const detail::BatchData> batch = detail::BatchData::of(given_.batch());
     detail::PreparedModel prepared(model, *batch, given_.loss(), options);
     prepared.sensitivity = Sensitivity::forward;
+    bool on_gpus = detail::is_on_gpus(options.ensemble);
     try {
-      plan_kernel(prepared, detail::KernelJob::gradient);
+      if (on_gpus) plan_kernel(prepared, detail::Job::gradient);
     } catch (const detail::TooLarge&) {
-      options.compile = false;
+      on_gpus = false;
       options.ensemble = {};
     }
     Subject plain(given_, model, options, parameters_);
-    const Backend backend = plain.value().choices().backend;
+    plain.value();
     const detail::Costs costs(prepared);
-    afford(warm_seconds([&] { plain.value(); }) * costs.of(Sensitivity::forward, backend, *batch) /
-           costs.of(std::nullopt, backend, *batch));
+    afford(warm_seconds([&] { plain.value(); }) * costs.of(Sensitivity::forward, on_gpus, *batch) /
+           costs.of(std::nullopt, on_gpus, *batch));
   }
 
   void measure(Row& row) const {

@@ -5,17 +5,18 @@
 
 #include "src/backend/cuda/segment/segment.hpp"
 #include "src/backend/interpreter/interpreter.hpp"
+#include "src/backend/llvm/blocks.hpp"
 
 namespace costate::detail {
 namespace {
 
 /// The segments of one pass, each on its device.
-class Pass {
+class Segments {
  public:
-  Pass(const Schedule& schedule, const std::vector<Segment>& segments,
-       const std::vector<std::vector<Expr>>& inputs, Workspace& workspace, Storage& storage,
-       WeightGradientBuffer& deferred)
-      : segments_(segments), interpreter_(schedule, segments, inputs, storage, deferred) {
+  Segments(const Schedule& schedule, const std::vector<Segment>& segments,
+           const std::vector<std::vector<Expr>>& inputs, Workspace& workspace, Storage& storage,
+           WeightGradientBuffer& deferred, CompiledBlocks* blocks)
+      : segments_(segments), interpreter_(schedule, segments, inputs, storage, deferred, blocks) {
     for (const Segment& segment : segments) {
       gpus_.push_back(segment.place == host
                           ? nullptr
@@ -25,6 +26,7 @@ class Pass {
   }
 
   bool uses_gpu() const { return uses_gpu_; }
+  bool is_one_block() const { return !uses_gpu_ && interpreter_.is_one_block(); }
   void shared_values_changed() { interpreter_.invalidate(); }
 
   void reserve(int lanes) {
@@ -43,7 +45,11 @@ class Pass {
       }
       for (std::size_t i = first; i < last; ++i) {
         if (gpus_[i] && meanwhile != nullptr) (*std::exchange(meanwhile, nullptr))();
-        gpus_[i] ? gpus_[i]->finish(call) : interpreter_.run(i, call);
+        if (gpus_[i]) {
+          gpus_[i]->finish(call);
+        } else {
+          interpreter_.run(i, call);
+        }
       }
     }
     if (meanwhile != nullptr) (*meanwhile)();
@@ -83,19 +89,74 @@ void settle(Workspace& workspace) {
   }
 }
 
+/// Compiled code sums the small terms of a gradient as it goes. The others are stored, for large products
+/// later.
+struct GradientTerms {
+  GradientTerms(const Graph& graph, const Signature& signature, const std::optional<LaneLayout>& layout) {
+    if (!layout) deferred = signature.gradients;
+    for (const auto& [leaf, cotangent] : layout ? signature.gradients : std::vector<ParameterCotangent>()) {
+      for (const Term& term : terms_of(cotangent)) {
+        const Expr value = term.is_product ? matmul(term.left, term.right, {.a = true}) : term.left;
+        const bool is_small = type_of(leaf).place == host && leaf.size() <= layout->most_listed_entries() &&
+                              (!term.is_product || layout->cost_of(graph, id_of(value)));
+        (is_small ? accumulated : deferred).push_back({leaf, value});
+      }
+    }
+  }
+
+  std::vector<ParameterCotangent> accumulated, deferred;
+};
+
 }  // namespace
 
 struct Program::Parts {
-  Parts(const Graph& graph, const Signature& signature, Workspace& workspace)
+  /// With no layout, nothing is compiled.
+  Parts(const Graph& graph, const Signature& signature, Workspace& workspace,
+        const std::optional<LaneLayout>& layout)
       : workspace(workspace),
-        deferred(workspace, signature.gradients),
-        schedule(graph, signature, deferred.stored()),
+        terms(graph, signature, layout),
+        deferred(workspace, terms.deferred),
+        schedule(graph, signature, deferred.stored(), terms.accumulated),
         storage(graph, workspace),
-        shared(schedule, schedule.shared, {}, workspace, storage, deferred),
-        lanes(schedule, schedule.lanes, signature.inputs, workspace, storage, deferred),
+        blocks(layout ? std::make_unique<CompiledBlocks>(schedule, signature, *layout, storage) : nullptr),
+        shared(schedule, schedule.shared, {}, workspace, storage, deferred, nullptr),
+        lanes(schedule, schedule.lanes, signature.inputs, workspace, storage, deferred, blocks.get()),
         gpu_inputs(gpu_groups(signature.inputs)),
-        gpu_outputs(gpu_groups(signature.outputs)) {
+        gpu_outputs(gpu_groups(signature.outputs)),
+        is_one_block(lanes.is_one_block()) {
     shared.reserve(1);
+    if (blocks) blocks->compile();
+    if (signature.directions > (layout ? layout->directions : 1)) tangents.emplace(signature);
+  }
+
+  void update_shared_values() {
+    shared.run({}, nullptr);
+    lanes.shared_values_changed();
+    if (blocks) blocks->refresh();
+    version = workspace.version();
+  }
+
+  void run(const Call& call, const std::function<void()>* meanwhile) {
+    const int count = call.lanes, padded = lanes.uses_gpu() ? padded_lanes(count) : count;
+    if (padded > capacity) reserve(padded);
+    const bool defers = !deferred.stored().empty();
+    try {
+      if (version != workspace.version()) update_shared_values();
+      if (defers) deferred.make_room(padded);
+      for (const GpuGroup& in : gpu_inputs) {
+        workspace.wait();
+        copy(in.at(call.inputs[in.group], count), in.at(storage.home(id_of(in.value)), count));
+      }
+      lanes.run(call, meanwhile);
+      for (const GpuGroup& out : gpu_outputs) {
+        workspace.wait();
+        copy(out.at(storage.home(id_of(out.value)), count), out.at(call.outputs[out.group], count));
+      }
+    } catch (...) {
+      settle(workspace);  // The next call would take a GPU's late outputs for its own.
+      throw;
+    }
+    if (defers) deferred.advance(count);
   }
 
   void reserve(int count) {
@@ -108,11 +169,15 @@ struct Program::Parts {
   }
 
   Workspace& workspace;
+  GradientTerms terms;
   WeightGradientBuffer deferred;
   Schedule schedule;
   Storage storage;
-  Pass shared, lanes;
+  std::unique_ptr<CompiledBlocks> blocks;
+  Segments shared, lanes;
   std::vector<GpuGroup> gpu_inputs, gpu_outputs;
+  bool is_one_block;
+  std::optional<TangentLayout> tangents;  ///< If each tangent must be made a lane.
   int capacity = 0;
   std::size_t version = 0;
 };
@@ -124,43 +189,48 @@ Program::~Program() {
   settle(workspace_);  // The pool must not hand out memory that queued work still uses.
 }
 
-void Program::run(int lanes, std::initializer_list<const double*> inputs,
-                  std::initializer_list<double*> outputs, SavedActivations kept,
-                  const std::function<void()>& meanwhile) {
-  if (!parts_) parts_ = std::make_unique<Parts>(graph_, signature_, workspace_);
-  Parts& p = *parts_;
-  const int padded = p.lanes.uses_gpu() ? padded_lanes(lanes) : lanes;
-  if (padded > p.capacity) p.reserve(padded);
-  const bool defers = !p.deferred.stored().empty();
-  try {
-    if (p.version != p.workspace.version()) {
-      p.shared.run({}, nullptr);
-      p.lanes.shared_values_changed();
-      p.version = p.workspace.version();
-    }
-    if (defers) p.deferred.make_room(padded);
-    for (const GpuGroup& in : p.gpu_inputs) {
-      workspace_.wait();
-      copy(in.at(inputs.begin()[in.group], lanes), in.at(p.storage.home(id_of(in.value)), lanes));
-    }
-    p.lanes.run({lanes, inputs.begin(), outputs.begin(), kept}, meanwhile ? &meanwhile : nullptr);
-    for (const GpuGroup& out : p.gpu_outputs) {
-      workspace_.wait();
-      copy(out.at(p.storage.home(id_of(out.value)), lanes), out.at(outputs.begin()[out.group], lanes));
-    }
-  } catch (...) {
-    settle(workspace_);  // The next call would take a GPU's late outputs for its own.
-    throw;
+std::unique_ptr<Program::Parts> Program::make_parts(bool side_by_side) const {
+  std::optional<LaneLayout> layout;
+  if (signature_.is_hot && workspace_.compiles) {
+    layout = LaneLayout::of(side_by_side, signature_.directions);
+    if (signature_.directions > 1 && !is_one_block(*layout, signature_)) layout = LaneLayout::of(true, 1);
   }
-  if (defers) p.deferred.advance(lanes);
+  return std::make_unique<Parts>(graph_, signature_, workspace_, layout);
+}
+
+Program::Parts& Program::parts_for(int lanes) {
+  const bool side_by_side =
+      signature_.is_hot && workspace_.compiles && (lanes > 1 || workspace_.side_by_side);
+  std::unique_ptr<Parts>& parts = parts_[side_by_side ? 1 : 0];
+  if (!parts) parts = make_parts(side_by_side);
+  return *parts;
+}
+
+void Program::run(const Call& call, const std::function<void()>* meanwhile) {
+  Parts& parts = parts_for(call.lanes);
+  if (parts.tangents) {
+    parts.run(parts.tangents->widen(call), meanwhile);
+    parts.tangents->narrow(call);
+  } else if (parts.is_one_block && parts.version == workspace_.version()) {
+    parts.blocks->run(0, call, nullptr);
+    if (meanwhile != nullptr) (*meanwhile)();
+  } else {
+    parts.run(call, meanwhile);
+  }
 }
 
 void Program::discard_gradient() {
-  if (parts_) parts_->deferred.discard();
+  for (const std::unique_ptr<Parts>& parts : parts_) {
+    if (parts) parts->deferred.discard();
+    if (parts && parts->blocks) parts->blocks->discard_gradient();
+  }
 }
 
 void Program::finish_gradient() {
-  if (parts_) parts_->deferred.flush();
+  for (const std::unique_ptr<Parts>& parts : parts_) {
+    if (parts) parts->deferred.flush();
+    if (parts && !parts->terms.accumulated.empty()) parts->blocks->finish_gradient(workspace_.gradient());
+  }
 }
 
 }  // namespace costate::detail

@@ -37,6 +37,12 @@ class Workspace {
   /// The workspaces that use its GPUs at once. Its kernels leave processors for the others.
   int gpu_sharers = 1;
 
+  /// Whether its hot programs are compiled. It must be set before any of them runs.
+  bool compiles = false;
+  /// The members of a batch are being solved side by side. A single lane then gets the code for several, so
+  /// that the rounding of a member's solve does not depend on when the others end.
+  bool side_by_side = false;
+
  private:
   Parameters& made(Parameters& vector);
 

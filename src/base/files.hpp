@@ -11,6 +11,7 @@ std::optional<std::string> read_file(const std::filesystem::path& path);
 
 /// Writes beside `path` and then renames, so readers see the old file or the whole new one. Throws on
 /// failure.
-void write_atomically(const std::filesystem::path& path, std::string_view bytes);
+/// Unless it `is_precious`, this does not wait for the disk, and a power cut may leave the file damaged.
+void write_atomically(const std::filesystem::path& path, std::string_view bytes, bool is_precious = true);
 
 }  // namespace costate::detail

@@ -1,24 +1,35 @@
-// CPU loops are compiled twice, for the baseline and for AVX2 with FMA, and one is picked at run time.
+// CPU loops are compiled three times: for the baseline, for AVX2 with FMA, and for AVX-512. One is picked at
+// run time.
 #pragma once
-
-#if defined(__x86_64__)
-#define COSTATE_AVX2 __attribute__((target("avx2,fma")))
-#else
-#define COSTATE_AVX2
-#endif
 
 namespace costate::detail {
 
-inline bool has_avx2() {
 #if defined(__x86_64__)
-  static const bool found = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#define COSTATE_AVX2 __attribute__((target("avx2,fma")))
+#if defined(__clang__)
+#define COSTATE_AVX512 __attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl"), min_vector_width(512)))
+#else
+#define COSTATE_AVX512 __attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl,prefer-vector-width=512")))
+#endif
+#else
+#define COSTATE_AVX2
+#define COSTATE_AVX512
+#endif
+
+/// The size of the widest vectors that this processor has: 16, 32 or 64.
+inline int vector_bytes() {
+#if defined(__x86_64__)
+  static const int found = [] {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 16;
+    return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") ? 64 : 32;
+  }();
   return found;
 #else
-  return false;
+  return 16;
 #endif
 }
 
-/// The two builds of `Body`, which must be inlined always.
+/// The three builds of `Body`, which must be inlined always.
 template <auto Body>
 struct Versions;
 
@@ -26,7 +37,8 @@ template <class Result, class... Args, Result (*Body)(Args...)>
 struct Versions<Body> {
   static Result baseline(Args... args) { return Body(args...); }
   COSTATE_AVX2 static Result avx2(Args... args) { return Body(args...); }
-  static auto best() { return has_avx2() ? &avx2 : &baseline; }
+  COSTATE_AVX512 static Result avx512(Args... args) { return Body(args...); }
+  static auto best() { return vector_bytes() == 64 ? &avx512 : vector_bytes() == 32 ? &avx2 : &baseline; }
 };
 
 }  // namespace costate::detail

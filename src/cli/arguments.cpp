@@ -151,9 +151,9 @@ class Parser {
            [this](Text text) { request_.options.breakpoints = parse_times("--breakpoints", text); });
     option("--max-steps", "N", "Of one trajectory; by default as many as get somewhere",
            [this](Text text) { request_.options.max_steps = whole("--max-steps", text, 1, 1'000'000'000); });
-    option("--compile", "yes|no", "Compile the model; by default only for a long fit", [this](Text text) {
+    option("--compile", "yes|no", "Compile the model, as by default, or interpret it", [this](Text text) {
       if (text != "yes" && text != "no") fail("--compile: '{}' is neither yes nor no", text);
-      request_.compile = text == "yes";
+      request_.options.compile = text == "yes";
     });
     return *this;
   }

@@ -130,7 +130,7 @@ void run_solve(const Request& request) {
 void run_gradient(const Request& request) {
   const Problem problem(request);
   const Study& study = problem.study;
-  Objective objective = problem.objective(false);
+  Objective objective = problem.objective();
   const Evaluation result = objective.evaluate(objective.model().parameters());
   problem.check(result);
   tell_error(result, "loss");
@@ -154,7 +154,7 @@ void run_gradient(const Request& request) {
 
 void run_compare(const Request& request) {
   const Problem problem(request);
-  Objective objective = problem.objective(false);
+  Objective objective = problem.objective();
   const Parameters parameters = objective.model().parameters();
   problem.check(objective.value(parameters));
   ComparisonOptions options;

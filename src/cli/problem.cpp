@@ -83,7 +83,6 @@ Options options_of(const Request& request, const Study& study) {
   const bool has_float = std::ranges::count(declared.blocks(), Precision::f32, &Block::precision) > 0;
   options.rtol = request.rtol.value_or(has_float ? 1e-5 : has_network ? 1e-6 : 1e-8);
   options.check = request.check;
-  options.compile = request.compile.value_or(false);
   // With no network to place there, a GPU gets the whole solve.
   if (!has_network && !request.device.is_cpu() && !request.device.is_automatic())
     options.ensemble.devices = {request.device};
@@ -134,16 +133,11 @@ Problem::Problem(const Problem& trained, const FittedValues& values)
 
 Model Problem::placed() const { return transfer(study.model(), request.device); }
 
-Objective Problem::objective(bool compile) const {
-  Options own = options;
-  own.compile = request.compile.value_or(compile);
-  return {placed(), study.batch(), study.loss(), own};
-}
+Objective Problem::objective() const { return {placed(), study.batch(), study.loss(), options}; }
 
 Options Problem::plain_options() const {
   Options plain = options;
   plain.ensemble = {};
-  plain.compile = false;
   return plain;
 }
 

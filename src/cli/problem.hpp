@@ -20,7 +20,7 @@ struct Problem {
 
   /// The model on the asked device.
   Model placed() const;
-  Objective objective(bool compile) const;
+  Objective objective() const;
   /// The options on the CPU, for the single solves that describe a result.
   Options plain_options() const;
   /// The bounds of a parameter, which are infinite unless the model file gives some.

@@ -40,7 +40,6 @@ struct Request {
   /// Without the fields below, whose defaults depend on the problem.
   Options options;
   std::optional<double> rtol;
-  std::optional<bool> compile;
   Device device = Device::automatic();
 
   std::vector<double> times;

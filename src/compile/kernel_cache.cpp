@@ -102,10 +102,12 @@ std::string cached_on_disk(const std::string& key, const std::function<std::stri
 
   std::string code = compile();
   try {
-    write_atomically(path, heading(start + code) + start + code);
+    write_atomically(path, heading(start + code) + start + code, false);
   } catch (const Error&) {  // The next process compiles it again.
   }
-  keep_within_limit(*folder);
+  // Listing a full cache takes longer than compiling a small function. So that is done with a chance that
+  // grows with the entry's size: about once for each hundredth of the limit that is written.
+  if (checksum(key) % (limit_in_bytes() / 100 + 1) <= start.size() + code.size()) keep_within_limit(*folder);
   return code;
 }
 

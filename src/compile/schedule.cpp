@@ -6,7 +6,8 @@ namespace costate::detail {
 namespace {
 
 /// The steps that copy each node somewhere, other than through a transfer.
-std::multimap<Id, Step> exports_of(const Signature& signature, const std::vector<Expr>& deferred) {
+std::multimap<Id, Step> exports_of(const Signature& signature, const std::vector<Expr>& deferred,
+                                   const std::vector<ParameterCotangent>& accumulated) {
   std::multimap<Id, Step> exports;
   const auto add = [&](Step step) { exports.emplace(step.node, step); };
   for (int group = 0; group < std::ssize(signature.outputs); ++group) {
@@ -18,6 +19,7 @@ std::multimap<Id, Step> exports_of(const Signature& signature, const std::vector
   }
   for (int index = 0; index < std::ssize(deferred); ++index)
     add({Step::defer, id_of(deferred[index]), index});
+  for (const auto& [leaf, cotangent] : accumulated) add({Step::accumulate, id_of(cotangent), id_of(leaf)});
   if (signature.keeps != nullptr) {
     for (const Id id : signature.keeps->nodes()) add({Step::keep, id});
   }
@@ -56,13 +58,14 @@ std::vector<bool> feeds_transfers(const Graph& graph, const std::vector<Id>& ord
 
 }  // namespace
 
-Schedule::Schedule(const Graph& graph, const Signature& signature, const std::vector<Expr>& deferred)
+Schedule::Schedule(const Graph& graph, const Signature& signature, const std::vector<Expr>& deferred,
+                   const std::vector<ParameterCotangent>& accumulated)
     : graph(graph),
       kept(signature.keeps != nullptr ? signature.keeps : signature.restores),
       restores(signature.restores != nullptr),
       views(graph.size()),
       escapes(graph.size()) {
-  const std::multimap<Id, Step> exports = exports_of(signature, deferred);
+  const std::multimap<Id, Step> exports = exports_of(signature, deferred, accumulated);
   std::vector<Id> roots, restored;
   for (const auto& [id, step] : exports) roots.push_back(id);
   if (restores) restored = kept->nodes();
@@ -85,7 +88,7 @@ Schedule::Schedule(const Graph& graph, const Signature& signature, const std::ve
       phase[id] = phase[from] + 1;
       phases.add(phase[from], graph[from].type.place, {Step::send, from, id});
       phases.add(phase[id], place, {Step::receive, id});
-    } else if (node.op == Op::reshape || (node.op == Op::map && node.table->is_range())) {
+    } else if (is_view(node)) {
       const Id from = node.operands[0];
       views[id] = {views[from].root, views[from].first + (node.op == Op::map ? node.table->indices[0] : 0)};
       phase[id] = phase[from];

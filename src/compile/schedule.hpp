@@ -19,7 +19,20 @@ struct Signature {
   std::vector<ParameterCotangent> gradients{};
   const ActivationLayout* keeps = nullptr;     ///< Values to store.
   const ActivationLayout* restores = nullptr;  ///< Values to read instead of computing them.
+
+  /// Each lane may have several tangents. The last rows of a group, as many as these lists say, then belong
+  /// to a tangent. In the caller's matrix each of them is repeated in place, once for each direction.
+  int directions = 1;
+  std::vector<int> tangent_inputs{}, tangent_outputs{};
+
+  /// It runs at every step, and so repays compiling. Its outputs must then lie apart from its inputs.
+  bool is_hot = false;
 };
+
+inline Signature hot(Signature signature) {
+  signature.is_hot = true;
+  return signature;
+}
 
 struct Call {
   int lanes = 1;
@@ -38,7 +51,8 @@ struct Step {
     send,    ///< `target` is the transfer's node.
     output,  ///< `target` is the group, and `row` the first row there.
     keep,
-    defer,  ///< `target` indexes WeightGradientBuffer::stored.
+    defer,       ///< `target` indexes WeightGradientBuffer::stored.
+    accumulate,  ///< Compiled code adds it to the gradient of the leaf `target`.
   };
   Kind kind = compute;
   Id node = 0;
@@ -53,6 +67,11 @@ struct Segment {
   std::vector<Step> steps;
 };
 
+/// Whether a node only gives another shape to consecutive entries of its operand.
+inline bool is_view(const Node& node) {
+  return node.op == Op::reshape || (node.op == Op::map && node.table->is_range());
+}
+
 /// A reshape or a slice is no step: it is a view of its root's entries.
 struct View {
   Id root = 0;
@@ -60,7 +79,10 @@ struct View {
 };
 
 struct Schedule {
-  Schedule(const Graph& graph, const Signature& signature, const std::vector<Expr>& deferred);
+  /// Of the signature's gradients, `deferred` is stored for later products, and `accumulated` is summed at
+  /// once.
+  Schedule(const Graph& graph, const Signature& signature, const std::vector<Expr>& deferred,
+           const std::vector<ParameterCotangent>& accumulated = {});
 
   /// The roots of what a step reads.
   std::vector<Id> reads(const Step& step) const;

@@ -77,6 +77,8 @@ class Driver {
   virtual CodeTarget code_target(int /*architecture*/) { return {}; }
   /// If not, it runs the kernels' twins.
   virtual bool loads_code() { return false; }
+  /// For a driver that loads no code: a twin for an ensemble's kernel, which the library has only as text.
+  virtual decltype(Kernel::twin) twin_of(const std::string& /*source*/) { return nullptr; }
   /// The entry of a kernel in compiled code. It stays loaded.
   virtual const void* load(const std::string& code, const char* name) = 0;
   virtual std::unique_ptr<Queue> open_queue() = 0;

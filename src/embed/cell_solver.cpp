@@ -17,7 +17,7 @@ using detail::BatchData;
 using detail::Declarations;
 using detail::fail;
 using detail::is_absent;
-using detail::KernelJob;
+using detail::Job;
 using detail::ResultData;
 using detail::Vectors;
 
@@ -25,15 +25,23 @@ namespace {
 
 using Cells = std::span<const std::size_t>;
 
-/// Entries `first` onward of some cells, cell after cell, with `width` places for each.
-Buffer gathered(const ArrayView<const double>& view, Cells cells, std::size_t first, std::size_t count,
-                std::size_t width) {
-  Buffer buffer(cells.size() * width);
+/// Entries `first` onward of some cells, cell after cell.
+Buffer gathered(const ArrayView<const double>& view, Cells cells, std::size_t first, std::size_t count) {
+  Buffer buffer(cells.size() * count);
   for (std::size_t i = 0; i < cells.size(); ++i) {
     for (std::size_t entry = 0; entry < count; ++entry)
-      static_cast<double*>(buffer.data())[i * width + entry] = view(first + entry, cells[i]);
+      static_cast<double*>(buffer.data())[i * count + entry] = view(first + entry, cells[i]);
   }
   return buffer;
+}
+
+/// A GPU wants enough to fill it, and a compiled model divides a batch itself. Otherwise memory grows with
+/// the cells times the nodes of the model.
+std::size_t most_cells(detail::Engine& engine, Job job, std::size_t cells, std::size_t states) {
+  constexpr std::size_t many = std::size_t{1} << 18;
+  if (engine.plan(job, *BatchData::of(Batch(std::max<std::size_t>(cells, 1), {1.0})))) return many;
+  return std::clamp<std::size_t>(many / states, 1,
+                                 engine.prepared().compilation.most_lanes == INT_MAX ? 1024 : many);
 }
 
 /// How each cell of a call has fared.
@@ -110,16 +118,9 @@ class CellSolver::State {
     Tally tally(count);
     std::vector<double> states(count * size), steps(count);
     detail::Engine& engine = prepare(false, count);
-    const bool compiled = engine.kernels.serves(KernelJob::solve, count);
-    for_chunks(arrays, {}, from, compiled, tally, [&](Cells cells) {
-      const std::shared_ptr<const BatchData> batch = batch_of(arrays, cells, from, to);
-      if (!compiled) {
-        engine.prepared.begin("advance", parameters, batch, false);
-        engine.prepared.solve();
-      }
+    for_chunks(arrays, {}, from, most_cells(engine, Job::solve, count, size), tally, [&](Cells cells) {
       const std::shared_ptr<const ResultData> record =
-          compiled ? engine.kernels.run(KernelJob::solve, "advance", parameters, batch)
-                   : engine.prepared.solution();
+          engine.run({Job::solve, "advance", parameters, batch_of(arrays, cells, from, to)});
       tally.add(cells, *record);
       const std::span<const double> ends = record->host_states();
       for (std::size_t i = 0; i < cells.size(); ++i) {
@@ -149,26 +150,27 @@ class CellSolver::State {
     const std::vector<Expr> symbols = by_own ? detail::joined(states_, constants_) : states_;
 
     detail::Engine& engine = prepare(by_own, count);
-    engine.choice.choose(KernelJob::pullback, *BatchData::of(Batch(std::max<std::size_t>(count, 1), {to})));
-    const bool compiled = engine.kernels.serves(KernelJob::pullback, count);
     Tally tally(count);
     std::string fault;  // That is no one cell's.
     Parameters sum = Vectors::placed("pullback", gradient, Vectors::layout(parameters));
     std::vector<double> by_symbols(detail::rows_of(symbols) * count);  // Entry after entry.
-    for_chunks(arrays, cotangents, from, compiled, tally, [&](Cells cells) {
-      const std::shared_ptr<const ResultData> record =
-          pull(engine, compiled, parameters, batch_of(arrays, cells, from, to), cotangents, cells);
-      if (!record->fault.empty()) fault = record->fault;
-      tally.add(cells, *record);
-      if (record->gradient.size() > 0) Vectors::combine(1, record->gradient, 1, sum);
-      std::size_t row = 0;
-      for (const Expr& symbol : symbols) {
-        const double* found = &record->by_given[record->symbols->find(symbol)->row * cells.size()];
-        for (const std::size_t last = row + symbol.size(); row < last; ++row) {
-          for (const std::size_t cell : cells) by_symbols[row * count + cell] = *found++;
-        }
-      }
-    });
+    for_chunks(arrays, cotangents, from, most_cells(engine, Job::pullback, count, size), tally,
+               [&](Cells cells) {
+                 const std::shared_ptr<const ResultData> record =
+                     engine.run({Job::pullback, "pullback", parameters, batch_of(arrays, cells, from, to),
+                                 std::make_shared<Buffer>(gathered(cotangents, cells, 0, size))});
+                 if (!record->fault.empty()) fault = record->fault;
+                 tally.add(cells, *record);
+                 if (record->gradient.size() > 0) Vectors::combine(1, record->gradient, 1, sum);
+                 if (record->by_given.empty()) return;  // All have failed.
+                 std::size_t row = 0;
+                 for (const Expr& symbol : symbols) {
+                   const double* found = &record->by_given[record->symbols->find(symbol)->row * cells.size()];
+                   for (const std::size_t last = row + symbol.size(); row < last; ++row) {
+                     for (const std::size_t cell : cells) by_symbols[row * count + cell] = *found++;
+                   }
+                 }
+               });
 
     for (std::size_t cell = 0; !fault.empty() && cell < count; ++cell) {
       if (tally.ok(cell))
@@ -208,7 +210,7 @@ class CellSolver::State {
       symbols.columns.push_back({symbol, nullptr});
     const detail::Placement placed(model, {}, options_, std::max<std::size_t>(cells, 1));
     engine = std::make_unique<detail::Engine>(placed.model, symbols, Loss{}, placed.options);
-    engine->prepared.device_reason = placed.reason;
+    engine->device_reason = placed.reason;
     return *engine;
   }
 
@@ -231,8 +233,8 @@ class CellSolver::State {
 
   /// Calls `body` for the cells whose numbers are finite, and fails the others.
   template <class Body>
-  void for_chunks(const CellArrays& arrays, const ArrayView<double>& cotangents, double from, bool compiled,
-                  Tally& tally, Body body) const {
+  void for_chunks(const CellArrays& arrays, const ArrayView<double>& cotangents, double from,
+                  std::size_t most, Tally& tally, Body body) const {
     std::vector<std::size_t> cells;
     for (std::size_t cell = 0; cell < arrays.states.cells; ++cell) {
       if (!detail::is_finite_in(arrays.states, cell) || !detail::is_finite_in(arrays.constants, cell)) {
@@ -243,9 +245,6 @@ class CellSolver::State {
         cells.push_back(cell);
       }
     }
-    // A kernel wants enough to fill a GPU. Stage by stage, memory grows with every node of the model.
-    const std::size_t most =
-        compiled ? 1 << 18 : std::clamp<std::size_t>((1 << 18) / arrays.states.size, 1, 1024);
     const std::size_t chunk = detail::even_chunk(cells.size(), most);
     for (std::size_t first = 0; first < cells.size(); first += chunk)
       body(Cells(cells).subspan(first, std::min(chunk, cells.size() - first)));
@@ -258,8 +257,7 @@ class CellSolver::State {
       std::size_t first = 0;
       for (const Expr& symbol : symbols) {
         const std::size_t size = symbol.size();
-        batch->columns.push_back(
-            {symbol, std::make_shared<Buffer>(gathered(view, cells, first, size, size))});
+        batch->columns.push_back({symbol, std::make_shared<Buffer>(gathered(view, cells, first, size))});
         first += size;
       }
     };
@@ -269,21 +267,6 @@ class CellSolver::State {
     add({detail::first_step_symbol()},
         is_absent(arrays.steps) ? ArrayView<const double>(&none, 1) : ArrayView<const double>(arrays.steps));
     return batch;
-  }
-
-  /// The gradient of one chunk, with its members' figures on the host.
-  static std::shared_ptr<const ResultData> pull(detail::Engine& engine, bool compiled,
-                                                const Parameters& parameters,
-                                                const std::shared_ptr<const BatchData>& batch,
-                                                const ArrayView<const double>& cotangents, Cells cells) {
-    const std::size_t width = compiled ? cotangents.size : engine.prepared.system.rows;
-    const auto seed = std::make_shared<Buffer>(gathered(cotangents, cells, 0, cotangents.size, width));
-    if (compiled) return engine.kernels.run(KernelJob::pullback, "pullback", parameters, batch, seed);
-    engine.pullback().forward("pullback", parameters, batch);
-    const std::shared_ptr<ResultData> record =
-        engine.pullback().backward([&](ResultData&) { return static_cast<const double*>(seed->data()); });
-    record->by_given.resize(width * cells.size());  // It is empty if all have failed.
-    return record;
   }
 
   Model model_;

@@ -93,7 +93,7 @@ struct TimeStepper::State {
   }
 
   /// Solves from the simulator's start, and gives the course as it ended.
-  detail::StepControl solve() {
+  detail::LaneControl solve() {
     detail::Run& run = prepared->run;
     const detail::System& system = prepared->system;
     if (memory.begun && run.schedule)
@@ -148,7 +148,7 @@ Outcome TimeStepper::advance(const Parameters& parameters, double to, const Arra
   if (!detail::is_finite_in(y, 0)) return {.status = Status::not_finite, .time = own.memory.time};
 
   prepared.begin("advance", parameters, BatchData::of(own.batch_for(parameters, to, y)), false);
-  const detail::StepControl control = own.solve();
+  const detail::LaneControl control = own.solve();
   const Outcome& outcome = control.outcome;
   if (!outcome.ok()) return outcome;
 

@@ -1,27 +1,51 @@
+// A model that is ready for any job, on batches that set the same symbols. This is the one place that chooses
+// the back end: an ensemble on GPUs runs as a kernel there if it fits a thread, and all else runs on the
+// host.
 #pragma once
 
-#include "sensitivity/common/pullback.hpp"
-#include "sensitivity/forward/jacobian.hpp"
 #include "src/engine/ensemble/kernels.hpp"
+#include "src/engine/host/host_runner.hpp"
 #include "src/engine/sensitivity_choice.hpp"
 
 namespace costate::detail {
 
-/// Everything derived from a model, for batches that set the same symbols.
 class Engine {
  public:
-  Engine(const Model& model, const BatchData& batch, const Loss& loss, const Options& options)
-      : prepared(model, batch, loss, options) {}
+  /// The model's devices must be definite; see Placement. Throws if the options contradict each other.
+  Engine(const Model& model, const BatchData& batch, const Loss& loss, const Options& options);
 
-  Pullback& pullback() { return pullback_ ? *pullback_ : pullback_.emplace(prepared); }
+  std::shared_ptr<ResultData> run(const Request& request);
 
-  PreparedModel prepared;
-  Jacobians jacobians{prepared};
-  Kernels kernels{prepared};
-  SensitivityChoice choice{prepared, kernels};
+  /// Solves for a later pullback. If all members fit one tape, the engine holds that until its next call.
+  std::shared_ptr<ResultData> record(const Request& request);
+  bool holds_tape() const { return holds_tape_; }
+  /// Goes back through that tape.
+  std::shared_ptr<ResultData> pull(const Buffer& cotangents);
+
+  /// One column of a Jacobian.
+  Jacobian jvp(const Request& request, const Direction& direction);
+
+  /// For a result that lacks only the penalty.
+  void add_penalty(const Request& request, ResultData& record) { worker_.add_penalty(request, record); }
+
+  /// Chooses the sensitivity and the back end of a job. True for a GPU's kernel.
+  bool plan(Job job, const BatchData& batch);
+
+  PreparedModel& prepared() { return worker_.prepared; }
+
+  std::string device_reason;  ///< For Choices.
 
  private:
-  std::optional<Pullback> pullback_;
+  bool has_kernel(Job job);
+  /// Completes the record's Choices.
+  std::shared_ptr<ResultData> described(std::shared_ptr<ResultData> record) const;
+
+  Worker worker_;
+  HostRunner host_;
+  GpuKernels gpus_{worker_.prepared};
+  SensitivityChoice choice_{worker_.prepared};
+  std::string refusal_;  // Why the latest job of an ensemble did not run on its GPUs.
+  bool holds_tape_ = false;
 };
 
 }  // namespace costate::detail

@@ -74,7 +74,7 @@ Buffer Gradient::buffer(const Expr& symbol) const {
     std::vector<double> values(size, NAN);
     for (std::size_t i = 0; i < size; ++i)
       values[i] = record().spread || outcome(i % members()).ok() ? record().by_given[first + i] : NAN;
-    return Buffer(values);
+    return Buffer(values, record().choices.precision);
   }
   const detail::Numbers rows = detail::numbers(record().resident->by_given).part(first, size);
   Buffer result = detail::uninitialised(size, rows.precision, rows.device);

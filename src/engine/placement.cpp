@@ -137,14 +137,18 @@ Placement::Placement(Model declared, const Loss& loss, Options given, std::size_
     ensemble[0] = record("the ensemble", choose_for_ensemble(count));
   }
 
-  const auto is_automatic = [](const auto& entry) { return entry.second.is_automatic(); };
-  if (std::ranges::none_of(Declarations::of(model).placement, is_automatic)) return;
+  // An ensemble has small networks inside its solves, and takes their weights from the host.
+  const auto is_small = [&] { return Declarations::of(model).layout()->size <= most_kernel_parameters; };
+  const auto is_open = [&](const auto& entry) {
+    return entry.second.is_automatic() ||
+           (is_on_cpu(options.ensemble) && !entry.second.is_cpu() && is_small());
+  };
+  if (std::ranges::none_of(Declarations::of(model).placement, is_open)) return;
+  const bool fits = is_small(), inlined = fits && !ensemble.empty();
   Declarations& own = Declarations::edit(model);
-  const bool fits = own.layout()->size <= most_kernel_parameters, inlined = fits && !ensemble.empty();
   const std::vector<Id> nodes = batched_nodes(own, loss);
   for (auto& [place, device] : own.placement) {
-    if (!device.is_automatic()) continue;
-    // A kernel has the networks inside it, and takes their weights from the host.
+    if (!device.is_automatic() && !(inlined && is_on_cpu(options.ensemble))) continue;
     device = inlined ? Device::cpu()
                      : record(name_of(place, own),
                               choose_for(work_at(place, *own.graph, nodes, static_cast<double>(count)), count,

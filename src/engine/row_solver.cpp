@@ -14,39 +14,30 @@ Options for_rows(Options options) {
 }  // namespace
 
 RowSolver::RowSolver(const Model& model, const BatchData& batch, const Loss& loss, Options options)
-    : prepared(model, batch, loss, for_rows(std::move(options))) {
+    : engine(model, batch, loss, for_rows(std::move(options))) {
   prepared.writes_all_rows = true;
 }
 
 std::shared_ptr<ResultData> RowSolver::solve(std::string_view where, const Parameters& parameters,
                                              const std::shared_ptr<const BatchData>& batch) {
-  return run(KernelJob::solve, where, parameters, batch);
+  return run(Job::solve, where, parameters, batch);
 }
 
 std::shared_ptr<ResultData> RowSolver::differentiate(std::string_view where, const Parameters& parameters,
                                                      const std::shared_ptr<const BatchData>& batch) {
-  std::shared_ptr<ResultData> record = run(KernelJob::jacobian, where, parameters, batch);
-  if (record->choices.backend == Backend::kernel) {
-    tangents_ = kernels_.take_tangents();
-  } else {
-    sweep(*record);
-  }
+  std::shared_ptr<ResultData> record = run(Job::jacobian, where, parameters, batch);
+  tangents_ = std::move(record->tangents);
   return record;
 }
 
-std::shared_ptr<ResultData> RowSolver::run(KernelJob job, std::string_view where,
-                                           const Parameters& parameters,
+std::shared_ptr<ResultData> RowSolver::run(Job job, std::string_view where, const Parameters& parameters,
                                            const std::shared_ptr<const BatchData>& batch) {
+  std::shared_ptr<ResultData> record = engine.run({job, where, parameters, batch});
   prepared.begin(where, parameters, batch, false);
-  if (!kernels_.serves(job, batch->count)) {
-    prepared.solve();
-    return prepared.report();
-  }
-  std::shared_ptr<ResultData> record = kernels_.run(job, where, parameters, batch);
   record->fetched();
   record->resident.reset();
 
-  // A kernel does not step the members' own parameters.
+  // Results leave out the members' own parameters, which do not change.
   Run& run = prepared.run;
   const std::vector<double> stepped = std::exchange(record->states, {}).values();
   for (std::size_t member = 0; member < batch->count; ++member) {
@@ -59,26 +50,6 @@ std::shared_ptr<ResultData> RowSolver::run(KernelJob job, std::string_view where
     }
   }
   return record;
-}
-
-void RowSolver::sweep(ResultData& record) {
-  const Run& run = prepared.run;
-  const std::size_t count = directions_.size();
-  std::vector<std::size_t> direction_of(prepared.workspace.values().size());
-  for (std::size_t direction = 0; direction < count; ++direction)
-    direction_of[directions_[direction]] = direction;
-
-  if (!columns_) columns_.emplace(prepared);
-  tangents_.assign(run.batch->observations() * stepped_ * count, 0);
-  columns_->sweep(record.outcomes, [&](const Columns::Column& column, Rows<const double> tangents) {
-    const Timeline& line = run.timelines[column.member];
-    const std::size_t direction = column.row < 0 ? direction_of[column.index] : column.row + count - rows_;
-    for (std::size_t slot = 0; slot < static_cast<std::size_t>(line.count); ++slot) {
-      for (std::size_t row = 0; row < stepped_; ++row)
-        tangents_[((line.first + slot) * stepped_ + row) * count + direction] =
-            *tangents[slot * rows_ + row] / column.size;
-    }
-  });
 }
 
 }  // namespace costate::detail

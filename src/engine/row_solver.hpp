@@ -1,14 +1,11 @@
+// Solves for every row of a system, so that any of its expressions can be evaluated at the outputs. Whichever
+// back end does the work, the result is in the prepared model's run.
 #pragma once
 
-#include <optional>
-
-#include "sensitivity/forward/forward.hpp"
-#include "src/engine/ensemble/kernels.hpp"
+#include "src/engine/engine.hpp"
 
 namespace costate::detail {
 
-/// Solves for every row of a system, so that any of its expressions can be evaluated at the outputs.
-/// Whichever back end does the work, the result is in the simulator's run.
 class RowSolver {
  public:
   RowSolver(const Model& model, const BatchData& batch, const Loss& loss, Options options);
@@ -29,15 +26,13 @@ class RowSolver {
     return tangents_[(output * stepped_ + row) * directions_.size() + direction];
   }
 
-  PreparedModel prepared;
+  Engine engine;
+  PreparedModel& prepared = engine.prepared();
 
  private:
-  std::shared_ptr<ResultData> run(KernelJob job, std::string_view where, const Parameters& parameters,
+  std::shared_ptr<ResultData> run(Job job, std::string_view where, const Parameters& parameters,
                                   const std::shared_ptr<const BatchData>& batch);
-  void sweep(ResultData& record);
 
-  Kernels kernels_{prepared};
-  std::optional<Columns> columns_;
   std::size_t rows_ = prepared.system.rows, stepped_ = prepared.system.first_own_row;
   std::vector<std::size_t> directions_ = direction_columns(prepared);
   std::vector<double> tangents_;

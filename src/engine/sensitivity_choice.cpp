@@ -31,7 +31,7 @@ Costs::Costs(const PreparedModel& prepared)
       directions_(prepared.differentiated_rows().size()),
       operations_(static_cast<double>(effort_of(*system_.graph, system_.rhs).operations)),
       number_bytes_(static_cast<int>(bytes_of(prepared.options.ensemble.precision))),
-      ensemble_on_gpu_(has_gpu(prepared.options.ensemble)),
+      is_compiled_(prepared.compilation.is_whole),
       probes_(prepared.options.probe && prepared.options.fixed_step == 0) {
   for (const System::Trainable& parameter : system_.trainable) directions_ += parameter.leaf.size();
   is_abrupt_ = system_.has_roots() || !system_.events.guards.empty();
@@ -45,12 +45,12 @@ Costs::Costs(const PreparedModel& prepared)
   });
 }
 
-double Costs::of(std::optional<Sensitivity> mode, Backend backend, const BatchData& batch) const {
+double Costs::of(std::optional<Sensitivity> mode, bool on_gpus, const BatchData& batch) const {
   const Stepping& stepping = system_.stepping;
   // The number of steps can only be guessed.
   const double steps = 3 * std::pow(std::max(stepping.rtol, std::ranges::min(stepping.atol)), -0.2);
   const double observations = static_cast<double>(observations_each(batch)) / steps;
-  const double solve = backend == Backend::kernel ? 0.2 : 1, outputs = 0.03 * observations;
+  const double solve = on_gpus ? 0.2 : 1, outputs = 0.03 * observations;
   if (!mode) return solve * (1 + outputs);
 
   if (mode == Sensitivity::interpolating) {  // The backward solve restarts at each observation.
@@ -58,7 +58,9 @@ double Costs::of(std::optional<Sensitivity> mode, Backend backend, const BatchDa
     return (is_abrupt_ ? 4 : 1) * (1 + (keeps_values_ ? 6 : 2.2) * (1 + restarts));
   }
   if (mode == Sensitivity::forward && tangents_fill_arrays_) return HUGE_VAL;
-  const double passes = backend == Backend::kernel ? in_kernel(*mode) : by_stages(*mode, batch);
+  const double passes = on_gpus        ? in_gpu_kernel(*mode)
+                        : is_compiled_ ? compiled(*mode)
+                                       : interpreted(*mode, batch);
   return solve * (mode == Sensitivity::forward ? passes + outputs * static_cast<double>(1 + directions_)
                                                : passes + 3 * outputs);
 }
@@ -75,8 +77,7 @@ double Costs::in_gpu_kernel(Sensitivity mode) const {
   return passes / with_tangents(0);
 }
 
-double Costs::in_kernel(Sensitivity mode) const {
-  if (ensemble_on_gpu_) return in_gpu_kernel(mode);
+double Costs::compiled(Sensitivity mode) const {
   if (mode == Sensitivity::discrete) return probes_ ? 3.7 : 1.7;
   // The tangents of a few states stay in registers.
   const double tangent =
@@ -84,7 +85,7 @@ double Costs::in_kernel(Sensitivity mode) const {
   return 1 + tangent * static_cast<double>(directions_);
 }
 
-double Costs::by_stages(Sensitivity mode, const BatchData& batch) const {
+double Costs::interpreted(Sensitivity mode, const BatchData& batch) const {
   // The share of a stage that is arithmetic, and so grows with the lanes. The rest is dispatch, or a round
   // trip.
   const bool gpu = system_.devices.size() > 1;
@@ -95,7 +96,7 @@ double Costs::by_stages(Sensitivity mode, const BatchData& batch) const {
   return (2.6 + 1.4 * busy) * (probes_ ? 1 : 0.6);
 }
 
-void SensitivityChoice::choose(KernelJob job, const BatchData& batch) {
+void SensitivityChoice::choose(Job job, const BatchData& batch, const std::function<bool()>& has_kernel) {
   const Options& options = prepared_.options;
   if (options.sensitivity != Sensitivity::automatic) {
     prepared_.sensitivity = options.sensitivity;
@@ -106,27 +107,28 @@ void SensitivityChoice::choose(KernelJob job, const BatchData& batch) {
   chosen_for_.reset();
   if (!costs_) costs_.emplace(prepared_);
 
-  std::vector<Candidate> ranked{{Sensitivity::forward, Backend::kernel}};
-  if (prepared_.system.stepping.is_runge_kutta()) ranked.push_back({Sensitivity::discrete, Backend::kernel});
-  if (options.ensemble.devices.empty()) ranked.push_back({Sensitivity::interpolating, Backend::interpreter});
+  const bool on_gpus = is_on_gpus(options.ensemble);
+  std::vector<Candidate> ranked{{Sensitivity::forward, on_gpus}};
+  if (prepared_.system.stepping.is_runge_kutta()) ranked.push_back({Sensitivity::discrete, on_gpus});
+  if (options.ensemble.devices.empty()) ranked.push_back({Sensitivity::interpolating, false});
   // Only trying tells whether a mode has a kernel. The best is tried, which is the one that would be compiled
   // anyway, and if it has none it is ranked again.
   for (;;) {
-    for (Candidate& candidate : ranked) candidate.cost = costs_->of(candidate.mode, candidate.backend, batch);
+    for (Candidate& candidate : ranked) candidate.cost = costs_->of(candidate.mode, candidate.on_gpus, batch);
     std::ranges::stable_sort(ranked, {}, &Candidate::cost);
     prepared_.sensitivity = ranked[0].mode;
-    if (ranked[0].backend == Backend::interpreter || kernels_.serves(job, batch.count)) break;
-    ranked[0].backend = Backend::interpreter;
+    if (!ranked[0].on_gpus || has_kernel()) break;
+    ranked[0].on_gpus = false;
   }
-  prepared_.sensitivity_reason = explain(ranked[0], batch);
+  reason_ = explain(ranked[0], batch);
   chosen_for_ = wanted;
 }
 
 std::string SensitivityChoice::explain(const Candidate& best, const BatchData& batch) const {
   const System& system = prepared_.system;
   const std::vector<Device>& ensemble = prepared_.options.ensemble.devices;
-  const bool compiled = best.backend == Backend::kernel;
-  const Device device = compiled && !ensemble.empty() ? ensemble[0] : system.devices.back();
+  const bool compiled = best.on_gpus || prepared_.compilation.is_whole;
+  const Device device = best.on_gpus ? ensemble[0] : system.devices.back();
   return fmt::format(
       "Sensitivity::automatic chose {}, which should be fastest for {} with {}, {} and {}, {} on {}{}.",
       name(best.mode), counted(batch.count, "member"), counted(system.symbols->states, "state"),

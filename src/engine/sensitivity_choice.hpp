@@ -4,32 +4,33 @@
 
 #include <tuple>
 
-#include "src/engine/ensemble/kernels.hpp"
+#include "solvers/drivers/prepared_model.hpp"
+#include "src/engine/job.hpp"
 
 namespace costate::detail {
 
-/// The cost model. Its unit is a plain solve of the batch, stage by stage.
+/// The cost model. Its unit is a plain solve of the batch on the host.
 class Costs {
  public:
   explicit Costs(const PreparedModel& prepared);
 
   /// Of a gradient; or with no mode, of a plain solve.
-  double of(std::optional<Sensitivity> mode, Backend backend, const BatchData& batch) const;
+  double of(std::optional<Sensitivity> mode, bool on_gpus, const BatchData& batch) const;
 
   /// The derivatives that forward mode carries for each member.
   std::size_t directions() const { return directions_; }
 
  private:
   // The steps of forward mode or the discrete adjoint, in plain solves on the same back end.
-  double in_kernel(Sensitivity mode) const;
+  double compiled(Sensitivity mode) const;
   double in_gpu_kernel(Sensitivity mode) const;
-  double by_stages(Sensitivity mode, const BatchData& batch) const;
+  double interpreted(Sensitivity mode, const BatchData& batch) const;
 
   const System& system_;
   std::size_t directions_;
   double operations_;  // Of one member's right-hand side.
   int number_bytes_;   // In an ensemble.
-  bool ensemble_on_gpu_, probes_;
+  bool is_compiled_, probes_;
   bool keeps_values_;  // The discrete adjoint keeps costly values, which the other one computes again.
   bool tangents_fill_arrays_ = false;  // At each jump, for all jumps, as the slopes of a long spline do.
   bool is_abrupt_ = false;  // The interpolating adjoint may need a tighter tolerance for the same digits.
@@ -37,25 +38,27 @@ class Costs {
 
 class SensitivityChoice {
  public:
-  SensitivityChoice(PreparedModel& prepared, Kernels& kernels) : prepared_(prepared), kernels_(kernels) {}
+  explicit SensitivityChoice(PreparedModel& prepared) : prepared_(prepared) {}
 
-  /// Sets the simulator's sensitivity for a batch, and if it was left to choose, its reason.
-  void choose(KernelJob job, const BatchData& batch);
+  /// Sets the prepared model's sensitivity for a batch. `has_kernel` says whether GPUs can run that which is
+  /// set.
+  void choose(Job job, const BatchData& batch, const std::function<bool()>& has_kernel);
+  /// Empty unless it was left to choose.
+  const std::string& reason() const { return reason_; }
 
  private:
   struct Candidate {
     Sensitivity mode;
-    Backend backend;
+    bool on_gpus;
     double cost = 0;
   };
 
   std::string explain(const Candidate& best, const BatchData& batch) const;
 
   PreparedModel& prepared_;
-  Kernels& kernels_;
+  std::string reason_;
   std::optional<Costs> costs_;
-  std::optional<std::tuple<KernelJob, std::size_t, std::size_t>>
-      chosen_for_;  // With members and observations.
+  std::optional<std::tuple<Job, std::size_t, std::size_t>> chosen_for_;  // With members and observations.
 };
 
 }  // namespace costate::detail

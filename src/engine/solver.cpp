@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <costate/solver.hpp>
 
@@ -12,101 +13,110 @@
 namespace costate {
 
 using detail::BatchData;
+using detail::Engine;
 using detail::fail;
-using detail::KernelJob;
+using detail::Job;
+using detail::Recording;
+using detail::ResultData;
 using detail::Results;
 
+namespace detail {
+
+/// What a pullback needs beyond its solution. With this it can solve again, should it have no tape.
+struct Recording {
+  std::weak_ptr<const void> solver;
+  Parameters parameters;
+  Solution tight{};  ///< For Options::check.
+  bool has_been_pulled = false;
+};
+
+}  // namespace detail
+
+namespace {
+
+/// Tapes may be large, so a solver holds no more. Older recordings lose theirs.
+constexpr std::size_t most_tapes = 8;
+
+/// Checks the caller's cotangents against what has happened to each member.
+std::shared_ptr<const Buffer> checked_cotangents(const ResultData& recorded, std::span<const double> given,
+                                                 const Options& options) {
+  const BatchData& batch = *recorded.batch;
+  const std::size_t states = recorded.symbols->states;
+  if (given.size() != batch.observations() * states) {
+    fail("pullback: {} cotangents were given for {} outputs ({} times of {} states)", given.size(),
+         batch.observations() * states, batch.observations(), states);
+  }
+  const detail::Totals totals = recorded.totals();
+  auto buffer = std::make_shared<Buffer>(given.size());
+  auto* cotangents = static_cast<double*>(buffer->data());
+  for (std::size_t member = 0; member < batch.count; ++member) {
+    const Outcome outcome =
+        totals.failed + totals.stopped > 0 ? recorded.fetched().outcomes[member] : Outcome{};
+    const detail::Timeline line = batch.timeline(member);
+    for (int slot = 0; slot < line.count; ++slot) {
+      const bool beyond = outcome.ok() && line.is_beyond_stop(slot, outcome);
+      if (beyond && options.skip_beyond_stop) continue;
+      for (std::size_t i = (line.first + slot) * states, end = i + states; i < end; ++i) {
+        if (beyond && given[i] != 0) {
+          fail(
+              "pullback: cotangent {} is {}, but an event stopped member {} at t = {}, before that output; "
+              "give 0 or set Options::skip_beyond_stop",
+              i, given[i], member, outcome.time);
+        }
+        if (outcome.ok() && !std::isfinite(given[i]))
+          fail("pullback: cotangent {} is {}, but must be finite", i, given[i]);
+        // A failed member's come from NaN states. NaN makes sure that it fails again if it is solved again.
+        cotangents[i] = outcome.ok() ? given[i] : NAN;
+      }
+    }
+  }
+  return buffer;
+}
+
+}  // namespace
+
 struct Solver::State {
-  /// Readies the solver for a batch. Whatever was recorded is lost.
-  detail::Engine& serve(const BatchData& batch) {
-    recorded = nullptr;
-    const bool serves = engine && engine->prepared.system.serves(batch);
+  /// An engine, and the recording whose tape it holds.
+  struct Slot {
+    std::unique_ptr<Engine> engine{};
+    std::optional<detail::Placement> placement{};
+    std::weak_ptr<Recording> recording{};
+
+    /// A tape that has served its pullback is seldom needed again.
+    bool is_free() const {
+      const std::shared_ptr<Recording> held = recording.lock();
+      return !held || held->has_been_pulled;
+    }
+  };
+
+  /// Readies a free engine for a batch. That becomes the last of the slots.
+  Engine& serve(const BatchData& batch) {
+    auto free = std::find_if(slots.rbegin(), slots.rend(), std::mem_fn(&Slot::is_free));
+    if (free != slots.rend() || slots.size() == most_tapes) {
+      const auto chosen = free != slots.rend() ? std::prev(free.base()) : slots.begin();
+      std::rotate(chosen, chosen + 1, slots.end());
+    } else {
+      slots.emplace_back();
+    }
+    auto& [engine, placement, recording] = slots.back();
+    recording.reset();
+    const bool serves = engine && engine->prepared().system.serves(batch);
     if (serves && placement->members == batch.count) return *engine;
     detail::Placement placed(model, {}, options, batch.count);
     if (!serves || !placed.agrees_with(*placement))
-      engine = std::make_unique<detail::Engine>(placed.model, batch, Loss{}, placed.options);
-    engine->prepared.device_reason = placed.reason;
+      engine = std::make_unique<Engine>(placed.model, batch, Loss{}, placed.options);
+    engine->device_reason = placed.reason;
     placement = std::move(placed);
     return *engine;
   }
 
-  detail::Engine& solve(std::string_view where, const Parameters& parameters, const Batch& batch,
-                        bool moves_end = false) {
-    detail::PreparedModel& prepared = serve(*BatchData::of(batch)).prepared;
-    prepared.begin(where, parameters, BatchData::of(batch), options.dense_output, moves_end);
-    prepared.solve();
-    return *engine;
-  }
-
-  /// Checks the caller's, and spreads them over `rows` rows for each output.
-  void take_cotangents(std::span<const double> given, std::size_t rows) {
-    const BatchData& batch = *recorded->batch;
-    const std::size_t states = recorded->symbols->states;
-    const detail::Totals totals = recorded->totals();
-    cotangents.assign(batch.observations() * rows, 0);
-    for (std::size_t member = 0; member < batch.count; ++member) {
-      const Outcome outcome =
-          totals.failed + totals.stopped > 0 ? recorded->fetched().outcomes[member] : Outcome{};
-      const detail::Timeline line = batch.timeline(member);
-      for (int slot = 0; slot < line.count; ++slot) {
-        const bool beyond = outcome.ok() && line.is_beyond_stop(slot, outcome);
-        for (std::size_t row = 0, i = (line.first + slot) * states;
-             row < states && !(beyond && options.skip_beyond_stop); ++row, ++i) {
-          if (beyond && given[i] != 0) {
-            fail(
-                "pullback: cotangent {} is {}, but an event stopped member {} at t = {}, before that output; "
-                "give 0 or set Options::skip_beyond_stop",
-                i, given[i], member, outcome.time);
-          }
-          if (outcome.ok() && !std::isfinite(given[i]))
-            fail("pullback: cotangent {} is {}, but must be finite", i, given[i]);
-          // A failed member's come from NaN states. NaN makes sure that it fails in a kernel's pullback too.
-          cotangents[(line.first + slot) * rows + row] = outcome.ok() ? given[i] : NAN;
-        }
-      }
+  std::shared_ptr<ResultData> pull(const ResultData& recorded, std::shared_ptr<const Buffer> cotangents) {
+    for (const Slot& slot : slots) {
+      if (slot.recording.lock() == recorded.recording) return slot.engine->pull(*cotangents);
     }
-  }
-
-  Solution plain(const Parameters& parameters, const Batch& batch) {
-    detail::Kernels& kernels = serve(*BatchData::of(batch)).kernels;
-    if (kernels.serves(KernelJob::solve, batch.members()))
-      return Results::make<Solution>(
-          kernels.run(KernelJob::solve, "solve", parameters, BatchData::of(batch)));
-    return Results::make<Solution>(solve("solve", parameters, batch).prepared.solution());
-  }
-
-  Gradient pull(std::span<const double> given) {
-    const bool compiled = recorded->choices.backend == Backend::kernel;
-    take_cotangents(given, compiled ? recorded->symbols->states : engine->prepared.system.rows);
-    if (compiled) {
-      return Results::make<Gradient>(engine->kernels.run(KernelJob::pullback, "pullback", parameters,
-                                                         recorded->batch,
-                                                         std::make_shared<Buffer>(cotangents)));
-    }
-    return Results::make<Gradient>(
-        engine->pullback().backward([&](detail::ResultData&) { return cotangents.data(); }));
-  }
-
-  Jacobian whole(const Parameters& parameters, const Batch& batch) {
-    detail::Kernels& kernels = serve(*BatchData::of(batch)).kernels;
-    if (kernels.serves(KernelJob::jacobian, batch.members()))
-      return kernels.jacobian("jacobian", parameters, BatchData::of(batch));
-    return solve("jacobian", parameters, batch).jacobians.whole();
-  }
-
-  Jacobian along(const Parameters& parameters, const Batch& batch, const Direction& direction) {
-    detail::Engine& served = serve(*BatchData::of(batch));
-    const bool moves_end = direction.start != 0 || direction.end != 0;
-    if (!options.by_initial && (!direction.initial.empty() || moves_end)) {
-      served.prepared.note = options.ensemble.devices.empty()
-                                 ? ""
-                                 : "solved stage by stage, because a kernel moves the initial states and "
-                                   "the span only with Options::by_initial";
-    } else if (served.kernels.serves(KernelJob::jacobian, batch.members())) {
-      return detail::times_direction(served.kernels.jacobian("jvp", parameters, BatchData::of(batch)),
-                                     parameters, direction);
-    }
-    return solve("jvp", parameters, batch, moves_end).jacobians.along(direction);
+    return serve(*recorded.batch)
+        .run({Job::pullback, "pullback", recorded.recording->parameters, recorded.batch,
+              std::move(cotangents)});
   }
 
   /// For Options::check.
@@ -121,13 +131,9 @@ struct Solver::State {
 
   Model model;
   Options options;
-  std::optional<detail::Placement> placement{};
-  std::unique_ptr<detail::Engine> engine{};
-  std::shared_ptr<const detail::ResultData> recorded{};
-  Parameters parameters{};  ///< Of the recorded run, if a kernel's pullback or the check needs them.
-  std::vector<double> cotangents{};
+  std::vector<Slot> slots{};  ///< In the order of their last use.
+  std::shared_ptr<const void> identity = std::make_shared<char>();
   std::optional<Solver> tighter{};
-  Solution tightly_recorded{};
   std::uintptr_t user = 0;
 };
 
@@ -144,7 +150,9 @@ Solver::~Solver() = default;
 Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  Solution solution = state.plain(parameters, batch);
+  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  auto solution =
+      Results::make<Solution>(state.serve(*members).run({Job::solve, "solve", parameters, members}));
   if (state.options.check)
     detail::attach(solution, detail::estimate_values(solution, state.tight().solve(parameters, batch),
                                                      solution.state_size()));
@@ -155,46 +163,35 @@ Solution Solver::record(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
   const std::shared_ptr<const BatchData> members = BatchData::of(batch);
-  detail::Engine& engine = state.serve(*members);
-  engine.choice.choose(KernelJob::pullback, *members);
-  if (engine.kernels.serves(KernelJob::pullback, batch.members()) &&
-      engine.kernels.serves(KernelJob::solve, batch.members())) {
-    state.parameters = parameters;
-    state.recorded = engine.kernels.run(KernelJob::solve, "record", parameters, members);
-  } else {
-    engine.pullback().forward("record", parameters, members);
-    state.recorded = engine.prepared.solution();
-  }
-  auto solution = Results::make<Solution>(state.recorded);
+  Engine& engine = state.serve(*members);
+  const std::shared_ptr<ResultData> record = engine.record({Job::solve, "record", parameters, members});
+  record->recording = std::make_shared<Recording>(Recording{state.identity, parameters});
+  if (engine.holds_tape()) state.slots.back().recording = record->recording;
+  auto solution = Results::make<Solution>(record);
   if (!state.options.check) return solution;
-  state.parameters = parameters;
-  state.tightly_recorded = state.tight().record(parameters, batch);
-  detail::attach(solution, detail::estimate_values(solution, state.tightly_recorded, solution.state_size()));
+  record->recording->tight = state.tight().record(parameters, batch);
+  detail::attach(solution,
+                 detail::estimate_values(solution, record->recording->tight, solution.state_size()));
   return solution;
 }
 
 Gradient Solver::pullback(const Solution& recorded, std::span<const double> cotangents) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  if (!state.recorded || Results::record(recorded) != state.recorded) {
-    fail(
-        "pullback: the solution is not from this solver's last call of record, or a later solve has "
-        "overwritten that run");
-  }
-  const BatchData& members = *state.recorded->batch;
-  const std::size_t states = recorded.state_size();
-  if (cotangents.size() != members.observations() * states) {
-    fail("pullback: {} cotangents were given for {} outputs ({} times of {} states)", cotangents.size(),
-         members.observations() * states, members.observations(), states);
-  }
-  Gradient gradient = state.pull(cotangents);
+  const std::shared_ptr<const ResultData>& record = Results::record(recorded);
+  if (!record || !record->recording || record->recording->solver.lock() != state.identity)
+    fail("pullback: the solution is not from this solver's record");
+  Recording& recording = *record->recording;
+  auto gradient =
+      Results::make<Gradient>(state.pull(*record, checked_cotangents(*record, cotangents, state.options)));
+  recording.has_been_pulled = true;
   if (!state.options.check) return gradient;
   // Where the two solves end differently, the cotangents do not fit the second.
   const bool fits = std::isfinite(recorded.error_estimate()->values);
   ErrorEstimate estimate{HUGE_VAL, HUGE_VAL};
   if (fits)
-    estimate = detail::estimate_gradient(gradient, state.tight().pullback(state.tightly_recorded, cotangents),
-                                         state.parameters);
+    estimate = detail::estimate_gradient(gradient, state.tight().pullback(recording.tight, cotangents),
+                                         recording.parameters);
   detail::attach(gradient, {recorded.error_estimate()->values, estimate.derivatives});
   return gradient;
 }
@@ -202,7 +199,10 @@ Gradient Solver::pullback(const Solution& recorded, std::span<const double> cota
 Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  Jacobian result = state.whole(parameters, batch);
+  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  Engine& engine = state.serve(*members);
+  Jacobian result =
+      detail::jacobian_of(engine.prepared(), engine.run({Job::jacobian, "jacobian", parameters, members}));
   if (state.options.check)
     detail::attach(result.solution,
                    detail::estimate_jacobian(result, state.tight().jacobian(parameters, batch)));
@@ -212,7 +212,8 @@ Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
 Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Direction& direction) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  Jacobian result = state.along(parameters, batch, direction);
+  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  Jacobian result = state.serve(*members).jvp({Job::jacobian, "jvp", parameters, members}, direction);
   if (state.options.check)
     detail::attach(result.solution,
                    detail::estimate_jacobian(result, state.tight().jvp(parameters, batch, direction)));
@@ -222,10 +223,12 @@ Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Dir
 Solution solve(const Model& model, const Parameters& parameters, const Batch& batch, Options options) {
   const detail::DefaultArithmetic arithmetic;
   options.compile = false;  // One solve would not repay it.
+  const bool is_ensemble = !options.ensemble.devices.empty();
   Solver solver(model, std::move(options));
   Solution solution = solver.solve(parameters, batch);
-  if (solution.choices().backend == Backend::interpreter)
-    detail::note_extrapolations(solver.state_->engine->prepared, parameters, *Results::record(solution));
+  if (!is_ensemble)
+    detail::note_extrapolations(solver.state_->slots.back().engine->prepared(), parameters,
+                                *Results::record(solution));
   return solution;
 }
 

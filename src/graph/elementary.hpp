@@ -5,7 +5,9 @@
 #include "src/base/portable.hpp"
 
 #if !defined(__CUDACC_RTC__)
-#include <math.h>  // NOLINT(modernize-deprecated-headers): the overloads must be global, as in CUDA.
+#include <math.h>
+
+#include <concepts>  // NOLINT(modernize-deprecated-headers): the overloads must be global, as in CUDA.
 #endif
 
 namespace costate::detail::elementary {
@@ -29,7 +31,7 @@ COSTATE_PORTABLE T tanh(T x) {
 
 #else
 
-/// T may also be a vector of the compiler's, if it has a Format; see src/backend/cuda/simd_operations.hpp.
+/// How the bits of a number are laid out.
 template <class T>
 struct Format;
 
@@ -62,21 +64,12 @@ COSTATE_PORTABLE auto bits_of(T x) {
 
 template <class T>
 COSTATE_PORTABLE T abs(T x) {
-  if constexpr (requires { ::fabs(x); }) {
-    return ::fabs(x);
-  } else {
-    return __builtin_bit_cast(T, bits_of(x) & ~Format<T>::sign);
-  }
+  return ::fabs(x);
 }
 
 template <class T>
 COSTATE_PORTABLE T sqrt(T x) {
-  if constexpr (requires { ::sqrt(x); }) {
-    return ::sqrt(x);
-  } else {
-    for (unsigned lane = 0; lane < sizeof x / sizeof x[0]; ++lane) x[lane] = ::sqrt(x[lane]);
-    return x;
-  }
+  return ::sqrt(x);
 }
 
 /// The integer nearest to a number, and 2 to its power.
@@ -102,7 +95,7 @@ COSTATE_PORTABLE auto series(T z, double factorial) {
 }
 
 /// exp(x) = 2^k exp(r). The even and the odd terms of the series are summed side by side.
-template <class T>
+template <std::floating_point T>
 COSTATE_PORTABLE T exp(T x) {
   using F = Format<T>;
   x = x > F::widest ? F::widest : x;
@@ -116,7 +109,7 @@ COSTATE_PORTABLE T exp(T x) {
 
 /// With |x| = k ln(2) / 2 + r, this is the addition theorem on tanh(k ln(2) / 2) = (2^k - 1) / (2^k + 1) and
 /// tanh(r) = odd / even, a convergent of Lambert's continued fraction. One division serves all three.
-template <class T>
+template <std::floating_point T>
 COSTATE_PORTABLE T tanh(T x) {
   using F = Format<T>;
   using N = typename F::Number;

@@ -42,7 +42,8 @@ std::size_t hash(const Node& node) { return hash(node, hash(node.table.get())); 
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.type == b.type && a.operands == b.operands && bits(a.value) == bits(b.value) &&
          a.symbol == b.symbol && a.offset == b.offset && a.transposed == b.transposed &&
-         a.memory == b.memory && a.routine == b.routine && (a.table == b.table || *a.table == *b.table);
+         a.memory == b.memory && a.routine == b.routine && a.callee == b.callee &&
+         (a.table == b.table || *a.table == *b.table);
 }
 
 }  // namespace

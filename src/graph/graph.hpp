@@ -41,6 +41,11 @@ struct Type {
 /// is its index in the flat vector.
 enum ParameterSet : int { parameter_values, parameter_direction };
 
+/// What an Op::call computes: nodes of the same graph.
+struct Callee {
+  std::vector<Id> inputs, outputs;
+};
+
 struct Node {
   Op op = Op::constant;
   Type type{};
@@ -52,6 +57,7 @@ struct Node {
   Memory memory = Memory::mapped;               ///< transfer
   std::shared_ptr<const SparseMatrix> table{};  ///< table, map
   std::shared_ptr<const Routine> routine{};     ///< external and its derivatives
+  std::shared_ptr<const Callee> callee{};       ///< call
   bool is_data = false;                         ///< input: a model's data, which may be missing
   bool per_lane = false;                        ///< Depends on an input. Set by the graph.
 

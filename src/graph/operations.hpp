@@ -21,11 +21,11 @@
   X(subtract,   2, smooth, a - b,                                d, -d, 0) \
   X(multiply,   2, smooth, (a * b),                              scale(d, b), scale(d, a), 0) \
   X(divide,     2, smooth, a / b,                                scale(d, 1 / b), damp(d, -y / b), 0) \
-  X(scale,      2, smooth, a == 0 ? T(0) : a * b,                scale(d, b), scale(d, a), 0) \
-  X(damp,       2, smooth, ((a == 0) | (b == 0)) ? T(0) : a * b, damp(d, b), damp(d, a), 0) \
+  X(scale,      2, smooth, choose(a == 0, T(0), a * b),          scale(d, b), scale(d, a), 0) \
+  X(damp,       2, smooth, choose(either(a == 0, b == 0), T(0), a * b), damp(d, b), damp(d, a), 0) \
   X(pow,        2, smooth, ::pow(a, b),                          damp(d, scale(b, pow(a, b - 1))), damp(d, scale(y, log(a))), 0) \
   X(square,     1, smooth, (a * a),                              scale(d, 2 * a), 0, 0) \
-  X(sqrt,       1, smooth, ::sqrt(a),                            scale(d, 0.5 / y), 0, 0) \
+  X(sqrt,       1, smooth, square_root(a),                       scale(d, 0.5 / y), 0, 0) \
   X(exp,        1, smooth, elementary::exp(a),                   damp(d, y), 0, 0) \
   X(log,        1, smooth, ::log(a),                             scale(d, 1 / a), 0, 0) \
   X(log1p,      1, smooth, ::log1p(a),                           scale(d, 1 / (1 + a)), 0, 0) \
@@ -36,22 +36,22 @@
   X(sinh,       1, smooth, ::sinh(a),                            scale(d, cosh(a)), 0, 0) \
   X(cosh,       1, smooth, ::cosh(a),                            scale(d, sinh(a)), 0, 0) \
   X(tanh,       1, smooth, elementary::tanh(a),                  tanh_slope(d, y), 0, 0) \
-  X(tanh_slope, 2, smooth, a == 0 ? T(0) : a * (1 - b * b),      tanh_slope(d, b), scale(d, -2 * scale(a, b)), 0) \
+  X(tanh_slope, 2, smooth, choose(a == 0, T(0), a * (1 - b * b)), tanh_slope(d, b), scale(d, -2 * scale(a, b)), 0) \
   X(erf,        1, smooth, ::erf(a),                             scale(d, 1.1283791670955126 * exp(-square(a))), 0, 0) \
   X(sigmoid,    1, smooth, 1 / (1 + elementary::exp(-a)),        scale(d, y * (1 - y)), 0, 0) \
   X(softplus,   1, smooth, (a < 0 ? T(0) : a) + ::log1p(elementary::exp(-::fabs(a))), scale(d, sigmoid(a)), 0, 0) \
-  X(finite,     1, smooth, a - a == 0 ? a : T(0),                d, 0, 0) \
-  X(abs,        1, kink,   ::fabs(a),                            select(a == 0, 0, scale(d, sign(a))), 0, 0) \
-  X(relu,       1, kink,   a < 0 ? T(0) : a,                     select(y, d, 0), 0, 0) \
-  X(min,        2, kink,   a <= b || a != a ? a : b,             select(a <= b, d, 0), select(a <= b, 0, d), 0) \
-  X(max,        2, kink,   a >= b || a != a ? a : b,             select(a >= b, d, 0), select(a >= b, 0, d), 0) \
-  X(select,     3, smooth, a != 0 ? b : c,                       0, select(a, d, 0), select(a, 0, d)) \
-  X(sign,       1, jump,   a > 0 ? T(1) : a < 0 ? T(-1) : a,     0, 0, 0) \
-  X(floor,      1, jump,   ::floor(a),                           0, 0, 0) \
-  X(less,       2, jump,   a < b ? T(1) : T(0),                  0, 0, 0) \
-  X(less_equal, 2, jump,   a <= b ? T(1) : T(0),                 0, 0, 0) \
-  X(equal,      2, jump,   a == b ? T(1) : T(0),                 0, 0, 0) \
-  X(not_equal,  2, jump,   a != b ? T(1) : T(0),                 0, 0, 0)
+  X(finite,     1, smooth, choose(a - a == 0, a, T(0)),          d, 0, 0) \
+  X(abs,        1, kink,   magnitude(a),                         select(a == 0, 0, scale(d, sign(a))), 0, 0) \
+  X(relu,       1, kink,   choose(a < 0, T(0), a),               select(y, d, 0), 0, 0) \
+  X(min,        2, kink,   choose(either(a <= b, a != a), a, b), select(a <= b, d, 0), select(a <= b, 0, d), 0) \
+  X(max,        2, kink,   choose(either(a >= b, a != a), a, b), select(a >= b, d, 0), select(a >= b, 0, d), 0) \
+  X(select,     3, smooth, choose(a != 0, b, c),                 0, select(a, d, 0), select(a, 0, d)) \
+  X(sign,       1, jump,   choose(a > 0, T(1), choose(a < 0, T(-1), a)), 0, 0, 0) \
+  X(floor,      1, jump,   round_down(a),                        0, 0, 0) \
+  X(less,       2, jump,   choose(a < b, T(1), T(0)),            0, 0, 0) \
+  X(less_equal, 2, jump,   choose(a <= b, T(1), T(0)),           0, 0, 0) \
+  X(equal,      2, jump,   choose(a == b, T(1), T(0)),           0, 0, 0) \
+  X(not_equal,  2, jump,   choose(a != b, T(1), T(0)),           0, 0, 0)
 // clang-format on
 
 namespace costate::detail {
@@ -80,6 +80,7 @@ enum class Op : unsigned char {
   external,      ///< f(a)
   external_jvp,  ///< f'(a) b
   external_vjp,  ///< The transpose of f'(a), times b.
+  call,          ///< Another part of the graph, applied to the first operand; see subgraph.hpp.
 };
 
 COSTATE_PORTABLE constexpr bool is_elementwise(Op op) { return op < Op::input; }
@@ -87,6 +88,27 @@ COSTATE_PORTABLE constexpr bool is_external(Op op) { return op >= Op::external &
 
 /// op::name(a, b, c) is the value of an operation, and also the text that generated code calls.
 namespace op {
+
+// The formulas use these in place of what cannot be overloaded, so that src/backend/llvm/traced.cpp can
+// evaluate them on values that write instructions.
+template <class T>
+COSTATE_PORTABLE T choose(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+COSTATE_PORTABLE bool either(bool a, bool b) { return (static_cast<int>(a) | static_cast<int>(b)) != 0; }
+template <class T>
+COSTATE_PORTABLE T magnitude(T a) {
+  return ::fabs(a);
+}
+template <class T>
+COSTATE_PORTABLE T square_root(T a) {
+  return ::sqrt(a);
+}
+template <class T>
+COSTATE_PORTABLE T round_down(T a) {
+  return ::floor(a);
+}
+
 #define COSTATE_DEFINE(name, operands, smoothness, value, ...)                             \
   template <class T>                                                                       \
   COSTATE_PORTABLE T name(T a, [[maybe_unused]] T b = T(0), [[maybe_unused]] T c = T(0)) { \

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/batch.hpp>
+#include <costate/solution.hpp>
 #include <span>
 
 #include "src/model/marks.hpp"

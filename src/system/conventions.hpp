@@ -25,6 +25,13 @@ enum class Depth : unsigned char {
   full,  ///< As far as the numbers go.
 };
 
+/// Rows that share a scale: a single one, or a field, whose entries are coupled and so have one unit.
+struct ScaleGroup {
+  int first, count;
+  Depth depth;
+  bool in_loop;  ///< It feeds itself through other rows.
+};
+
 /// The absolute tolerance is this times rtol times the size.
 constexpr double floor_share = 0.01;
 

@@ -58,7 +58,7 @@ Stepping::Stepping(const Options& options)
       max_steps(options.max_steps > 0 ? options.max_steps : steps_between_reviews),
       extends(options.max_steps == 0),
       automatic_atol(options.atol.values.empty()),
-      in_float(!options.ensemble.devices.empty() && options.ensemble.precision == Precision::f32),
+      in_float(is_on_gpus(options.ensemble) && options.ensemble.precision == Precision::f32),
       breakpoints(options.breakpoints),
       atol(options.atol.values) {
   require_size("rtol", rtol);
@@ -91,6 +91,8 @@ void Stepping::check_precision(Precision precision, std::string_view what) const
   fail("rtol = {} is beyond the precision of {}; use at least {:.1g}{}", rtol, what, is_float ? limit : 1e-15,
        is_float ? ", or Precision::f64" : "");
 }
+
+Method Stepping::first_method() const { return kind == Method::automatic ? Method::tsit5 : kind; }
 
 float Stepping::stiffness_limit() const {
   return static_cast<float>(std::min(2.0, 25 * std::pow(std::max(rtol, std::ranges::min(atol)), 0.2)));

@@ -1,11 +1,19 @@
 #pragma once
 
+#include <climits>
 #include <costate/options.hpp>
 #include <vector>
 
 #include "src/model/batch_data.hpp"
 
 namespace costate::detail {
+
+inline bool is_on_cpu(const Ensemble& ensemble) {
+  return !ensemble.devices.empty() && ensemble.devices[0].is_cpu();
+}
+inline bool is_on_gpus(const Ensemble& ensemble) {
+  return !ensemble.devices.empty() && !ensemble.devices[0].is_cpu();
+}
 
 /// Options, checked and in the form that a stepping loop wants.
 struct Stepping {
@@ -25,6 +33,8 @@ struct Stepping {
   float stiffness_limit() const;
   /// For some rows, the size below which a given tolerance says that a state does not matter. Else zeros.
   std::vector<double> least_sizes(std::size_t first, std::size_t count) const;
+  /// The method with which each member starts. Under Method::automatic that is an explicit one.
+  Method first_method() const;
   /// Whether the method is one of costate's own, and not that of another library.
   bool is_runge_kutta() const { return !is_multistep() && !is_odeint(); }
   bool is_odeint() const { return kind >= Method::odeint_dopri5 && kind <= Method::odeint_cash_karp; }
@@ -36,11 +46,13 @@ struct Stepping {
   std::size_t max_steps;  ///< With `extends`, where the progress of a solve is first looked at.
   bool extends;           ///< A solve goes on for as long as it gets somewhere.
   bool automatic_atol;    ///< `atol` is then only what it would be for a state of size 1; see scales.hpp.
-  bool in_float;          ///< An ensemble computes so.
+  bool in_float;          ///< An ensemble on GPUs computes so.
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
   int model_rows = 0;               ///< The first rows: the model's states, which all others follow.
-  int probe_rows = 0;               ///< The last rows. They are dropped if they are not finite.
+  int tangent_rows = 0;             ///< The last rows.
+  bool probes = false;              ///< Those only steer the steps, and are dropped if they are not finite.
+  int most_lanes = INT_MAX;         ///< The members that are stepped side by side.
   /// Multiplies the probe's error. Its slope jumps at each kink that is not located, and there an estimate
   /// tells only a small part of the error.
   int probe_weight = 1;

@@ -7,6 +7,7 @@
 #include "src/graph/analysis/sparsity.hpp"
 #include "src/graph/derivatives.hpp"
 #include "tests/support/settings.hpp"
+#include "tests/support/simulated_gpus.hpp"
 
 namespace costate::test {
 namespace {
@@ -461,12 +462,14 @@ TEST_F(ExternalModel, FloatIsConverted) {
   EXPECT_TRUE(agree(result.by_parameters()["c"], -1, 1e-4));
 }
 
-TEST_F(ExternalModel, AnEnsembleIsSolvedStageByStage) {
+TEST_F(ExternalModel, AnEnsembleIsSolvedOnTheHostsOneThread) {
   model.derivative(u, -c * squaring()(u));
-  options.ensemble.devices = {Device::cpu()};
+  const SimulatedGpus gpus(1);
+  options.ensemble = {.devices = {Device::cuda(0)}, .threads = 2};
   const Evaluation result = Objective(model, Batch(3, {1.0}), u, options).evaluate(model.parameters());
   EXPECT_EQ(result.choices().backend, Backend::interpreter);
-  EXPECT_TRUE(mentions(result.choices().note, {"stage by stage", "external call 'f'"}));
+  EXPECT_TRUE(mentions(result.choices().note, {"on the host", "external call 'f'"}));
+  EXPECT_EQ(result.choices().threads, 1);
   EXPECT_TRUE(agree(result.by_parameters()["c"], -3));
 }
 

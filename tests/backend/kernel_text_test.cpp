@@ -18,39 +18,6 @@ class KernelText : public testing::Test {
   }
 };
 
-TEST_F(KernelText, TheStepItsControllerInterpolantAndReverseAreFreestanding) {
-  const std::string code = compile_for_gpu(R"(#include "solvers/control/controller.hpp"
-#include "solvers/methods/runge_kutta.hpp"
-using namespace costate::detail;
-template <class T, Tableau (*Method)()>
-__device__ void step(T* io) {
-  constexpr Tableau method = Method();
-  T y0[2] = {io[0], io[1]}, y1[2], stage[2], error[2], k[method.stages][2], p[method.terms][2];
-  const Uniform<T> h{step_end(io[2], first_step(trial_step(io[3], io[4], io[5]), io[4], io[6], method.order), io[5])};
-  k[0][0] = y0[1], k[0][1] = -y0[0];
-  COSTATE_EACH(s, method.stages - 1) {
-    T* y = s + 1 == method.last ? y1 : stage;
-    stage_state<T>(method, s + 1, 2, h, y0, k, y);
-    k[s + 1][0] = y[1], k[s + 1][1] = -y[0];
-  }
-  step_errors<T>(method, 2, h, y0, y1, k, io[7], Uniform<T>{io[8]}, error, stage);
-  io[9] = Controller().factor(worse(error[0], error[1]) <= 1, error[0], method.order);
-  interpolant_terms<T>(method, 2, h, y0, y1, k, p);
-  const Basis<T, method.terms> basis(io[10]);
-  io[11] = basis.value(y0[0], p, 0);
-  basis.reverse(io[12], y0[0], p, 0);
-  reverse_interpolant_terms<T>(method, 2, h, p, y0, y1, k);
-  reverse_stage_state<T>(method, method.last, 2, h, y1, y0, k);
-  io[13] = y0[0] + k[0][0];
-}
-extern "C" __global__ void shared_step(float* a, double* b) {
-  step<float, tsit5>(a), step<float, rk4>(a), step<double, dopri5>(b), step<double, dop853>(b);
-}
-)",
-                                           {90});
-  EXPECT_THAT(code, HasSubstr("shared_step"));
-}
-
 TEST_F(KernelText, EveryInstructionOfASegmentCompiles) {
   using namespace gpu;  // NOLINT(google-build-using-namespace)
   const Operand local{0, 0, Space::local}, global{256, 8, Space::global}, infinite{.number = HUGE_VAL};

@@ -1,6 +1,5 @@
 // The library inside a program that has its own habits: temporaries, threads, forks and floating-point traps.
 #include <gmock/gmock.h>
-#include <link.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -234,20 +233,6 @@ TEST(FloatingPoint, TheProgramsTrapsAndRoundingAreLeftAloneAndUnused) {
     run(method, compile);
     EXPECT_EQ(std::fetestexcept(traps), 0);
   }
-}
-
-TEST(Debuggers, AKernelsPathLeadsToNoOtherFile) {
-  const Decay decay;
-  ASSERT_EQ(Solver(decay.model).solve(decay.model.parameters(), {1}).choices().backend, Backend::kernel);
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, std::size_t /*size*/, void* list) {
-        static_cast<std::vector<std::string>*>(list)->emplace_back(library->dlpi_name);
-        return 0;
-      },
-      &paths);
-  EXPECT_THAT(paths, testing::AllOf(testing::Contains(testing::HasSubstr("kernel-")),
-                                    testing::Each(testing::Not(testing::StartsWith("/proc")))));
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
-// Whatever befalls the cache or the compiler, results are right. A process keeps the kernels it has loaded,
-// so these tests run CompiledModel in new processes.
+// Whatever befalls the cache or the module with LLVM, results are right. A process keeps the kernels it has
+// loaded, so these tests run CompiledModel in new processes.
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <sys/stat.h>
 #include <cmath>
 #include <costate/costate.hpp>
 #include <cstdlib>
@@ -18,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* odd_name = "x\"); system(\"";
-/// Set for a process that should find no working compiler.
+/// Set for a process that should find no LLVM.
 constexpr const char* expect_interpreter = "COSTATE_TEST_EXPECT_INTERPRETER";
 
 TEST(CompiledModel, SolvesWhateverItsNames) {
@@ -31,11 +32,11 @@ TEST(CompiledModel, SolvesWhateverItsNames) {
     EXPECT_EQ(solution.choices().backend, Backend::kernel) << solution.choices().note;
   } else {
     EXPECT_EQ(solution.choices().backend, Backend::interpreter);
-    EXPECT_TRUE(mentions(solution.choices().note, {"compiler"}));
+    EXPECT_TRUE(mentions(solution.choices().note, {"interpreted", "libcostate-llvm.so"}));
   }
 }
 
-/// An empty cache, and a compiler that counts its runs.
+/// An empty cache, and no program on the PATH.
 class KernelCache : public testing::Test {
  protected:
   void SetUp() override {
@@ -48,21 +49,18 @@ class KernelCache : public testing::Test {
         variables[text.substr(0, text.find('='))] = text.substr(text.find('=') + 1);
     }
     variables["COSTATE_CACHE_DIR"] = folder / "cache";
-    variables.try_emplace("COSTATE_CXX", "c++");
-    variables["REAL_COMPILER"] = variables["COSTATE_CXX"];
-    use_compiler("exec \"$REAL_COMPILER\" \"$@\"");
+    variables["PATH"] = folder;
   }
 
   void TearDown() override { fs::remove_all(folder); }
 
-  void use_compiler(const std::string& script) {
-    detail::write_atomically(folder / "compiler", "#!/bin/sh\necho >> \"$0.runs\"\n" + script + '\n');
-    fs::permissions(folder / "compiler", fs::perms::owner_all);
-    variables["COSTATE_CXX"] = folder / "compiler";
-  }
-
-  std::size_t compiler_runs() const {
-    return detail::read_file(folder / "compiler.runs").value_or("").size();
+  /// Compiling an entry again replaces its file with a new one.
+  std::map<fs::path, ino_t> files() const {
+    std::map<fs::path, ino_t> found;
+    for (const fs::path& path : entries()) {
+      if (struct stat status{}; stat(path.c_str(), &status) == 0) found[path] = status.st_ino;
+    }
+    return found;
   }
 
   std::vector<fs::path> entries() const {
@@ -102,16 +100,17 @@ class KernelCache : public testing::Test {
 
 TEST_F(KernelCache, WarmOneSparesTheCompilerAndHoldsNoNames) {
   ASSERT_TRUE(passes());
-  const std::size_t runs = compiler_runs();
-  EXPECT_GT(runs, 0);
+  const auto before = files();
+  ASSERT_FALSE(before.empty());
   EXPECT_TRUE(passes());
-  EXPECT_EQ(compiler_runs(), runs);
+  EXPECT_EQ(files(), before);
 
-  ASSERT_EQ(entries().size(), 1);
-  const std::string entry = detail::read_file(entries()[0]).value_or("");
-  EXPECT_TRUE(mentions(entry, {"run_row"})) << "the entry should hold the source";
-  for (const char* name : {"system(\"", "system(\\\"", "quaint_rate"})
-    EXPECT_EQ(entry.find(name), std::string::npos) << name;
+  for (const fs::path& path : entries()) {
+    const std::string entry = detail::read_file(path).value_or("");
+    EXPECT_TRUE(mentions(entry, {"define internal void"})) << "the entry should hold the source";
+    for (const char* name : {"system(", "quaint_rate"})
+      EXPECT_EQ(entry.find(name), std::string::npos) << name;
+  }
 }
 
 TEST_F(KernelCache, DamagedEntryIsCompiledAgainAndMended) {
@@ -122,13 +121,9 @@ TEST_F(KernelCache, DamagedEntryIsCompiledAgainAndMended) {
   flipped.at(whole.size() - 100) ^= 1;
   for (const std::string& damaged : {whole.substr(0, whole.size() - 1000), flipped, std::string()}) {
     detail::write_atomically(path, damaged);
-    const std::size_t runs = compiler_runs();
     EXPECT_TRUE(passes());
-    EXPECT_GT(compiler_runs(), runs);
+    EXPECT_EQ(detail::read_file(path), whole);
   }
-  const std::size_t runs = compiler_runs();
-  EXPECT_TRUE(passes());
-  EXPECT_EQ(compiler_runs(), runs);
 }
 
 TEST_F(KernelCache, PastItsLimitTheEntriesThatWereUsedLongestAgoGo) {
@@ -144,7 +139,6 @@ TEST_F(KernelCache, PastItsLimitTheEntriesThatWereUsedLongestAgoGo) {
                  recent = add("0000000000000002.kernel", 1);
   variables["COSTATE_CACHE_MIB"] = "2";
   ASSERT_TRUE(passes());
-  EXPECT_EQ(entries().size(), 3);
   EXPECT_TRUE(fs::exists(foreign) && fs::exists(recent) && !fs::exists(old));
 }
 
@@ -154,29 +148,21 @@ TEST_F(KernelCache, UnwritableFolderStillGivesAKernel) {
   EXPECT_TRUE(passes());
 }
 
-TEST_F(KernelCache, NoCompilerLeavesTheInterpreter) {
+TEST_F(KernelCache, AModuleThatIsAbsentOrBrokenLeavesTheInterpreterAndNoEntry) {
   variables[expect_interpreter] = "1";
-  variables["COSTATE_CXX"] = folder / "absent";
+  variables["COSTATE_LLVM_MODULE"] = folder / "module.so";
   EXPECT_TRUE(passes());
-  variables.erase("COSTATE_CXX");
-  variables["PATH"] = folder;
+  detail::write_atomically(folder / "module.so", "not a library");
   EXPECT_TRUE(passes());
-}
-
-TEST_F(KernelCache, FailingCompilerLeavesTheInterpreterAndNoEntry) {
-  variables[expect_interpreter] = "1";
-  use_compiler("exit 1");
-  EXPECT_TRUE(passes());
-  EXPECT_GT(compiler_runs(), 0);
   EXPECT_TRUE(entries().empty());
 }
 
-TEST_F(KernelCache, EightProcessesAtOnceLeaveOneSoundEntry) {
+TEST_F(KernelCache, EightProcessesAtOnceLeaveSoundEntries) {
   EXPECT_TRUE(passes(8));
-  EXPECT_EQ(entries().size(), 1);
-  const std::size_t runs = compiler_runs();
+  const auto before = files();
+  for (const fs::path& path : entries()) EXPECT_EQ(path.extension(), ".kernel");
   EXPECT_TRUE(passes());
-  EXPECT_EQ(compiler_runs(), runs);
+  EXPECT_EQ(files(), before);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ TEST_P(Grid, TrainsThroughTheHostsLoop) {
     const CellReport report =
         chemistry.advance(model.parameters(), 0.5 * n, 0.5 * (n + 1), arrays(history.back()));
     ASSERT_TRUE(report.ok()) << report.failure;
-    EXPECT_EQ(report.choices.backend, GetParam().backend);
+    EXPECT_EQ(report.choices.backend == Backend::kernel, options.compile);
   }
   EXPECT_EQ(status, std::vector(3, 0));
 

@@ -11,6 +11,7 @@
 #include <map>
 #include <numeric>
 
+#include "solvers/methods/methods.hpp"
 #include "src/base/random.hpp"
 #include "tests/support/random_model_reference.hpp"
 #include "tests/support/seeds.hpp"
@@ -108,8 +109,14 @@ class Trial {
       compiled.ensemble.devices = {device_};
       run(check, compiled);
       compiled.ensemble.tape_steps = 7;
-      if (mode == Sensitivity::discrete) run(check, compiled);
+      if (mode == Sensitivity::discrete && !device_.is_cpu()) run(check, compiled);
     }
+    if (!device_.is_cpu()) return;
+    const Method other = any(methods_);
+    Options compiled =
+        options(other, detail::tableau_of(other) != nullptr ? any(modes_) : Sensitivity::interpolating);
+    compiled.compile = true;
+    run(any(std::array{&Trial::evaluate, &Trial::pullback}), compiled);
   }
 
  private:
@@ -249,12 +256,11 @@ class Trial {
   void judge(const Comparison& comparison, const Options& options) {
     const auto& [call, choices, distances] = comparison;
     const bool compiled = choices.backend == Backend::kernel;
-    if (!options.ensemble.devices.empty() && !compiled) {
+    if (detail::is_on_gpus(options.ensemble) && !choices.note.empty()) {
       EXPECT_TRUE(mentions(choices.note, {"too large for one thread"}) ||
                   mentions(choices.note, {"external"}))
           << choices.note;
-    }
-    if (compiled || random_.has("placed")) {
+    } else if (detail::is_on_gpus(options.ensemble) || random_.has("placed")) {
       EXPECT_EQ(choices.devices.back(), device_) << describe(options);
     }
     for (const auto& [what, apart] : distances)
@@ -297,7 +303,7 @@ class RandomModels : public EachTarget {
     bool tried = false;
     for (std::uint64_t seed = first; seed < first + count; ++seed) {
       if (!wanted(seed)) continue;
-      // From 16 members on, a CPU kernel steps them side by side.
+      // With many members, the CPU fills its vectors with them.
       const bool crowded = comparisons == &Trial::compile && seed / 10 % 2 == 0;
       SCOPED_TRACE(fmt::format("seed {}: {}", seed,
                                fmt::join(RandomModel(seed, Device::cpu(), crowded).traits, ", ")));
@@ -325,11 +331,9 @@ TEST_P(RandomModels, AgreeInTheInterpreter) {
 }
 
 TEST_P(RandomKernels, AgreeInKernels) {
-  const std::uint64_t every = from_environment("COSTATE_RANDOM_KERNEL_EVERY", 10);
-  check(&Trial::compile,
-        GetParam() == Target::cpu    ? 100
-        : GetParam() == Target::cuda ? 30
-                                     : 10,
+  // A GPU's kernel takes seconds to compile, and the CPU's code some hundredths.
+  const std::uint64_t every = device().is_cpu() ? 1 : from_environment("COSTATE_RANDOM_KERNEL_EVERY", 10);
+  check(&Trial::compile, GetParam() == Target::cpu ? 60 : 30,
         [&](std::uint64_t seed) { return every > 0 && seed % every == 0; });
 }
 

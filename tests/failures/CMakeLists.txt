@@ -1,6 +1,6 @@
 # A program of its own, since it stands in front of malloc and CUDA.
 add_executable(costate-failure-tests heap.cpp trial.cpp programs_test.cpp ../support/simulated_gpus.cpp
-                                     ../support/targets.cpp)
+                                     ../support/host_compiler.cpp ../support/targets.cpp)
 costate_configure(costate-failure-tests)
 target_include_directories(costate-failure-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(costate-failure-tests PRIVATE costate::costate fmt::fmt GTest::gtest_main ${CMAKE_DL_LIBS})

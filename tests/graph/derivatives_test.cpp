@@ -92,7 +92,7 @@ TEST_P(Pullbacks, AgreeWithTheJacobianAndTheJvp) {
   EXPECT_TRUE(agree(all, pulled));
 }
 
-TEST_P(Pullbacks, OneRunServesManyUntilItIsOverwritten) {
+TEST_P(Pullbacks, OneRecordingServesManyWhateverTheSolverDoesMeanwhile) {
   decay();
   Solver solver(model, options);
   const auto by_k = [&](const Solution& run, const Values& weights) {
@@ -105,10 +105,26 @@ TEST_P(Pullbacks, OneRunServesManyUntilItIsOverwritten) {
   EXPECT_TRUE(agree(by_k(first, {1e-20, 0}), -2e-20 * a));
 
   const Solution second = solver.record(model.parameters().set("k", 1), {1});
-  EXPECT_TRUE(refuses([&] { by_k(first, {1, 0}); }, {"overwritten"}));
+  EXPECT_TRUE(agree(by_k(first, {1, 0}), -2 * a));
   EXPECT_TRUE(agree(by_k(second, 1), -2 * b));
-  solver.solve(model.parameters(), {1});
-  EXPECT_TRUE(refuses([&] { by_k(second, 1); }, {"overwritten"}));
+  const Solution plain = solver.solve(model.parameters(), {1});
+  EXPECT_TRUE(agree(by_k(second, 1), -2 * b));
+  EXPECT_TRUE(refuses([&] { by_k(plain, 1); }, {"not from this solver's record"}));
+  EXPECT_TRUE(refuses([&] { Solver(model, options).pullback(second, Values{1}); },
+                      {"not from this solver's record"}));
+}
+
+// There are more than a solver has tapes for.
+TEST_P(Pullbacks, ManyRecordingsAreAliveAtOnce) {
+  decay();
+  Solver solver(model, options);
+  const std::vector<double> rates = linspace(0.1, 1, 10);
+  std::vector<Solution> runs(rates.size());
+  for (std::size_t i = 0; i < rates.size(); ++i)
+    runs[i] = solver.record(model.parameters().set("k", rates[i]), {1});
+  for (std::size_t i = rates.size(); i-- > 0;)
+    EXPECT_TRUE(
+        agree(checked(solver.pullback(runs[i], Values{1})).by_parameters()["k"], -2 * std::exp(-rates[i])));
 }
 
 TEST_P(Pullbacks, IntegralMovesWithTheEndsOfTheSpan) {

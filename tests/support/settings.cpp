@@ -37,15 +37,21 @@ testing::internal::ParamGenerator<Setting> Settings::all() const {
     for (const Sensitivity sensitivity : sensitivities) {
       const bool needs_tableau = sensitivity == Sensitivity::discrete || backend == Backend::kernel;
       if (needs_tableau && detail::tableau_of(method) == nullptr) continue;
-      for (const Target target : targets) result.push_back({method, sensitivity, target, backend});
+      const bool is_sample = method == Method::dop853 || method == Method::esdirk || method == Method::bdf ||
+                             methods.size() == 1;
+      for (const Target target : targets) {
+        result.push_back({method, sensitivity, target, backend});
+        if (is_sample && target == Target::cpu && backend == Backend::interpreter)
+          result.push_back({method, sensitivity, target, backend, true});
+      }
     }
   }
   return testing::ValuesIn(result);
 }
 
 std::string EachSetting::label(const testing::TestParamInfo<Setting>& info) {
-  return fmt::format("{}_{}_{}", name(info.param.method), name(info.param.sensitivity),
-                     name(info.param.target));
+  return fmt::format("{}_{}_{}{}", name(info.param.method), name(info.param.sensitivity),
+                     name(info.param.target), info.param.compiles ? "_compiled" : "");
 }
 
 void EachSetting::SetUp() {
@@ -53,8 +59,8 @@ void EachSetting::SetUp() {
   options.sensitivity = GetParam().sensitivity;
   if (options.method == Method::rk4) options.fixed_step = 0.01;
   use(GetParam().target);
-  options.compile = GetParam().backend == Backend::kernel;
-  if (options.compile) options.ensemble.devices = {device()};
+  options.compile = GetParam().backend == Backend::kernel || GetParam().compiles;
+  if (GetParam().backend == Backend::kernel) options.ensemble.devices = {device()};
 }
 
 void EachSetting::rate(const Expr& state, const Expr& value) {
@@ -77,7 +83,9 @@ Solution EachSetting::record(const Batch& batch) const {
 }
 
 void EachSetting::expect_setting(const Result& result) const {
-  EXPECT_EQ(result.choices().backend, GetParam().backend) << result.choices().note;
+  if (!GetParam().compiles) {
+    EXPECT_EQ(result.choices().backend, GetParam().backend) << result.choices().note;
+  }
   EXPECT_EQ(result.choices().devices.back(), device());
 }
 

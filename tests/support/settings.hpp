@@ -14,10 +14,12 @@ struct Setting {
   Method method;
   Sensitivity sensitivity;
   Target target;
-  Backend backend;  ///< A kernel runs as an ensemble on the target.
+  Backend backend;        ///< A kernel runs as an ensemble on the target.
+  bool compiles = false;  ///< Options::compile, outside an ensemble.
 };
 
 /// Stands for all their combinations that exist: CVODES and Odeint have no discrete adjoint and no kernel.
+/// On the CPU, a method of each kind also runs compiled.
 struct Settings {
   std::vector<Method> methods{Method::tsit5,
                               Method::dopri5,

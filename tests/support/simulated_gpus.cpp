@@ -9,6 +9,7 @@
 
 #include "src/base/fail.hpp"
 #include "src/device/cpu/host_driver.hpp"
+#include "tests/support/host_compiler.hpp"
 #include "tests/support/simulated_calls.hpp"
 
 namespace costate::test {
@@ -38,6 +39,8 @@ class SimulatedGpus::Implementation final : public HostDriver {
       madvise(gpu.base, size_, MADV_HUGEPAGE);  // Few pages make protecting them quick.
     }
   }
+  decltype(Kernel::twin) twin_of(const std::string& source) override { return compile_twin(source); }
+
   ~Implementation() override {
     for (const Gpu& gpu : gpus_) munmap(gpu.base, size_);
   }

@@ -20,15 +20,16 @@ HostEvents::HostEvents(PreparedModel& prepared)
       rows(prepared.system.rows),
       live(prepared.system.live_rows),
 
+      cue_size(static_cast<int>(prepared.system.events.cue.size())),
       timed(prepared.system.events.times_move),
       curved(prepared.system.events.curved),
       equations_(prepared.system.events),
       stepping_(prepared.system.stepping),
       rhs_(*prepared.system.graph,
-           prepared.function(
-               {prepared.system.rhs.begin(), prepared.system.rhs.begin() + std::ssize(equations_.before)}),
+           hot(prepared.function(
+               {prepared.system.rhs.begin(), prepared.system.rhs.begin() + std::ssize(equations_.before)})),
            prepared.workspace),
-      guards_(*prepared.system.graph, prepared.function(equations_.guards), prepared.workspace),
+      guards_(*prepared.system.graph, hot(prepared.function(equations_.guards)), prepared.workspace),
       slopes_(*prepared.system.graph, with_inputs(prepared.function(equations_.slopes), equations_.before),
               prepared.workspace),
       noises_(*prepared.system.graph, with_inputs(prepared.function(equations_.noises), equations_.before),
@@ -45,6 +46,7 @@ HostEvents::HostEvents(PreparedModel& prepared)
   before = inputs_.data() + equations_.cue.size();
   after = before + live;
   previous = previous_.data();
+  inputs = inputs_.data();
 
   const std::vector<Id> read = prepared.system.graph->reachable(ids_of(equations_.guards));
   int row = 0;
@@ -55,12 +57,14 @@ HostEvents::HostEvents(PreparedModel& prepared)
   }
 }
 
-void HostEvents::reset(const EventSchedule& schedule, std::span<const int> members, std::size_t jobs) {
+void HostEvents::reset(const EventSchedule& schedule, std::size_t first_member, std::span<const int> members,
+                       std::size_t jobs) {
   memory.histories.resize(jobs);
   memory.watches.resize(jobs * guards);
   memory.due.resize(jobs);
   for (std::size_t job = 0; job < jobs; ++job)
-    memory.due[job] = schedule.of(members.empty() ? job : members[job]) + equations_.input_rows;
+    memory.due[job] =
+        schedule.of(first_member + (members.empty() ? job : members[job])) + equations_.input_rows;
 }
 
 void HostEvents::attend(const Lanes& lanes, int lane, int direction) {
@@ -72,33 +76,6 @@ void HostEvents::attend(const Lanes& lanes, int lane, int direction) {
   atol_column_ = {&lanes.atol[lane], static_cast<std::size_t>(lanes.count)};
   watch = memory.watches.data() + static_cast<std::size_t>(job_) * guards;
   history = &memory.histories[job_];
-}
-
-double HostEvents::search(const Lanes& lanes, int lane, double near) {
-  const double t = lanes.t[lane], h = lanes.t_next[lane] - t;
-  const auto path = [&](double s, double* out) {
-    with_basis(lanes.term_count, s, [&](const auto& basis) {
-      for (const int row : guarded_rows_) {
-        const int i = row * lanes.count + lane;
-        previous_[row] = basis.value(lanes.y[i], lanes.terms, i);
-      }
-    });
-    values(t + s * h, previous_.data(), out);
-  };
-  return Search(*this, path, t, h, near).run();
-}
-
-bool HostEvents::take_cue(const Instant<HostEvents>& instant, double t) {
-  if (const int guard = instant.next(); guard >= 0) {
-    instant.cue_of(guard, inputs_.data());
-    return true;
-  }
-  const double*& due = memory.due[job_];
-  if (due[cue_time] != t) return false;
-  std::copy_n(due, equations_.cue.size(), inputs_.data());
-  inputs_[cue_follows] = 0;
-  due += equations_.cue.size();
-  return true;
 }
 
 void HostEvents::noises(double t, const double* y, double* out) {

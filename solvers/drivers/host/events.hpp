@@ -1,7 +1,7 @@
 #pragma once
 
+#include "solvers/events/event_driver.hpp"
 #include "solvers/events/event_schedule.hpp"
-#include "solvers/events/instant.hpp"
 #include "solvers/methods/stepper.hpp"
 #include "src/backend/program.hpp"
 #include "src/system/system.hpp"
@@ -10,7 +10,7 @@ namespace costate::detail {
 
 struct PreparedModel;
 
-/// The environment of crossings.hpp and instant.hpp on the host. It attends to one job at a time.
+/// The environment of event_driver.hpp on the host. It attends to one job at a time.
 class HostEvents {
  public:
   using T = double;
@@ -24,18 +24,16 @@ class HostEvents {
 
   explicit HostEvents(PreparedModel& prepared);
 
-  void reset(const EventSchedule& schedule, std::span<const int> members, std::size_t jobs);
+  void reset(const EventSchedule& schedule, std::size_t first_member, std::span<const int> members,
+             std::size_t jobs);
   /// The time of the job's next timed jump, or NaN.
   double next_due(int job) const { return memory.due[job][cue_time]; }
   /// Turns to a lane.
   void attend(const Lanes& lanes, int lane, int direction);
-  /// The fraction of the lane's accepted step at which it has a crossing, or -1.
-  double search(const Lanes& lanes, int lane, double near);
-  /// Writes the cue of the next jump at this instant, if there is one.
-  bool take_cue(const Instant<HostEvents>& instant, double t);
-  const double* cue() const { return inputs_.data(); }
-
   // The environment.
+  void each_guarded_row(const auto& visit) const { std::ranges::for_each(guarded_rows_, visit); }
+  const double* due() const { return equations_.any() ? memory.due[job_] : never_due.data(); }
+  void pass_due() { memory.due[job_] += cue_size; }
   int direction(int guard) const { return equations_.directions[guard]; }
   void rhs(double t, const double* y, double* out) { rhs_.run(1, {&t, y, context_.data()}, {out}); }
   void values(double t, const double* y, double* out) { guards_.run(1, {&t, y, context_.data()}, {out}); }
@@ -46,20 +44,22 @@ class HostEvents {
   bool act(double t, const double* cue, double* y);
   void jumped(double /*t*/, const double* /*cue*/, const double* /*y*/) { on_jump(previous_, inputs_); }
 
-  const int guards, switches, first_stop, rows, live;
+  const int guards, switches, first_stop, rows, live, cue_size;
   const bool timed, curved;
   bool differentiates = false, is_explicit = false;
   int forward = 1;
   Watch<double>* watch = nullptr;
   History* history = nullptr;
   Rows<double> samples;
-  double *rate, *defect, *before, *after, *previous;
+  double *rate, *defect, *before, *after, *previous, *inputs;
 
   Memory memory;
   /// Gets the state before a jump, and EventEquations::jump_inputs.
   std::function<void(std::span<const double> y, std::span<const double> inputs)> on_jump;
 
  private:
+  static constexpr std::array<double, cue_data> never_due{0, NAN};
+
   const EventEquations& equations_;
   const Stepping& stepping_;
   Program rhs_, guards_, slopes_, noises_, act_;

@@ -10,7 +10,8 @@ Signature signature_of(const System& system, const std::vector<Expr>& outputs) {
   return {.inputs = {joined(
               joined(joined({system.time}, system.state), joined(system.context, system.sizes.leaves)),
               system.features.inputs)},
-          .outputs = {outputs}};
+          .outputs = {outputs},
+          .is_hot = true};
 }
 
 }  // namespace
@@ -27,10 +28,10 @@ void HostFeatures::start(const double* sizes, std::size_t count, std::span<const
   members_ = members;
 }
 
-void HostFeatures::shorten(const Lanes& lanes, std::span<double> shares) {
+void HostFeatures::shorten(Lanes& lanes) {
   suspects_.clear();
   for (int lane = 0; lane < lanes.count; ++lane) {
-    if (shares[lane] > 0) suspects_.push_back(lane);
+    if (lanes.trials[lane].share > 0) suspects_.push_back(lane);
   }
   keep_suspects(lanes, 1, suspects_);
   for (const int lane : suspects_) {
@@ -39,13 +40,11 @@ void HostFeatures::shorten(const Lanes& lanes, std::span<double> shares) {
       if (share < 1) keep_suspects(lanes, share, one_);
       return !one_.empty();
     };
-    const double t = lanes.t[lane], length = std::abs(lanes.t_next[lane] - t);
-    shares[lane] =
-        share_without_features(may_hide, shortest_feature<double>(t, lanes.control[lane].span) / length);
+    lanes.trials[lane].share = share_without_features(lanes.at(lane), may_hide);
   }
 }
 
-void HostFeatures::keep_suspects(const Lanes& lanes, double share, std::vector<int>& which) {
+void HostFeatures::keep_suspects(Lanes& lanes, double share, std::vector<int>& which) {
   const std::size_t count = which.size();
   if (count == 0) return;
   load(lanes, share, which);
@@ -58,13 +57,16 @@ void HostFeatures::keep_suspects(const Lanes& lanes, double share, std::vector<i
   }
   std::size_t kept = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    if (excursions[i] > 0 || (rough[i] > 0 && hides(lanes, which[i], share, &bounds_[i], count)))
+    const Column<const double, false> hidden{bounds_.data() + i, static_cast<std::ptrdiff_t>(count)};
+    if (excursions[i] > 0 ||
+        (rough[i] > 0 && is_worth_a_step(lanes.at(which[i]), share, hidden, system_.events.first_input_row,
+                                         system_.stepping.automatic_atol)))
       which[kept++] = which[i];
   }
   which.resize(kept);
 }
 
-void HostFeatures::load(const Lanes& lanes, double share, const std::vector<int>& which) {
+void HostFeatures::load(Lanes& lanes, double share, const std::vector<int>& which) {
   const std::size_t count = which.size(), stride = lanes.count, sizes = rows_of(system_.sizes.leaves);
   inputs_.resize((1 + system_.rows + system_.context_rows + sizes + points_.size()) * count);
   for (std::size_t i = 0; i < count; ++i) {
@@ -73,33 +75,14 @@ void HostFeatures::load(const Lanes& lanes, double share, const std::vector<int>
     const auto append = [&](const double* column, std::size_t rows, std::size_t from) {
       for (std::size_t row = 0; row < rows; ++row, next += count) *next = column[row * from];
     };
-    // Where the states only scale the features, a straight line will do, and the step needs no interpolant.
-    const auto state_at = [&](double fraction, int row) {
-      const int entry = row * lanes.count + lane;
-      if (system_.features.reads_states)
-        return NestedBasis<double>{lanes.term_count, fraction}.value(lanes.y[entry], lanes.terms, entry);
-      return lanes.y[entry] + fraction * (lanes.y_next[entry] - lanes.y[entry]);
-    };
-    write_feature_inputs(lanes.t[lane], lanes.t_next[lane] - lanes.t[lane], share, system_.live_rows,
-                         state_at, points_.data());
+    write_feature_inputs(lanes.at(lane), share, system_.live_rows, system_.features.reads_states,
+                         points_.data());
     append(&lanes.t[lane], 1, 1);
     append(&lanes.y[lane], system_.rows, stride);
     if (system_.context_rows > 0) append(&lanes.context[lane], system_.context_rows, stride);
     if (sizes > 0) append(sizes_ + (members_.empty() ? job : members_[job]), sizes, member_count_);
     append(points_.data(), points_.size(), 1);
   }
-}
-
-bool HostFeatures::hides(const Lanes& lanes, int lane, double share, const double* hidden,
-                         std::size_t stride) const {
-  const Stepping& stepping = system_.stepping;
-  const double length = share * std::abs(lanes.t_next[lane] - lanes.t[lane]);
-  for (int row = 0, i = lane; row < system_.events.first_input_row; ++row, i += lanes.count) {
-    if (is_worth_a_step(hidden[row * stride] * length, lanes.y[i], lanes.y_next[i], lanes.atol[i],
-                        stepping.rtol, stepping.automatic_atol))
-      return true;
-  }
-  return false;
 }
 
 }  // namespace costate::detail

@@ -18,13 +18,12 @@ class HostFeatures {
   /// has the member of each job, or is empty if the jobs are the members.
   void start(const double* sizes, std::size_t count, std::span<const int> members);
   /// See Problem::shorten.
-  void shorten(const Lanes& lanes, std::span<double> shares);
+  void shorten(Lanes& lanes);
 
  private:
   /// Keeps those of the lanes in which this share of the step may hide a feature.
-  void keep_suspects(const Lanes& lanes, double share, std::vector<int>& which);
-  void load(const Lanes& lanes, double share, const std::vector<int>& which);
-  bool hides(const Lanes& lanes, int lane, double share, const double* hidden, std::size_t stride) const;
+  void keep_suspects(Lanes& lanes, double share, std::vector<int>& which);
+  void load(Lanes& lanes, double share, const std::vector<int>& which);
 
   const System& system_;
   Program survey_, hidden_;

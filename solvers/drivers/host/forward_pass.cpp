@@ -16,6 +16,11 @@ void gather(const std::vector<double>& matrix, int lanes, int lane, std::vector<
   for (std::size_t row = 0; row < column.size(); ++row) column[row] = matrix[row * lanes + lane];
 }
 
+int context_rows_of(const Signature& rhs) {
+  return rows_of(rhs.inputs[2]) +
+         (rhs.tangent_inputs.empty() ? 0 : (rhs.directions - 1) * rhs.tangent_inputs[2]);
+}
+
 template <class T>
 std::size_t bytes_in(const std::vector<T>& values) {
   return values.size() * sizeof(T);
@@ -33,17 +38,17 @@ std::size_t ForwardPass::State::bytes() const {
 ForwardPass::ForwardPass(PreparedModel& prepared, Equations equations)
     : prepared_(prepared),
       system_(prepared.system),
-      layout_(equations.tangents, system_.rows, system_.context_rows,
-              rows_of(equations.rhs.inputs[2]) - system_.context_rows),
-      integrator_(std::move(equations.stepping), layout_.job_context_rows()),
-      rhs_(*system_.graph, std::move(equations.rhs), prepared.workspace),
+      tangents_(equations.tangents()),
+      integrator_(std::move(equations.stepping), context_rows_of(equations.rhs)),
+      rhs_(*system_.graph, hot(std::move(equations.rhs)), prepared.workspace),
       jump_(*system_.graph, std::move(equations.jump), prepared.workspace),
       events_(prepared),
       features_(prepared),
-      scales_(prepared, equations.tangents),
+      scales_(prepared, tangents_),
       column_(integrator_.rows()),
-      moved_(column_.size()),
-      context_(layout_.job_context_rows()) {
+      before_jump_(column_.size()),
+      after_jump_(column_.size()),
+      context_(context_rows_of(rhs_.signature())) {
   events_.on_jump = [this](std::span<const double> y, std::span<const double> inputs) {
     record_jump(y, inputs);
   };
@@ -59,6 +64,7 @@ void ForwardPass::run(const Task& task) {
 
 void ForwardPass::start(const Task& task) {
   task_ = task;
+  compiled_ = nullptr;
   spent_.assign(task.outputs.timelines.size(), 0);
   features_.start(task.sizes, task.member_count, task.members);
   if (scales_.any()) scales_.plan(task.initial, spent_.size());
@@ -68,11 +74,11 @@ void ForwardPass::start(const Task& task) {
 void ForwardPass::start_again() {
   const Task& task = task_;
   paused_ = false;
-  events_.differentiates = task.log != nullptr || layout_.tangents() > 0;
+  events_.differentiates = task.log != nullptr || tangents_ > 0;
   outputs_.start(task.outputs);
   spans_.clear();
   for (const Timeline& line : task.outputs.timelines) spans_.push_back(line.span);
-  if (task.schedule != nullptr) events_.reset(*task.schedule, task.members, spans_.size());
+  if (task.schedule != nullptr) events_.reset(*task.schedule, task.first_member, task.members, spans_.size());
   forget();
   integrator_.start(spans_, task.initial, task.context);
   if (scales_.any()) scales_.start(task.initial, integrator_.own_tolerances());
@@ -93,7 +99,7 @@ bool ForwardPass::advance() {
 
 bool ForwardPass::revise() {
   if (!scales_.any()) return false;
-  const std::vector<StepControl>& controls = integrator_.jobs.control;
+  const std::vector<LaneControl>& controls = integrator_.jobs.control;
   bool again = false;
   for (std::size_t job = 0; job < controls.size(); ++job) {
     if (controls[job].outcome.status == Status::max_steps || !scales_.revise(job)) continue;
@@ -130,7 +136,7 @@ void ForwardPass::finish() {
   if (scales_.any() && task_.peaks != nullptr) scales_.write_peaks(task_.peaks);
   const bool resumes = first_step_row(system_) >= 0;
   for (std::size_t job = 0; job < spans_.size(); ++job) {
-    const StepControl& control = integrator_.jobs.control[job];
+    const LaneControl& control = integrator_.jobs.control[job];
     task_.outcomes[job] = control.outcome;
     task_.outcomes[job].stats.rhs_evals += spent_[job];
     if (resumes && control.outcome.ok()) task_.outcomes[job].step = control.size;
@@ -148,10 +154,22 @@ bool ForwardPass::pauses() {
 }
 
 void ForwardPass::evaluate(const Stage& stage) {
-  if (layout_.tangents() > 1)
-    return layout_.run(rhs_, stage.lanes, stage.t, stage.y, stage.context, stage.dydt);
   rhs_.run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt}, nullptr,
            [this, &stage] { meanwhile(stage); });
+}
+
+CompiledStep* ForwardPass::compiled_step(const Tableau& method) {
+  if (compiled_ != nullptr) return compiled_;
+  std::optional<std::unique_ptr<CompiledStep>>& step = steps_[side_by_side()];
+  if (!step) step = compile_step(method);
+  compiled_ = step->get();
+  return compiled_;
+}
+
+int ForwardPass::side_by_side() const { return prepared_.workspace.side_by_side ? 1 : 0; }
+
+std::unique_ptr<CompiledStep> ForwardPass::compile_step(const Tableau& method) {
+  return CompiledStep::make(rhs_.signature(), method, {}, prepared_.workspace);
 }
 
 void ForwardPass::meanwhile(const Stage& stage) {
@@ -167,7 +185,7 @@ void ForwardPass::factor(int lane, double gamma) { prepared_.newton().factor(lan
 
 void ForwardPass::solve(int lane, double* x, int stride) {
   const std::size_t step = stride;
-  const int tangents = layout_.tangents();
+  const int tangents = tangents_;
   NewtonMatrix& matrix = prepared_.newton();
   matrix.solve(lane, {x, step}, false, newton_accuracy);
   if (tangents > 0)
@@ -188,23 +206,17 @@ bool ForwardPass::needs_interpolant(int job, double t_next) {
           (t_next == spans_[job].end || (task_.schedule != nullptr && t_next == events_.next_due(job))));
 }
 
-void ForwardPass::shorten(const Lanes& lanes, std::span<double> shares) {
-  if (system_.features.any()) features_.shorten(lanes, shares);
-  for (int lane = 0; events_.guards > 0 && system_.stepping.step == 0 && lane < lanes.count; ++lane) {
-    if (shares[lane] == 1 && runs_beyond_crossing(lanes, lane)) shares[lane] = runaway_share;
+void ForwardPass::shorten(Lanes& lanes) {
+  if (system_.features.any()) features_.shorten(lanes);
+  for (int lane = 0; events_.guards > 0 && !lanes.model.fixed && lane < lanes.count; ++lane) {
+    const auto y_next = [&] {
+      events_.attend(lanes, lane, task_.outputs.timelines[lanes.jobs[lane]].stride);
+      gather(lanes.y_next, lanes.count, lane, column_);
+      return column_.data();
+    };
+    double& share = lanes.trials[lane].share;
+    if (share == 1 && runs_beyond_crossing(lanes.at(lane), events_, y_next)) share = runaway_share;
   }
-}
-
-bool ForwardPass::runs_beyond_crossing(const Lanes& lanes, int lane) {
-  bool any = false;
-  for (int i = lane; i < system_.live_rows * lanes.count; i += lanes.count)
-    any = any || runs_away(lanes.y[i], lanes.y_next[i], lanes.atol[i], system_.stepping.rtol);
-  const double t = lanes.t[lane];
-  if (!any || std::abs(lanes.t_next[lane] - t) < 100 * shortest_feature<double>(t, lanes.control[lane].span))
-    return false;
-  events_.attend(lanes, lane, task_.outputs.timelines[lanes.jobs[lane]].stride);
-  gather(lanes.y_next, lanes.count, lane, column_);
-  return lies_beyond_crossing(events_, lanes.t_next[lane], column_.data());
 }
 
 void ForwardPass::cut(Lanes& lanes) {
@@ -216,31 +228,19 @@ void ForwardPass::cut_at_crossings(Lanes& lanes) {
   const int live = system_.live_rows;
   near_.resize(lanes.count);
   slopes_.resize(near_.size() * live);
-  for (int lane = 0; lane < lanes.count; ++lane) {
-    if (lanes.accepted[lane] == 0 || lanes.control[lane].done) continue;
-    const double t = lanes.t[lane], h = lanes.t_next[lane] - t;
-    near_[lane] = nearness<double>(lanes.t_next[lane], spans_[lanes.jobs[lane]].start, h);
-    if (events_.guards > 0) cut_at_crossing(lanes, lane, near_[lane]);
-    const NestedBasis<double> basis{lanes.term_count, (lanes.t_end[lane] - t) / h};
+  LaneGroup<false>(lanes).each([&](Lane<>& m) {
+    if (m.accepted == 0 || m.control.done) return;
+    const double h = m.t_next - m.t;
+    near_[m.index] = nearness<double>(m.t_next, m.control.start, h);
+    if (events_.guards > 0) {
+      const Timeline& line = task_.outputs.timelines[m.job];
+      events_.attend(lanes, m.index, line.stride);
+      cut_at_crossing(m, events_, near_[m.index], line, outputs_.next[m.job]);
+    }
+    const NestedBasis<double> basis{m.term_count, (m.t_end - m.t) / h};
     const bool is_stage = integrator_.stepping().is_runge_kutta() && basis.s == 1;
-    for (int row = 0, i = lane; lanes.arriving[lane] != 0 && row < live; ++row, i += lanes.count)
-      slopes_[lane * live + row] = is_stage ? lanes.slope[i] : basis.slope(lanes.terms, i) / h;
-  }
-}
-
-void ForwardPass::cut_at_crossing(Lanes& lanes, int lane, double near) {
-  const Timeline& line = task_.outputs.timelines[lanes.jobs[lane]];
-  events_.attend(lanes, lane, line.stride);
-  double s = events_.search(lanes, lane, near);
-  if (s < 0) return;
-  const double t = lanes.t[lane], h = lanes.t_next[lane] - t, found = t + s * h;
-  const double end = lanes.t_end[lane] =
-      instant_near(found, near, lanes.control[lane].stop, line, outputs_.next[lanes.jobs[lane]]);
-  if (end != found) s = (end - t) / h;
-  lanes.arriving[lane] = 1;
-  with_basis(lanes.term_count, s, [&](const auto& basis) {
-    for (int i = lane; i < lanes.entries(); i += lanes.count)
-      lanes.y_next[i] = basis.value(lanes.y[i], lanes.terms, i);
+    for (int row = 0; m.arriving != 0 && row < live; ++row)
+      slopes_[m.index * live + row] = is_stage ? m.slope[row] : basis.slope(m.terms, row) / h;
   });
 }
 
@@ -251,95 +251,77 @@ void ForwardPass::stepped(const Round& round) {
 
 void ForwardPass::arrive(Lanes& lanes) {
   for (int lane = 0; lane < lanes.count; ++lane) {
-    if (lanes.arriving[lane] == 0) continue;
-    const int job = lanes.jobs[lane];
-    const double t = lanes.t[lane];
-    const bool starts = lanes.accepted[lane] == 0;
-    lanes.fresh[lane] = 1;
-    outputs_.catch_up(lane);
-    if (t == spans_[job].end && task_.end_slopes != nullptr) keep_end_slope(lanes, lane);
-    take_outputs(lanes, lane, true);
-    const bool jumped = task_.schedule != nullptr &&
-                        outputs_.next[job] < task_.outputs.timelines[job].count && take_events(lanes, lane);
-    if (task_.trajectory != nullptr && (starts || jumped))
-      task_.trajectory->append_point(job, t, &lanes.y[lane], lanes.count);
-    const Outcome& outcome = lanes.control[lane].outcome;
-    const bool ends = t == spans_[job].end || outcome.stopped;
-    for (int row = 0; starts && ends && outcome.ok() && row < system_.rows;
-         ++row) {  // No step will look at it.
-      if (!std::isfinite(lanes.y[row * lanes.count + lane])) lanes.fail(lane, Status::not_finite);
-    }
-    if (outcome.ok()) take_outputs(lanes, lane, false);
-    for (int row = 0; outcome.stopped && task_.end_slopes != nullptr && row < system_.live_rows; ++row)
-      task_.end_slopes[row * spans_.size() + job] = 0;
+    if (lanes.arriving[lane] != 0) arrive(lanes, lane);
   }
 }
 
-void ForwardPass::take_outputs(const Lanes& lanes, int lane, bool only_before) {
-  const int job = lanes.jobs[lane];
-  const Timeline& line = task_.outputs.timelines[job];
-  const bool stopped = lanes.control[lane].outcome.stopped;
-  for (const int& next = outputs_.next[job]; next < line.count &&
-                                             (stopped || line.time(next) == lanes.t[lane]) &&
-                                             (!only_before || line.precedes_events(next));) {
-    if (task_.log != nullptr) task_.log->add_output(job, lanes.t[lane], next);
-    outputs_.write_next(job, &lanes.y[lane], lanes.count);
-  }
-}
-
-bool ForwardPass::take_events(Lanes& lanes, int lane) {
-  job_ = lanes.jobs[lane];
-  t_ = lanes.t[lane];
-  if (events_.guards == 0 && events_.next_due(job_) != t_) return false;
-  events_.attend(lanes, lane, task_.outputs.timelines[job_].stride);
+void ForwardPass::arrive(Lanes& lanes, int lane) {
+  const Lane<> m = lanes.at(lane);
+  const Outcome& outcome = m.control.outcome;
+  const bool has_stepped = m.accepted != 0;
+  job_ = m.job;
+  t_ = m.t;
+  m.fresh = 1;
+  outputs_.catch_up(lane);
   gather(lanes.y, lanes.count, lane, column_);
   gather(lanes.context, lanes.count, lane, context_);
-
-  StepControl& control = lanes.control[lane];
+  events_.attend(lanes, lane, task_.outputs.timelines[job_].stride);
   const Stepping& stepping = system_.stepping;
-  events_.is_explicit = stepping.step == 0 && stepping.kind != Method::esdirk &&
-                        stepping.kind != Method::bdf && !control.outcome.stiff;
-  Instant instant(events_, t_, column_.data());
-  const bool stepped = lanes.accepted[lane] != 0;
-  if (!stepped) instant.reset();
-  if (stepped && events_.timed)
+  events_.is_explicit =
+      stepping.step == 0 && stepping.kind != Method::esdirk && stepping.kind != Method::bdf && !outcome.stiff;
+  if (has_stepped && needs_slopes())
     std::copy_n(&slopes_[static_cast<std::size_t>(lane) * system_.live_rows], system_.live_rows,
                 events_.rate);
-  Status status = instant.open(stepped, stepped && events_.timed ? near_[lane] : nearness<double>(t_, t_, 0));
-  const std::size_t before = control.outcome.stats.events;
-  while (status == Status::ok && !control.outcome.stopped && events_.take_cue(instant, t_)) {
-    status = instant.jump(events_.cue());
-    control.outcome.stopped = status == Status::ok && instant.stops(events_.cue());
-    ++control.outcome.stats.events;
+  if (t_ == m.control.end && task_.end_slopes != nullptr) keep_end_slope(has_stepped);
+
+  const Arrival arrival{t_, has_stepped,
+                        has_stepped && events_.timed ? near_[lane] : nearness<double>(t_, t_, 0)};
+  const auto go_on = [&](Phase phase) {
+    return go_through_instant(phase, arrival, m.control, events_, column_.data(),
+                              [&](bool only_before) { return take_outputs(outcome.stopped, only_before); });
+  };
+  const std::size_t earlier_events = outcome.stats.events;
+  for (Phase phase = Phase::arriving; phase != Phase::leaving;) phase = go_on(phase);
+  const bool has_jumped = outcome.stats.events > earlier_events;
+  for (int row = 0; has_jumped && row < lanes.rows; ++row) m.y[row] = column_[row];
+  if (task_.trajectory != nullptr && (!has_stepped || has_jumped))
+    task_.trajectory->append_point(job_, t_, column_.data(), 1);
+
+  // No step will look at a state that ends where it starts.
+  const bool ends = t_ == m.control.end || outcome.stopped;
+  if (!has_stepped && ends && outcome.ok() && !all_finite(column_, system_.rows))
+    lanes.fail(lane, Status::not_finite);
+  if (outcome.ok()) go_on(Phase::leaving);
+  for (int row = 0; outcome.stopped && task_.end_slopes != nullptr && row < system_.live_rows; ++row)
+    task_.end_slopes[row * spans_.size() + job_] = 0;
+}
+
+bool ForwardPass::take_outputs(bool stopped, bool only_before) {
+  const Timeline& line = task_.outputs.timelines[job_];
+  const int& next = outputs_.next[job_];
+  while (next < line.count && (stopped || line.time(next) == t_) &&
+         (!only_before || line.precedes_events(next))) {
+    if (task_.log != nullptr) task_.log->add_output(job_, t_, next);
+    outputs_.write_next(job_, column_.data(), 1);
   }
-  for (std::size_t row = 0; row < column_.size(); ++row) lanes.y[row * lanes.count + lane] = column_[row];
-  if (status != Status::ok) lanes.fail(lane, status);
-  if (control.outcome.stopped) control.outcome.time = t_;
-  control.done = control.done || control.outcome.stopped;
-  return control.outcome.stats.events > before;
+  return next < line.count;
 }
 
 void ForwardPass::record_jump(std::span<const double> y, std::span<const double> inputs) {
   if (task_.log != nullptr) task_.log->add_jump(job_, t_, y, inputs);
   if (task_.trajectory != nullptr)
     task_.trajectory->occurrences.push_back({job_, static_cast<int>(inputs[cue_event]), t_});
-  if (layout_.tangents() == 0) return;
+  if (tangents_ == 0) return;
   const auto tangents = static_cast<std::ptrdiff_t>(y.size());
-  std::copy(column_.begin() + tangents, column_.end(), std::ranges::copy(y, moved_.begin()).out);
-  layout_.run(jump_, 1, &t_, moved_.data(), context_.data(), moved_.data(), inputs);
-  std::copy(moved_.begin() + tangents, moved_.end(), column_.begin() + tangents);
+  std::copy(column_.begin() + tangents, column_.end(), std::ranges::copy(y, before_jump_.begin()).out);
+  jump_.run(1, {&t_, before_jump_.data(), context_.data(), inputs.data()}, {after_jump_.data()});
+  std::copy(after_jump_.begin() + tangents, after_jump_.end(), column_.begin() + tangents);
 }
 
-void ForwardPass::keep_end_slope(const Lanes& lanes, int lane) {
-  const bool stepped = lanes.accepted[lane] != 0;
-  if (!stepped) {
-    events_.attend(lanes, lane, 1);
-    gather(lanes.y, lanes.count, lane, column_);
-    events_.rhs(lanes.t[lane], column_.data(), events_.rate);
-  }
-  const double* slope = stepped ? &slopes_[static_cast<std::size_t>(lane) * system_.live_rows] : events_.rate;
+void ForwardPass::keep_end_slope(bool has_stepped) {
+  if (!has_stepped) events_.rhs(t_, column_.data(), events_.rate);
   for (int row = 0; row < system_.live_rows; ++row)
-    task_.end_slopes[row * spans_.size() + lanes.jobs[lane]] = slope[row];
+    task_.end_slopes[row * spans_.size() + job_] = events_.rate[row];
 }
 
 }  // namespace costate::detail

@@ -1,24 +1,27 @@
+// Solves a system forward on the host: along its members' timelines, through their events, and with tangents
+// if it has any. It is the Problem that gives the stepping loop a model's equations, and takes its outputs.
 #pragma once
 
 #include "solvers/drivers/host/events.hpp"
 #include "solvers/drivers/host/features.hpp"
 #include "solvers/drivers/host/integrator.hpp"
 #include "solvers/drivers/host/scales.hpp"
-#include "solvers/drivers/host/tangent_layout.hpp"
 #include "solvers/events/jump_log.hpp"
+#include "solvers/methods/compiled_step.hpp"
 #include "solvers/output/outputs.hpp"
 #include "solvers/output/trajectory.hpp"
 
 namespace costate::detail {
 
-/// Solves a system forward along members' timelines, through their events, and with tangents if it has any.
 class ForwardPass : protected Problem {
  public:
   struct Equations {
     Signature rhs;   ///< Of time, state and context.
     Signature jump;  ///< Of those and EventEquations::jump_inputs. Only tangents need it.
     Stepping stepping;
-    int tangents = 0;  ///< Of each job; see tangent_layout.hpp.
+
+    /// Of each job. They follow the system's rows, as Signature::directions says.
+    int tangents() const { return rhs.tangent_inputs.empty() ? 0 : rhs.directions; }
   };
 
   struct Task {
@@ -26,8 +29,10 @@ class ForwardPass : protected Problem {
     const double *initial, *context;  ///< A column for each job.
     Outcome* outcomes;
     const EventSchedule* schedule;
-    std::span<const int> members{};  ///< Whose agenda each job has. Empty if the jobs are the members.
-    const double* sizes = nullptr;   ///< Run::sizes, if the system has features.
+    std::size_t first_member = 0;  ///< In the schedule.
+    std::span<const int>
+        members{};  ///< Of each job, counted from that one. Empty if the jobs are the members.
+    const double* sizes = nullptr;  ///< Run::sizes, if the system has features.
     std::size_t member_count = 0;
     double* peaks = nullptr;       ///< Gets HostScales::write_peaks, if the tolerance is automatic.
     double* end_slopes = nullptr;  ///< Gets the live rows' rates on reaching the end, a column for each job.
@@ -69,7 +74,8 @@ class ForwardPass : protected Problem {
   void finish();
 
   Program& rhs() { return rhs_; }
-  TangentLayout& bundle() { return layout_; }
+  /// The rows of a task's context.
+  int context_rows() const { return static_cast<int>(context_.size()); }
 
  protected:
   void evaluate(const Stage& stage) override;
@@ -77,9 +83,15 @@ class ForwardPass : protected Problem {
   void meanwhile(const Stage& stage);
   void stepped(const Round& round) override;
   virtual std::size_t recorded_bytes() const;
+  CompiledStep* compiled_step(const Tableau& method) final;
+  /// Which of the two layouts of lanes the workspace has now: 0 or 1.
+  int side_by_side() const;
+  /// Makes it for the workspace's current layout of lanes.
+  virtual std::unique_ptr<CompiledStep> compile_step(const Tableau& method);
 
   PreparedModel& prepared_;
   Task task_{};
+  CompiledStep* compiled_ = nullptr;  ///< Of the current solve, once it has asked for one.
 
  private:
   void linearise(const Stage& stage) final;
@@ -87,26 +99,26 @@ class ForwardPass : protected Problem {
   void solve(int lane, double* x, int stride) final;
   double next_stop(int job, double t) final;
   bool needs_interpolant(int job, double t_next) final;
-  void shorten(const Lanes& lanes, std::span<double> shares) final;
+  void shorten(Lanes& lanes) final;
   void cut(Lanes& lanes) final;
   void arrive(Lanes& lanes) final;
   bool pauses() final;
 
-  bool runs_beyond_crossing(const Lanes& lanes, int lane);
   void cut_at_crossings(Lanes& lanes);
-  void cut_at_crossing(Lanes& lanes, int lane, double near);
-  void take_outputs(const Lanes& lanes, int lane, bool only_before);
-  /// False if the lane has had none.
-  bool take_events(Lanes& lanes, int lane);
+  /// Takes one lane through an instant.
+  void arrive(Lanes& lanes, int lane);
+  /// From `column_`. True if the job has outputs left.
+  bool take_outputs(bool stopped, bool only_before);
   void record_jump(std::span<const double> y, std::span<const double> inputs);
-  void keep_end_slope(const Lanes& lanes, int lane);
+  void keep_end_slope(bool has_stepped);
   bool needs_slopes() const { return events_.timed || task_.end_slopes != nullptr; }
 
   Outputs outputs_;
   const System& system_;
-  TangentLayout layout_;
+  int tangents_;
   Integrator integrator_;
   Program rhs_, jump_;
+  std::array<std::optional<std::unique_ptr<CompiledStep>>, 2> steps_;  // For one lane, and for several.
   HostEvents events_;
   HostFeatures features_;
   HostScales scales_;
@@ -120,7 +132,7 @@ class ForwardPass : protected Problem {
   // Of the lane that is having events.
   int job_ = 0;
   double t_ = 0;
-  std::vector<double> column_, moved_, context_;
+  std::vector<double> column_, before_jump_, after_jump_, context_;
 };
 
 }  // namespace costate::detail

@@ -1,4 +1,5 @@
 #include "solvers/drivers/host/integrator.hpp"
+#include "solvers/control/stepping_loop.hpp"
 #include "solvers/methods/methods.hpp"
 
 #include <algorithm>
@@ -16,25 +17,54 @@ void keep_columns(const T* from, int rows, int columns, const std::vector<int>& 
 }
 
 std::unique_ptr<Stepper> make_stepper(const Stepping& stepping) {
-  if (stepping.is_runge_kutta()) return runge_kutta_stepper(stepping, *tableau_of(stepping));
+  if (stepping.is_runge_kutta()) return runge_kutta_stepper(*tableau_of(stepping));
   return stepping.is_multistep() ? cvodes_stepper(stepping) : odeint_stepper(stepping);
 }
 
-bool can_step(const StepControl& control, double t) { return !control.done && control.stop != t; }
+bool can_step(const LaneControl& control, double t) { return !control.done && control.stop != t; }
 
 }  // namespace
 
+/// The group that `take_round` works on.
+template <bool Alone>
+struct Integrator::Turn : LaneGroup<Alone> {
+  using LaneGroup<Alone>::lanes;
+
+  Turn(Integrator& integrator, Problem& problem, Stepper& stepper)
+      : LaneGroup<Alone>(integrator.lanes_), integrator(integrator), problem(problem), stepper(stepper) {}
+
+  void attempt() { stepper.attempt(problem, lanes); }
+  void inspect() { problem.cut(lanes); }
+
+  void record() {
+    problem.stepped({lanes.count, lanes.jobs.data(), lanes.t.data(), lanes.t_next.data(), lanes.t_end.data(),
+                     lanes.accepted.data(), lanes.arriving.data(), lanes.y.data(), lanes.y_next.data(),
+                     lanes.terms, lanes.term_count, method});
+  }
+
+  void keep_states() {
+    if (!Alone) return lanes.copy_where(lanes.accepted, lanes.y_next.data(), lanes.y.data());
+    if (lanes.accepted[0] != 0) lanes.y.swap(lanes.y_next);
+  }
+
+  void arrive() { integrator.arrive(problem); }
+
+  Integrator& integrator;
+  Problem& problem;
+  Stepper& stepper;
+  const Tableau* method = stepper.tableau();
+};
+
 Integrator::Integrator(Stepping stepping, int context_rows)
-    : stepping_(std::move(stepping)), context_rows_(context_rows) {
-  lanes_.rows = static_cast<int>(stepping_.atol.size());
+    : stepping_(std::move(stepping)), context_rows_(context_rows), lanes_(stepping_) {
   tableau_of(stepping_);  // It throws now what it would throw at the first step.
 }
 
-Stepper& Integrator::stepper_for(const StepControl& control) {
+Stepper& Integrator::stepper_for(const LaneControl& control) {
   const bool changed = stepping_.kind == Method::automatic && control.outcome.stiff;
   std::unique_ptr<Stepper>& stepper = changed ? stiff_stepper_ : stepper_;
   if (!stepper)
-    stepper = changed ? runge_kutta_stepper(stepping_, *tableau_of(Method::esdirk)) : make_stepper(stepping_);
+    stepper = changed ? runge_kutta_stepper(*tableau_of(Method::esdirk)) : make_stepper(stepping_);
   return *stepper;
 }
 
@@ -43,12 +73,11 @@ void Integrator::start(std::span<const Span> spans, const double* y, const doubl
   jobs.control.clear();
   jobs.t.clear();
   for (const auto [start, end] : spans) {
-    jobs.control.push_back({.start = start,
-                            .end = end,
-                            .span = std::abs(end - start),
-                            .size = stepping_.step > 0 ? stepping_.step : stepping_.first_step,
-                            .limit = stepping_.max_steps,
-                            .reviewed = start});
+    LaneControl& control = jobs.control.emplace_back();
+    control.start = control.reviewed = start;
+    control.end = end;
+    control.size = stepping_.step > 0 ? stepping_.step : stepping_.first_step;
+    control.limit = stepping_.max_steps;
     jobs.t.push_back(start);
   }
   jobs.fresh.assign(spans.size(), 1);
@@ -81,33 +110,42 @@ void Integrator::visit(Problem& problem) {
   jobs.first_open = 0;
 }
 
+void Integrator::choose_lanes() {
+  const std::size_t most = stepping_.is_runge_kutta() ? stepping_.most_lanes : 1;
+  lanes_.jobs.clear();
+  for (int job = jobs.first_open; job < std::ssize(jobs.t) && lanes_.jobs.size() < most; ++job) {
+    if (can_step(jobs.control[job], jobs.t[job])) lanes_.jobs.push_back(job);
+  }
+  // Stiff jobs go last, so that they are as many as can be.
+  const auto is_stiff = [&](int job) { return jobs.control[job].outcome.stiff; };
+  if (!std::ranges::all_of(lanes_.jobs, is_stiff)) std::erase_if(lanes_.jobs, is_stiff);
+  if (!stepping_.is_runge_kutta()) jobs.fresh[jobs.first_open] = 1;
+}
+
 bool Integrator::run(Problem& problem) {
-  const auto is_open = [&](int job) { return can_step(jobs.control[job], jobs.t[job]); };
-  for (const int count = static_cast<int>(jobs.t.size()); jobs.first_open < count;) {
-    if (!is_open(jobs.first_open)) {
+  while (jobs.first_open < std::ssize(jobs.t)) {
+    if (!can_step(jobs.control[jobs.first_open], jobs.t[jobs.first_open])) {
       ++jobs.first_open;
       continue;
     }
-    // Stiff jobs go last, so that they are as many as can be.
-    lanes_.jobs = {jobs.first_open};
-    if (stepping_.is_runge_kutta()) {
-      for (int job = jobs.first_open + 1; job < count; ++job) {
-        if (is_open(job)) lanes_.jobs.push_back(job);
-      }
-      const auto is_stiff = [&](int job) { return jobs.control[job].outcome.stiff; };
-      if (!std::ranges::all_of(lanes_.jobs, is_stiff)) std::erase_if(lanes_.jobs, is_stiff);
-    } else {
-      jobs.fresh[jobs.first_open] = 1;
-    }
+    choose_lanes();
     load();
     const bool stiff = lanes_.control[0].outcome.stiff;
+    const auto goes_on = [&](int lane) {
+      return lanes_.control[lane].outcome.stiff == stiff && can_step(lanes_.control[lane], lanes_.t[lane]);
+    };
     for (Stepper& stepper = stepper_for(lanes_.control[0]); lanes_.count > 0;) {
-      take_round(problem, stepper);
-      const bool pauses = problem.pauses();
+      bool pauses = false;
+      with_lane_count(lanes_, [&](auto alone) {
+        Turn<alone> turn(*this, problem, stepper);
+        do {
+          take_round(turn);
+          pauses = problem.pauses();
+        } while (!pauses && !turn.any([&](const auto& lane) { return !goes_on(lane.index); }));
+      });
       drop([&](int lane) {
-        const bool changes = lanes_.control[lane].outcome.stiff != stiff;
-        if (changes) lanes_.fresh[lane] = 1;
-        return pauses || changes || !can_step(lanes_.control[lane], lanes_.t[lane]);
+        if (lanes_.control[lane].outcome.stiff != stiff) lanes_.fresh[lane] = 1;
+        return pauses || !goes_on(lane);
       });
       if (pauses) return false;
     }
@@ -133,10 +171,11 @@ void Integrator::load() {
   } else {
     take(jobs.atol.data(), lanes.rows, lanes.atol);
   }
-  lanes.t_next = lanes.t_end = lanes.t;
+  lanes.t_next = lanes.t_end = lanes.stage_t = lanes.t;
+  lanes.trials.resize(lanes.count);
   lanes.accepted.assign(lanes.count, 0);
   lanes.arriving.assign(lanes.count, 0);
-  lanes.y_next.resize(lanes.y.size());
+  for (auto* matrix : {&lanes.y_next, &lanes.work, &lanes.base}) matrix->resize(lanes.y.size());
 }
 
 void Integrator::store(int lane) {
@@ -151,70 +190,28 @@ void Integrator::store(int lane) {
   }
 }
 
-void Integrator::take_round(Problem& problem, Stepper& stepper) {
-  Lanes& lanes = lanes_;
-  stepper.attempt(problem, lanes);
-  for (int lane = 0; lane < lanes.count; ++lane) {
-    lanes.t_end[lane] = lanes.t_next[lane];
-    lanes.arriving[lane] = static_cast<char>(lanes.accepted[lane] != 0 && !lanes.control[lane].done &&
-                                             lanes.t_next[lane] == lanes.control[lane].stop);
-  }
-  problem.cut(lanes);
-  problem.stepped({lanes.count, lanes.jobs.data(), lanes.t.data(), lanes.t_next.data(), lanes.t_end.data(),
-                   lanes.accepted.data(), lanes.arriving.data(), lanes.y.data(), lanes.y_next.data(),
-                   lanes.terms, lanes.term_count, stepper.tableau()});
-
-  lanes.copy_where(lanes.accepted, lanes.y_next.data(), lanes.y.data());
-  bool arrivals = false;
-  for (int lane = 0; lane < lanes.count; ++lane) {
-    if (lanes.accepted[lane] == 0) continue;
-    StepControl& own = lanes.control[lane];
-    lanes.t[lane] = lanes.t_end[lane];
-    ++own.count;
-    if (own.done) own.outcome.time = lanes.t[lane];
-    arrivals = arrivals || lanes.arriving[lane] != 0;
-  }
-  if (arrivals) arrive(problem);
-  for (int lane = 0; lane < lanes.count; ++lane) {
-    const StepControl& own = lanes.control[lane];
-    if (!own.done && own.outcome.stats.steps + own.outcome.stats.rejected_steps >= own.limit) review(lane);
-  }
-}
-
-void Integrator::review(int lane) {
-  StepControl& own = lanes_.control[lane];
-  if (stepping_.extends && !gets_nowhere(own.start, own.reviewed, lanes_.t[lane], own.end)) {
-    own.limit += steps_between_reviews;
-    own.reviewed = lanes_.t[lane];
-    return;
-  }
-  lanes_.fail(lane, Status::max_steps);
-  own.outcome.step = own.size;
-}
-
 void Integrator::arrive(Problem& problem) {
   problem.arrive(lanes_);
   for (int lane = 0; lane < lanes_.count; ++lane) {
-    StepControl& own = lanes_.control[lane];
     if (lanes_.arriving[lane] == 0) continue;
-    own.done = own.done || lanes_.t[lane] == own.end;
-    if (!own.done) begin_stretch(problem, lane);
+    LaneControl& control = lanes_.control[lane];
+    control.leave(lanes_.t[lane], lanes_.settings,
+                  [&] { return problem.next_stop(lanes_.jobs[lane], lanes_.t[lane]); });
+    control.interior = stepping_.interior(control.origin, control.stop);
   }
-}
-
-void Integrator::begin_stretch(Problem& problem, int lane) {
-  StepControl& own = lanes_.control[lane];
-  own.origin = lanes_.t[lane];
-  own.stop = problem.next_stop(lanes_.jobs[lane], own.origin);
-  own.interior = stepping_.interior(own.origin, own.stop);
-  own.count = 0;
 }
 
 template <class Leaves>
 void Integrator::drop(Leaves leaves) {
   Lanes& lanes = lanes_;
   survivors_.clear();
-  for (int lane = 0; lane < lanes.count; ++lane) leaves(lane) ? store(lane) : survivors_.push_back(lane);
+  for (int lane = 0; lane < lanes.count; ++lane) {
+    if (leaves(lane)) {
+      store(lane);
+    } else {
+      survivors_.push_back(lane);
+    }
+  }
   if (std::ssize(survivors_) == lanes.count) return;
   const auto keep = [&](auto& matrix, int rows) {
     keep_columns(matrix.data(), rows, lanes.count, survivors_, matrix.data());

@@ -1,3 +1,7 @@
+// The host's driver of the stepping loop. It decides which jobs are stepped together, and by which stepper.
+//
+// As many jobs as the stepping allows are the lanes. Those that finish, fail, wait or prove stiff drop out,
+// and when none is left the next ones are loaded.
 #pragma once
 
 #include <span>
@@ -6,13 +10,11 @@
 
 namespace costate::detail {
 
-/// The stepping loop. Each job has its own time, step size and status. As many as the stepper takes are its
-/// lanes; those that finish, fail, wait or prove stiff drop out.
 class Integrator {
  public:
   /// All jobs, between calls. A copy is a checkpoint.
   struct Jobs {
-    std::vector<StepControl> control;
+    std::vector<LaneControl> control;
     std::vector<double> t;
     std::vector<char> fresh;
     std::vector<double> y, slope;  ///< A column for each.
@@ -39,13 +41,14 @@ class Integrator {
   Jobs jobs;
 
  private:
-  Stepper& stepper_for(const StepControl& control);
+  template <bool Alone>
+  struct Turn;
+
+  Stepper& stepper_for(const LaneControl& control);
   void load();
   void store(int lane);
-  void begin_stretch(Problem& problem, int lane);
-  void take_round(Problem& problem, Stepper& stepper);
+  void choose_lanes();
   void arrive(Problem& problem);
-  void review(int lane);
   void repeat_tolerances(std::vector<double>& matrix, std::size_t columns) const;
   /// Stores the lanes that `leaves` picks, and closes the gaps.
   template <class Leaves>

@@ -11,6 +11,7 @@
 
 namespace costate::detail {
 
+class CompiledStep;
 struct Lanes;
 struct Tableau;
 
@@ -64,6 +65,15 @@ class Problem {
 
   virtual void evaluate(const Stage& stage) = 0;
 
+  /// The whole of an explicit step as compiled code, which then takes the place of `evaluate` for its stages.
+  /// Null if the problem has none.
+  virtual CompiledStep* compiled_step(const Tableau& /*method*/) { return nullptr; }
+  /// Where that step is to leave the values that it saves, for its first `stages` stages. It is asked again
+  /// if the interpolant needs more.
+  virtual double* room_to_save(const CompiledStep& /*step*/, const Lanes& /*lanes*/, int /*stages*/) {
+    return nullptr;
+  }
+
   // For implicit methods. M is I - gamma J, with J close to the Jacobian of the right-hand side.
   /// Takes each lane's J at the stage's point.
   virtual void linearise(const Stage& stage) = 0;
@@ -79,10 +89,9 @@ class Problem {
   virtual double longest_step(int /*job*/, double /*t*/) { return 0; }
   virtual bool needs_interpolant(int job, double t_next) = 0;
 
-  /// Looks for features that the stages may have missed, in the lanes whose share is 1; the others have 0.
-  /// Lowers it to the share of the step that can be taken. See features.hpp.
-  virtual void shorten(const Lanes& /*lanes*/, std::span<double> /*shares*/) {}
-
+  /// Looks for features that the stages may have missed, in the lanes whose Trial::share is 1. Lowers that to
+  /// the share of the step that can be taken. See features.hpp.
+  virtual void shorten(Lanes& /*lanes*/) {}
   /// Stage 0 has been evaluated, and is used by the lanes that are marked.
   virtual void restarted(const char* /*marked*/) {}
   /// May cut accepted steps short, by changing their Lanes::t_end and y_next and marking them as arriving.

@@ -1,24 +1,69 @@
 #include "solvers/drivers/host/scales.hpp"
-#include "solvers/drivers/prepared_model.hpp"
 
 #include <utility>
+#include "solvers/control/tolerances.hpp"
+#include "solvers/drivers/prepared_model.hpp"
 
 namespace costate::detail {
-namespace {
 
-/// The largest magnitude among `count` rows of a column, from `first` on.
-double largest(const double* column, std::size_t stride, std::size_t first, std::size_t count) {
-  double result = 0;
-  for (std::size_t row = first; row < first + count; ++row)
-    result = std::max(result, std::abs(column[row * stride]));
-  return result;
-}
+/// One job's scales, as tolerances.hpp wants them. What needs the model is evaluated for all lanes at once,
+/// when the first asks for it.
+struct HostScales::OfJob {
+  const ScaleGroup& group(int g) const { return groups[g]; }
+  Scale<double>& at(int g) const { return scales[g]; }
+  RoundingWatch& watch() const { return all.memory.watches[job]; }
 
-bool is_implicit(const Stepping& stepping, const StepControl& control) {
-  return stepping.kind == Method::esdirk || stepping.is_multistep() || control.outcome.stiff;
-}
+  bool is_implicit(const auto& m) const {
+    const Stepping& stepping = all.system_.stepping;
+    return stepping.kind == Method::esdirk || stepping.is_multistep() || m.control.outcome.stiff;
+  }
 
-}  // namespace
+  /// The entries of a group's tangents follow one another.
+  ScaleGroup tangents_of(const ScaleGroup& group) const {
+    const int tangents = static_cast<int>(all.tangents_);
+    return {all.system_.rows + group.first * tangents, group.count * tangents, group.depth, group.in_loop};
+  }
+
+  double largest_tangent(const auto& m, const ScaleGroup& group) const {
+    return all.tangents_ == 0 ? 0 : largest_in<double>(m.y_next, tangents_of(group));
+  }
+
+  /// CVODES leaves no slope with the lane.
+  double end_rate(const auto& m, int row) const {
+    if (!all.system_.stepping.is_multistep()) return m.slope[row];
+    if (!std::exchange(all.has_end_rates_, true)) {
+      all.end_rates_.resize(all.system_.rows);
+      all.rates_.run(1, {lanes->t_end.data(), lanes->y_next.data(), lanes->context.data()},
+                     {all.end_rates_.data()});
+    }
+    return all.end_rates_[row];
+  }
+
+  Column<double, false> rounding(const auto& m) const {
+    if (!std::exchange(all.has_roundings_, true)) {
+      all.roundings_.resize(static_cast<std::size_t>(all.system_.events.first_input_row) * lanes->count);
+      all.rounding_.run(lanes->count, {lanes->t.data(), lanes->y.data(), lanes->context.data()},
+                        {all.roundings_.data()});
+    }
+    return {&all.roundings_[m.index], lanes->count};
+  }
+
+  void write_tolerances(const auto& atol) const {
+    for (int g = 0; g < count; ++g) {
+      const double tolerance = at(g).tolerance(all.rtol_);
+      for (const ScaleGroup& rows : {group(g), tangents_of(group(g))}) {
+        for (int i = 0; i < rows.count; ++i) atol[rows.first + i] = tolerance;
+      }
+    }
+  }
+
+  HostScales& all;
+  std::size_t job;
+  Lanes* lanes;
+  int count;
+  const ScaleGroup* groups;
+  Scale<double>* scales;
+};
 
 HostScales::HostScales(PreparedModel& prepared, int tangents)
     : system_(prepared.system),
@@ -28,115 +73,48 @@ HostScales::HostScales(PreparedModel& prepared, int tangents)
       rounding_(*system_.graph, prepared.function(system_.scales.rounding), prepared.workspace),
       rates_(*system_.graph, prepared.function(system_.rhs), prepared.workspace) {}
 
+inline HostScales::OfJob HostScales::of(std::size_t job, Lanes* lanes) {
+  return {*this,          job,
+          lanes,          static_cast<int>(groups_.size()),
+          groups_.data(), &memory.scales[job * groups_.size()]};
+}
+
 void HostScales::plan(const double* initial, std::size_t jobs) {
   memory.scales.resize(jobs * groups_.size());
   memory.watches.resize(jobs);
-  for (std::size_t job = 0; job < jobs; ++job) {
-    double smallest = 0;
-    for (const Group& group : groups_)
-      smallest = least_positive(smallest, largest(initial + job, jobs, group.first, group.count));
-    Scale<double>* scale = scales_of(job);
-    for (const Group& group : groups_) scale++->plan(group.depth, group.in_loop, smallest);
-  }
+  for (std::size_t job = 0; job < jobs; ++job)
+    plan_scales<double>(of(job), Column<const double, false>{initial + job, std::ssize(memory.watches)});
 }
 
 void HostScales::start(const double* initial, double* atol) {
-  const std::size_t jobs = memory.watches.size();
-  memory.watches.assign(jobs, {});
+  const std::ptrdiff_t jobs = std::ssize(memory.watches);
   memory.rejections.assign(jobs, 0);
-  for (std::size_t job = 0; job < jobs; ++job) {
-    Scale<double>* scale = scales_of(job);
-    for (const Group& group : groups_) {
-      scale->start(largest(initial + job, jobs, group.first, group.count));
-      write_tolerance(group, *scale++, atol + job, jobs);
-    }
+  for (std::ptrdiff_t job = 0; job < jobs; ++job) {
+    start_scales<double>(of(job), Column<const double, false>{initial + job, jobs});
+    of(job).write_tolerances(Column<double, false>{atol + job, jobs});
   }
-}
-
-void HostScales::write_tolerance(const Group& group, const Scale<double>& scale, double* column,
-                                 std::size_t stride) const {
-  const double tolerance = scale.tolerance(rtol_);
-  for (int row = group.first; row < group.first + group.count; ++row) column[row * stride] = tolerance;
-  double* tangent = column + (system_.rows + group.first * tangents_) * stride;
-  for (std::size_t i = 0; i < group.count * tangents_; ++i) tangent[i * stride] = tolerance;
 }
 
 void HostScales::follow(Lanes& lanes) {
-  bool has_roundings = false;
-  has_end_rates_ = false;
-  for (int lane = 0; lane < lanes.count; ++lane) {
-    const std::size_t job = lanes.jobs[lane], rejections = lanes.control[lane].outcome.stats.rejected_steps;
-    if (lanes.accepted[lane] != 0) follow_step(lanes, lane);
-    // CVODES tells of its rejections only with the step that it accepts.
-    const std::size_t fresh = rejections - std::exchange(memory.rejections[job], rejections);
-    if (memory.watches[job].is_due(fresh > 0) || fresh > 1 || system_.stepping.step > 0) {
-      if (!std::exchange(has_roundings, true)) {
-        roundings_.resize(static_cast<std::size_t>(system_.events.first_input_row) * lanes.count);
-        rounding_.run(lanes.count, {lanes.t.data(), lanes.y.data(), lanes.context.data()},
-                      {roundings_.data()});
-      }
-      allow_for_rounding(lanes, lane);
-    }
-    const Scale<double>* scale = scales_of(job);
-    for (const Group& group : groups_) write_tolerance(group, *scale++, &lanes.atol[lane], lanes.count);
-  }
+  has_roundings_ = has_end_rates_ = false;
+  with_lane_count(lanes, [&](auto alone) {
+    LaneGroup<alone>(lanes).each([&](const auto& m) {
+      const std::size_t rejections = m.control.outcome.stats.rejected_steps;
+      const OfJob scales = of(m.job, &lanes);
+      follow_step(scales, m,
+                  static_cast<int>(rejections - std::exchange(memory.rejections[m.job], rejections)));
+      scales.write_tolerances(m.atol);
+    });
+  });
 }
 
-void HostScales::follow_step(const Lanes& lanes, int lane) {
-  const std::size_t stride = lanes.count;
-  const double *y0 = &lanes.y[lane], *y1 = &lanes.y_next[lane];
-  const StepTimes times{lanes.control[lane].origin, lanes.t[lane], lanes.t_end[lane]};
-  Scale<double>* scale = scales_of(lanes.jobs[lane]);
-  for (const Group& group : groups_) {
-    const std::size_t first = group.first, count = group.count;
-    const double tangent =
-        scale->unborn() ? largest(y1, stride, system_.rows + first * tangents_, count * tangents_) : 0;
-    const double growth = scale->is_sunk() && count == 1 ? growth_of(lanes, lane, first) : 0;
-    scale++->follow({largest(y0, stride, first, count), largest(y1, stride, first, count),
-                     count == 1 && changes_sign(y0[first * stride], y1[first * stride]), growth, tangent},
-                    times, rtol_);
-  }
-}
-
-double HostScales::growth_of(const Lanes& lanes, int lane, std::size_t row) {
-  const Stepping& stepping = system_.stepping;
-  if (!is_implicit(stepping, lanes.control[lane])) return 0;
-  // CVODES leaves no slope with the lane.
-  if (stepping.is_multistep() && !std::exchange(has_end_rates_, true)) {
-    end_rates_.resize(system_.rows);
-    rates_.run(1, {lanes.t_end.data(), lanes.y_next.data(), lanes.context.data()}, {end_rates_.data()});
-  }
-  const std::size_t i = row * lanes.count + lane;
-  return (lanes.t_end[lane] - lanes.t[lane]) * (stepping.is_multistep() ? end_rates_[row] : lanes.slope[i]) /
-         lanes.y_next[i];
-}
-
-void HostScales::allow_for_rounding(const Lanes& lanes, int lane) {
-  Scale<double>* scale = scales_of(lanes.jobs[lane]);
-  const double taken = std::abs(lanes.t_next[lane] - lanes.t[lane]), next = lanes.control[lane].size;
-  const double h = next > 0 ? std::min(taken, next) : taken;
-  const bool damps = is_implicit(system_.stepping, lanes.control[lane]) && system_.stepping.step == 0 &&
-                     may_damp(h, lanes.t[lane]);
-  bool matters = false;
-  for (const Group& group : groups_) {
-    matters |= scale++->allow_for_rounding(largest(&roundings_[lane], lanes.count, group.first, group.count),
-                                           h, largest(&lanes.y[lane], lanes.count, group.first, group.count),
-                                           rtol_, damps);
-  }
-  memory.watches[lanes.jobs[lane]].found(matters);
-}
-
-bool HostScales::revise(std::size_t job) {
-  bool again = false;
-  for (Scale<double>& scale : std::span(scales_of(job), groups_.size())) again |= scale.revise();
-  return again;
-}
+bool HostScales::revise(std::size_t job) { return revise_scales(of(job)); }
 
 void HostScales::write_peaks(double* peaks) const {
   const std::size_t jobs = memory.watches.size();
   const Scale<double>* scale = memory.scales.data();
   for (std::size_t job = 0; job < jobs; ++job) {
-    for (const Group& group : groups_) {
+    for (const ScaleGroup& group : groups_) {
       for (int row = group.first; row < group.first + group.count; ++row)
         peaks[row * jobs + job] = scale->unborn() ? scale->size() : scale->peak();
       ++scale;

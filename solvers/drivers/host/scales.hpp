@@ -19,7 +19,7 @@ class HostScales {
     std::vector<std::size_t> rejections;
   };
 
-  /// Each job has that many tangents, laid out as in tangent_layout.hpp.
+  /// Each job has that many tangents, laid out as Signature::directions says.
   HostScales(PreparedModel& prepared, int tangents);
 
   bool any() const { return !groups_.empty(); }
@@ -38,22 +38,16 @@ class HostScales {
   Memory memory;
 
  private:
-  using Group = ScaleEquations::Group;
+  struct OfJob;
 
-  Scale<double>* scales_of(std::size_t job) { return &memory.scales[job * groups_.size()]; }
-  void write_tolerance(const Group& group, const Scale<double>& scale, double* column,
-                       std::size_t stride) const;
-  void follow_step(const Lanes& lanes, int lane);
-  /// Change::growth.
-  double growth_of(const Lanes& lanes, int lane, std::size_t row);
-  void allow_for_rounding(const Lanes& lanes, int lane);
+  OfJob of(std::size_t job, Lanes* lanes = nullptr);
 
   const System& system_;
-  const std::vector<Group>& groups_;
+  const std::vector<ScaleGroup>& groups_;
   const std::size_t tangents_;
   const double rtol_;
   Program rounding_, rates_;
-  bool has_end_rates_ = false;
+  bool has_roundings_ = false, has_end_rates_ = false;  // Of the current round.
   std::vector<double> roundings_, end_rates_;
 };
 

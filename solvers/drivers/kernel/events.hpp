@@ -1,22 +1,16 @@
-// The environment of crossings.hpp and instant.hpp for one member of an ensemble. Freestanding.
+// The environment of event_driver.hpp for the member of a GPU thread. Freestanding.
 #pragma once
 
 #include "solvers/drivers/kernel/member.hpp"
-#include "solvers/events/instant.hpp"
+#include "solvers/events/event_driver.hpp"
 
 namespace costate::detail::ensemble {
 
-/// At a start, a stop or a cut, a member takes the outputs that come before its events, then its jumps, then
-/// the other outputs.
-enum class Phase : unsigned char { arriving, jumping, leaving, stepping };
-
 struct EventProgress {
   History history;
-  int due;     ///< The next entry of the agenda.
+  int due;     ///< The next entry of the schedule.
   int output;  ///< The next to be written. Only a checkpoint's is kept up to date.
-  unsigned count;
   Phase phase;
-  bool stopped;
 };
 
 /// What lasts from one move to the next.
@@ -36,7 +30,7 @@ template <class M>
 struct Events {
   using T = typename M::T;
   static constexpr int guards = M::guards, switches = M::switches, first_stop = M::first_stop, rows = M::rows,
-                       live = M::live;
+                       live = M::live, cue_size = M::cue;
   static constexpr bool timed = M::timed, curved = M::curved, differentiates = M::differentiates,
                         is_explicit = !M::implicit && !M::fixed;
   static constexpr int input_size = M::cue + 2 * live;
@@ -49,9 +43,17 @@ struct Events {
         watch(memory.watch),
         history(&memory.history),
         rate(slope),
-        defect(memory.defect) {}
+        defect(memory.defect),
+        due_(memory.due) {}
 
   static COSTATE_PORTABLE int direction(int guard) { return M::direction(guard); }
+  template <class Visit>
+  static COSTATE_PORTABLE void each_guarded_row(const Visit& visit) {
+    COSTATE_EACH(row, rows) visit(row);
+  }
+  COSTATE_PORTABLE const double* due() const { return member.schedule + due_ * cue_size; }
+  COSTATE_PORTABLE void pass_due() { ++due_; }
+
   COSTATE_PORTABLE void rhs(double t, const T* y, T* out) const {
     T all[M::rows];
     rare_rate<M::rows>(member, static_cast<T>(t), y, all);
@@ -67,7 +69,7 @@ struct Events {
   COSTATE_PORTABLE void noises(double t, const T* y, T* out) const {
     T tolerances[live];
     COSTATE_EACH(i, live)
-    tolerances[i] = atol[i] + static_cast<T>(member.task.rtol) * ::fabs(y[i]);
+    tolerances[i] = atol[i] + static_cast<T>(member.task.settings.rtol) * ::fabs(y[i]);
     M::template guard_noises<true>(static_cast<T>(t), y, member.own, member.p, tolerances, out);
   }
 
@@ -92,6 +94,9 @@ struct Events {
   T previous[M::width];        ///< The state before the jump.
   T inputs[input_size + 1]{};  ///< Its cue, and the rates on both sides.
   T *const before = inputs + M::cue, *const after = before + live;
+
+ private:
+  int& due_;
 };
 
 }  // namespace costate::detail::ensemble

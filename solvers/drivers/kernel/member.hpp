@@ -1,18 +1,11 @@
-// One member of an ensemble, solved by one thread. Freestanding: NVRTC compiles it for GPUs, and the host's
-// compiler for CPU threads. M is the generated model; src/engine/ensemble/source.cpp writes it.
-//
-// The state has M::width entries: M::rows of the system's own, then as many for each tangent. The first
-// M::states are the model's states. After the rates, M::rhs writes M::activations numbers for its pullback.
+// What one GPU thread reads of its member, and the arithmetic of one of its steps. Freestanding; model.hpp
+// describes M.
 #pragma once
 
-#include "solvers/control/controller.hpp"
-#include "solvers/drivers/kernel/task.hpp"
-#include "solvers/methods/runge_kutta.hpp"
+#include "solvers/drivers/kernel/model.hpp"
 #include "src/graph/operations.hpp"
 
 namespace costate::detail::ensemble {
-
-constexpr double time_epsilon = 0x1p-52;
 
 template <class M>
 struct Arguments {
@@ -21,18 +14,6 @@ struct Arguments {
   double atol[M::rows];
   typename M::T parameters[M::parameters_in_argument + 1];
 };
-
-template <class T>
-COSTATE_PORTABLE bool is_finite(T x) {
-  return x - x == 0;
-}
-
-template <class T>
-COSTATE_PORTABLE bool all_finite(const T* x, int n) {
-  T poison = 0;
-  COSTATE_EACH(i, n) poison += 0 * x[i];
-  return poison == 0;
-}
 
 /// A member's inputs.
 template <class M>
@@ -77,7 +58,10 @@ struct Member {
   }
 
   COSTATE_PORTABLE double first_step() const {
-    return M::resumes && own[M::first_step] > 0 ? own[M::first_step] : task.first_step;
+    if constexpr (M::first_step >= 0 && !M::fixed) {
+      if (own[M::first_step] > 0) return own[M::first_step];
+    }
+    return task.first_step;
   }
 
   // Outputs are numbered in the order in which the solve reaches them.
@@ -123,20 +107,24 @@ struct Member {
   }
 };
 
-/// The time of a stage. Where the right-hand side jumps, it keeps a few roundings inside its step.
+/// Where the right-hand side jumps, a time keeps a few roundings inside the interval from a to b.
+template <class M>
+COSTATE_PORTABLE double inside(double t, double a, double b) {
+  if (!M::one_sided) return t;
+  const double low = ::fmin(a, b), high = ::fmax(a, b);
+  const double margin =
+      ::fmin((high - low) / 2, (sizeof(typename M::T) == 4 ? 0x1p-21 : 0x1p-49) * ::fmax(-low, high));
+  return ::fmin(::fmax(t, low + margin), high - margin);
+}
+
 template <class M>
 COSTATE_PORTABLE typename M::T stage_time(double t, double t_next, double c) {
-  using T = typename M::T;
-  const double at = c == 1 ? t_next : t + c * (t_next - t);
-  if (!M::one_sided) return static_cast<T>(at);
-  const double low = ::fmin(t, t_next), high = ::fmax(t, t_next);
-  const double margin = ::fmin((high - low) / 2, (sizeof(T) == 4 ? 0x1p-21 : 0x1p-49) * ::fmax(-low, high));
-  return static_cast<T>(::fmin(::fmax(at, low + margin), high - margin));
+  return static_cast<typename M::T>(inside<M>(c == 1 ? t_next : t + c * (t_next - t), t, t_next));
 }
 
 template <class M>
 struct RareCall {
-  typename M::T y[M::width], own[M::own + 1], rate[M::width + M::activations];
+  typename M::T y[M::width], own[M::own + 1], rate[M::width];
 };
 
 template <class M>
@@ -145,8 +133,8 @@ COSTATE_APART void call_rhs(typename M::T t, const typename M::T* p, RareCall<M>
 }
 
 /// The right-hand side outside the main stages. A large one is called, not repeated, to save compiling it
-/// again. The first `Activations` follow the rate in `out`.
-template <int Width, int Activations = 0, class M>
+/// again.
+template <int Width, class M>
 COSTATE_PORTABLE void rare_rate(const Member<M>& member, typename M::T t, const typename M::T* y,
                                 typename M::T* out) {
   RareCall<M> call;
@@ -154,60 +142,62 @@ COSTATE_PORTABLE void rare_rate(const Member<M>& member, typename M::T t, const 
   COSTATE_EACH(i, M::own) call.own[i] = member.own[i];
   call_rhs(t, member.p, call);
   COSTATE_EACH(i, Width) out[i] = call.rate[i];
-  COSTATE_ENTRIES(i, Activations) out[Width + i] = call.rate[M::width + i];
 }
 
 /// The tolerance of a tangent is that of the state, for a change of the size that matters.
-template <class M, class T = typename M::T>
+template <class M>
 struct Tolerance {
+  using T = typename M::T;
+
   const double* given;
-  const T* automatic;  ///< For the first M::scales rows.
-  const T* factor;
+  const T* automatic;  ///< For each group of rows.
+  const T* factor;     ///< For the state, and for each tangent.
+
   COSTATE_PORTABLE T operator[](int i) const {
-    if (i % M::rows < M::scales) return automatic[i % M::rows] * factor[i / M::rows];
-    return static_cast<typename M::T>(given[i % M::rows]) * factor[i / M::rows];
+    const int row = i % M::rows;
+    return (row < M::scaled_rows ? automatic[M::group_of(row)] : static_cast<T>(given[row])) *
+           factor[i / M::rows];
   }
 };
 
-/// A trial step of `Width` entries. T and Time may hold several members, side by side.
-template <class M, int Width, class T = typename M::T, class Time = double>
+/// A step of `Width` entries.
+template <class M, int Width>
 struct Step {
-  using Number = typename M::T;
+  using T = typename M::T;
 
-  Time t, t_next;
+  double t, t_next;
   Uniform<T> h;
   T y0[Width], y1[Width];
-  T k[M::stages][Width + M::activations];  ///< Each slope but the first is followed by its activations.
+  T k[M::stages][Width];
+
+  COSTATE_PORTABLE T time_of(int s) const { return stage_time<M>(t, t_next, M::method().c[s]); }
 
   /// The state at a stage whose slope is known.
   COSTATE_PORTABLE void state_of(int s, T* y) const {
-    stage_state<Number>(M::method(), s, Width, h, y0, k, y);
+    stage_state<T>(M::method(), s, Width, h, y0, k, y);
     if (M::implicit && s > 0)
-      COSTATE_EACH(i, Width) y[i] += static_cast<Number>(M::method().diagonal) * h.value * k[s][i];
+      COSTATE_EACH(i, Width) y[i] += static_cast<T>(M::method().diagonal) * h.value * k[s][i];
   }
 
   /// Evaluates the stages from `First` to `Last`. Leaves the last one's state in `y`.
-  template <int First, int Last, class Inputs>
-  COSTATE_PORTABLE void evaluate(const Inputs& member, T* y) {
+  template <int First, int Last>
+  COSTATE_PORTABLE void evaluate(const Member<M>& member, T* y) {
     COSTATE_STAGES
     for (int s = First; s <= Last; ++s) {
-      T slope[Width + M::activations];
-      stage_state<Number>(M::method(), s, Width, h, y0, k, y);
-      const T time = stage_time<M>(t, t_next, M::method().c[s]);
+      T slope[Width];
+      stage_state<T>(M::method(), s, Width, h, y0, k, y);
       if constexpr (Width == M::width && First == 1) {
-        M::rhs(time, y, member.own, member.p, nullptr, slope);
+        M::rhs(time_of(s), y, member.own, member.p, nullptr, slope);
       } else {
-        rare_rate<Width, M::activations>(member, time, y, slope);
+        rare_rate<Width>(member, time_of(s), y, slope);
       }
-      COSTATE_EACH(i, Width + M::activations) k[s][i] = slope[i];
+      COSTATE_EACH(i, Width) k[s][i] = slope[i];
     }
   }
 
-  template <class Inputs>
-  COSTATE_PORTABLE void take(const Inputs& member) {
-    evaluate<1, M::last>(member, y1);
-  }
+  COSTATE_PORTABLE void take(const Member<M>& member) { evaluate<1, M::last>(member, y1); }
 
+  /// Adds the stages that only the interpolant needs.
   COSTATE_PORTABLE void extend(const Member<M>& member) {
     T y[Width];
     evaluate<M::last + 1, M::stages - 1>(member, y);

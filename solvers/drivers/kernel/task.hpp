@@ -1,8 +1,7 @@
 // What the host hands an ensemble kernel, and what it gets back. Freestanding.
 #pragma once
 
-#include "include/costate/status.hpp"
-#include "src/base/portable.hpp"
+#include "solvers/control/step_control.hpp"
 #include "src/model/marks.hpp"
 
 namespace costate::detail::ensemble {
@@ -11,15 +10,23 @@ namespace costate::detail::ensemble {
 constexpr int row_members = 32, group_members = 4096;
 constexpr int block_threads = 64;
 
+/// An Outcome, in as few registers as will do.
 struct MemberOutcome {
+  struct Counts {
+    unsigned steps = 0, rejected_steps = 0, rhs_evals = 0, events = 0;
+  };
+
   double time = 0;
   float step = 0;
   Status status = Status::ok;
   Pass pass = Pass::forward;
   bool probe_dropped = false, stopped = false;
   bool stiff = false;  ///< Under the automatic method, this hands the member to a second kernel.
-  unsigned steps = 0, rejected = 0, evaluations = 0, backward_evaluations = 0, events = 0;
+  Counts stats{};
+  unsigned backward_evaluations = 0;
 };
+
+using Control = StepControl<MemberOutcome>;
 
 /// The first columns of a row of sums over members. The shared parameters' gradient follows.
 enum Total : int {
@@ -62,11 +69,9 @@ struct Task {
   const long long* schedule_offsets = nullptr;  ///< Null if all members have the same one.
   int closes = 0, skip_beyond_stop = 0;
 
-  double step = 0, first_step = 0, rtol = 0;
-  float stiffness_limit = 2;
-  double max_step = 0;
+  StepSettings settings{};
+  double first_step = 0;  ///< Zero lets the member choose; fixed steps all have this size.
   unsigned max_steps = 0;
-  unsigned most_steps = 0;           ///< The limit is raised up to this while a member gets somewhere.
   int again = 0;                     ///< Members that `outcomes` holds as failed are left out.
   const void* parameters = nullptr;  ///< Where they are too many for the argument.
 
@@ -105,9 +110,24 @@ COSTATE_PORTABLE void sum_group(const GroupTask& task, long long entry) {
 
 constexpr int checkpoint_slots = 8;
 
+/// What a checkpoint keeps of a Control: all that changes during a solve that goes well.
+struct SavedControl {
+  struct Report {
+    MemberOutcome::Counts stats;
+    bool probe_dropped;
+  };
+
+  double origin, stop, size, reviewed;
+  unsigned count, limit;
+  Controller controller;
+  Report outcome;
+  StiffnessTest stiffness;
+};
+
 /// Room for one checkpoint of a solve with `width` numbers of `bytes` bytes, and that many scales.
 constexpr int checkpoint_bytes(int width, int bytes, int scales) {
-  return 80 + (2 * width * bytes + 7) / 8 * 8 + (scales + 1) * (8 * bytes + 8);
+  return static_cast<int>(sizeof(SavedControl)) + 16 + (2 * width * bytes + 7) / 8 * 8 +
+         (scales + 1) * (8 * bytes + 8);
 }
 
 /// What a slot of the tape holds in double. Without events, only the first are there.

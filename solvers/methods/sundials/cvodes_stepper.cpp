@@ -131,12 +131,12 @@ class CvodesStepper final : public ForeignStepper {
   }
 
   void restart() override {
-    StepControl& own = control();
+    LaneControl& own = control();
     const double ahead = own.stop - time();
     // The size of a step of high order is of no use for a start at order one.
     if (own.size == 0 || own.outcome.stats.steps > 0 ||
         refuses_first_step(std::min(own.size, std::abs(ahead))))
-      own.size = choose_first_step(1);
+      choose_first_step(1);
     double first = std::max(own.size, least_step());
     if (const double longest = longest_step(); longest > 0) first = std::min(first, longest);
     first = std::min(first, std::abs(ahead));
@@ -185,7 +185,8 @@ class CvodesStepper final : public ForeignStepper {
       starts_over_ = aim_at(stop) - tau_ <= blur() || is_coarse();
       if (starts_over_ || !advance(stop)) return;
       starts_over_ = !is_bdf() && has_met_jump();
-      if (starts_over_) return void(++control().outcome.stats.rejected_steps);
+      control().outcome.stats.rejected_steps += starts_over_ ? 1 : 0;
+      if (starts_over_) return;
     }
     if (reaches(stop) || last_ >= grain() / 2) {
       lanes.t_next[0] = reaches(stop) ? stop : time_at(tau_);

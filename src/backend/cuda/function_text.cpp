@@ -12,23 +12,14 @@
 namespace costate::detail {
 namespace {
 
-bool is_view(const Node& node) {
+bool needs_no_statement(const Node& node) {
   return node.op == Op::reshape || node.op == Op::cast || node.op == Op::transfer ||
          (node.op == Op::map && node.table->is_range());
 }
 
-}  // namespace
+std::string literal(double number) { return fmt::format("T({})", number_text(number)); }
 
-std::size_t Transposes::place(std::size_t offset, int rows, int columns) {
-  constexpr std::size_t whole_vectors = 16;
-  const auto [found, is_new] = places_.try_emplace({offset, rows, columns}, round_up(end_, whole_vectors));
-  if (!is_new) return found->second;
-  end_ = found->second + static_cast<std::size_t>(rows * columns);
-  text_ += fmt::format(
-      "    COSTATE_ENTRIES(i, {0}) COSTATE_ENTRIES(j, {1}) p[{2} + j * {0} + i] = p[{3} + i * {1} + j];\n",
-      rows, columns, found->second, offset);
-  return found->second;
-}
+}  // namespace
 
 void FunctionText::bind(std::span<const Expr> inputs, const std::string& pointer) {
   std::size_t offset = 0;
@@ -80,22 +71,12 @@ std::string FunctionText::pointer(Id id) {
 std::string FunctionText::entry(Id id, const std::string& index) {
   if (graph_[id].op == Op::constant) return literal(graph_[id].value);
   const auto& [base, offset] = places_.at(id);
-  const std::string text =
-      offset == 0 ? fmt::format("{}[{}]", base, index) : fmt::format("{}[{} + {}]", base, offset, index);
-  return base == "p" ? spread(text) : text;
-}
-
-std::string FunctionText::literal(double number) const {
-  return spread(fmt::format("T({})", number_text(number)));
-}
-
-std::string FunctionText::spread(const std::string& number) const {
-  return in_lanes_ ? fmt::format("spread<V>({})", number) : number;
+  return offset == 0 ? fmt::format("{}[{}]", base, index) : fmt::format("{}[{} + {}]", base, offset, index);
 }
 
 std::string FunctionText::declare(Id id) {
   std::string name = fmt::format("v{}", names_++);
-  line(fmt::format("{} {}[{}];", in_lanes_ ? "V" : "T", name, graph_[id].size()));
+  line(fmt::format("T {}[{}];", name, graph_[id].size()));
   places_[id] = {name};
   return name;
 }
@@ -108,7 +89,7 @@ void FunctionText::define(Id id) {
   const Node& node = graph_[id];
   const std::vector<Id>& in = node.operands;
   if (node.op == Op::parameter) return void(places_[id] = {"p", node.offset});
-  if (is_view(node)) {
+  if (needs_no_statement(node)) {
     Place view = place_of(in[0]);
     view.offset += node.op == Op::map ? node.table->indices[0] : 0;
     return void(places_[id] = view);
@@ -125,7 +106,7 @@ void FunctionText::define(Id id) {
     }
     for (int row = 0; row < node.size(); ++row)
       line(fmt::format("{}[{}] = {}{};", name, row, fmt::join(rows[row], " + "),
-                       rows[row].empty() ? spread("0") : ""));
+                       rows[row].empty() ? "0" : ""));
   } else if (node.op == Op::concat) {
     for (int part = 0, offset = 0; part < std::ssize(in); offset += graph_[in[part++]].size()) {
       for_each_entry(graph_[in[part]].size(), [&](const std::string& i) {
@@ -143,60 +124,27 @@ void FunctionText::define(Id id) {
   }
 }
 
-/// A CPU's vectors are best laid along the rows of b, unless those are short and the sums are long.
 void FunctionText::multiply(Id id, const std::string& name) {
-  const std::vector<Id>& in = graph_[id].operands;
   const Gemm g = product_of(graph_, id);
-  const std::string a = pointer(in[0]), b = pointer(in[1]);
-  const std::string sizes =
-      fmt::format("{}, {}, {}, {}, {}, {}, {}", g.m, g.n, g.k, g.a.row, g.a.column, g.b.row, g.b.column);
-  if (in_lanes_) return line(fmt::format("lanes_product<{}>({}, {}, {});", sizes, a, b, name));
-  const bool along_sums = g.n < 4, by_columns = g.b.row == 1;
-  std::string transposed;
-  if (const Place& place = place_of(in[1]);
-      place.base == "p" && along_sums != by_columns && std::min(g.n, g.k) > 1 && std::max(g.n, g.k) >= 4) {
-    transposed = fmt::format(", p + {}",
-                             transposes_.place(place.offset, by_columns ? g.n : g.k, by_columns ? g.k : g.n));
-  }
-  line(fmt::format("small_product<Compact, {}>({}, {}, {}{});", sizes, a, b, name, transposed));
+  const std::string a = pointer(graph_[id].operands[0]), b = pointer(graph_[id].operands[1]);
+  line(fmt::format("small_product<Compact, {}, {}, {}, {}, {}, {}, {}>({}, {}, {});", g.m, g.n, g.k, g.a.row,
+                   g.a.column, g.b.row, g.b.column, a, b, name));
 }
 
 Effort effort_of(const Graph& graph, std::span<const Expr> values) {
   Effort effort;
   for (const Id id : graph.reachable(ids_of(values))) {
     const Node& node = graph[id];
-    if (node.op == Op::input || node.op == Op::parameter || node.op == Op::constant || is_view(node))
+    if (node.op == Op::input || node.op == Op::parameter || node.op == Op::constant ||
+        needs_no_statement(node))
       continue;
     effort.operations += node.op == Op::map
                              ? node.table->indices.size()
                              : node.size() * (node.op == Op::matmul ? product_of(graph, id).k : 1);
-    ++effort.arrays;
-    if (node.op == Op::exp || node.op == Op::tanh || node.op == Op::sigmoid || node.op == Op::softplus)
-      effort.exponentials += node.size();
     effort.multiplies_matrices = effort.multiplies_matrices || node.op == Op::matmul;
     if (node.op != Op::table) effort.largest_array = std::max(effort.largest_array, node.size());
   }
   return effort;
-}
-
-std::vector<Expr> activations(Graph& graph, std::span<const Expr> values, std::span<const Expr> derivatives) {
-  std::set<Id> after_product, read;
-  const auto is_after_product = [&](Id id) { return after_product.contains(id); };
-  for (const Id id : graph.reachable(ids_of(values))) {
-    if (graph[id].op == Op::matmul || std::ranges::any_of(graph[id].operands, is_after_product))
-      after_product.insert(id);
-  }
-  for (const Id user : graph.reachable(ids_of(derivatives))) {
-    if (is_after_product(user)) continue;
-    for (Id id : graph[user].operands) {
-      if (!is_after_product(id)) continue;
-      while (is_view(graph[id])) id = graph[id].operands[0];
-      read.insert(id);
-    }
-  }
-  std::vector<Expr> all(read.size());
-  std::ranges::transform(read, all.begin(), [&](Id id) { return graph.expr(id); });
-  return all;
 }
 
 std::string obstacle_to_text(const Graph& graph) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "src/backend/llvm/blocks.hpp"
 #include "src/graph/lookup.hpp"
 
 namespace costate::detail {
@@ -28,19 +29,22 @@ class Interpreter::Compiler {
       for (const Step& step : segment.steps) prepare(step, per_lane);
     }
     for (std::size_t group = 0; group < inputs_.size(); ++group) {
-      out_.inputs_[group].is_read =
-          std::ranges::any_of(inputs_[group], [&](const Expr& input) { return readers_[id_of(input)] > 0; });
+      out_.inputs_[group].is_read = std::ranges::any_of(
+          inputs_[group], [&](const Expr& input) { return interpreted_.contains(id_of(input)); });
     }
     for (const Segment& segment : pass) {
       out_.segment_starts_.push_back(out_.code_.size());
-      if (segment.place != host) continue;
-      for (const Step& step : segment.steps) {
-        if (step.defines() && per_lane) offsets_[step.node] = slots_.take(bytes_of(graph_[step.node]));
-        translate(step);
-        for (const Id root : schedule_.reads(step)) {
-          if (--readers_[root] == 0 && graph_[root].per_lane)
-            slots_.give(offsets_.at(root), bytes_of(graph_[root]));
+      for (std::span<const Step> rest = segment.steps; segment.place == host && !rest.empty();) {
+        const std::size_t compiled = steps_in_block(rest);
+        const std::span<const Step> steps = rest.first(std::max<std::size_t>(compiled, 1));
+        if (compiled > 0) {
+          add_block(steps);
+        } else {
+          if (steps[0].defines() && per_lane) take_slot(steps[0].node);
+          translate(steps[0]);
         }
+        for (const Step& step : steps) give_slots(step);
+        rest = rest.subspan(steps.size());
       }
     }
     out_.segment_starts_.push_back(out_.code_.size());
@@ -48,10 +52,50 @@ class Interpreter::Compiler {
   }
 
  private:
+  std::optional<std::size_t> compiled_cost(const Step& step) const {
+    return out_.blocks_ != nullptr ? cost_of(out_.blocks_->layout(), graph_, step) : std::nullopt;
+  }
+
+  /// How many of the first steps go into one block. Storing results is not counted, as in `is_one_block`.
+  std::size_t steps_in_block(std::span<const Step> steps) const {
+    std::size_t count = 0;
+    for (std::size_t total = 0; count < steps.size(); ++count) {
+      const std::optional<std::size_t> cost = compiled_cost(steps[count]);
+      if (!cost) break;
+      total += steps[count].defines() ? *cost : 0;
+      if (count > 0 && total > most_block_cost) break;
+    }
+    return count;
+  }
+
+  /// Only what later steps read gets a slot.
+  void add_block(std::span<const Step> steps) {
+    std::map<Id, int> readers;
+    for (const Step& step : steps) {
+      for (const Id root : schedule_.reads(step)) ++readers[root];
+    }
+    for (const Step& step : steps) {
+      if (step.defines() && readers_[step.node] > readers[step.node]) take_slot(step.node);
+    }
+    emit(Action::block, steps[0], out_.blocks_->add(steps, offsets_), {});
+  }
+
+  void take_slot(Id id) { offsets_[id] = slots_.take(bytes_of(graph_[id])); }
+
+  /// Frees the slots of which this step was the last reader.
+  void give_slots(const Step& step) {
+    for (const Id root : schedule_.reads(step)) {
+      if (--readers_[root] == 0 && graph_[root].per_lane && offsets_.contains(root))
+        slots_.give(offsets_.at(root), bytes_of(graph_[root]));
+    }
+  }
+
   /// Counts readers. A shared value that meets lanes gets a lasting copy for each lane, so that every
   /// elementwise loop is flat; only a product and a lookup take it as it is.
   void prepare(const Step& step, bool per_lane) {
     for (const Id root : schedule_.reads(step)) ++readers_[root];
+    if (compiled_cost(step)) return;
+    for (const Id root : schedule_.reads(step)) interpreted_.insert(root);
     const Op op = graph_[step.node].op;
     if (!per_lane || (step.defines() && (step.kind != Step::compute || op == Op::matmul || op == Op::lookup)))
       return;
@@ -105,8 +149,11 @@ class Interpreter::Compiler {
       for (const Id part : node.operands) {
         const Location from = locate(part);
         emit(Action::elementwise, step, graph_[part].size(), {result, from, from, from});
-        node.per_lane ? void(result.offset += bytes_of(graph_[part]))
-                      : void(result.fixed += bytes_of(graph_[part]));
+        if (node.per_lane) {
+          result.offset += bytes_of(graph_[part]);
+        } else {
+          result.fixed += bytes_of(graph_[part]);
+        }
       }
     } else {
       const auto at = [&](std::size_t i) { return locate(node.operands[i < node.operands.size() ? i : 0]); };
@@ -125,12 +172,13 @@ class Interpreter::Compiler {
   Slots slots_;
   std::map<Id, std::size_t> offsets_;
   std::map<Id, int> readers_;
+  std::set<Id> interpreted_;  // The roots that steps outside blocks read.
 };
 
 Interpreter::Interpreter(const Schedule& schedule, const std::vector<Segment>& pass,
                          const std::vector<std::vector<Expr>>& inputs, Storage& storage,
-                         WeightGradientBuffer& deferred)
-    : graph_(schedule.graph), storage_(storage), deferred_(deferred) {
+                         WeightGradientBuffer& deferred, CompiledBlocks* blocks)
+    : graph_(schedule.graph), storage_(storage), deferred_(deferred), blocks_(blocks) {
   Compiler compiler(*this, schedule);
   compiler.place_inputs(inputs);
   compiler.compile(pass, &pass == &schedule.lanes);
@@ -185,6 +233,8 @@ void Interpreter::run(std::size_t segment, const Call& call) {
       *reinterpret_cast<double*>(out) = evaluate(instruction.op, value(a), value(b), value(c));
     } else if (instruction.action <= Action::elementwise) {
       instruction.loop(instruction.size * lanes, out, a, b, c);
+    } else if (instruction.action == Action::block) {
+      blocks_->run(instruction.size, call, static_cast<std::byte*>(scratch_.data()));
     } else {
       run_other(instruction, details_[i], call);
     }

@@ -1,3 +1,9 @@
+// Runs the host's segments of one pass, one instruction after the other.
+//
+// Per-lane values lie in one scratch area, at their offset times the number of lanes, and share slots once
+// they are dead. An instruction is a loop over all entries of all lanes, so its dispatch is paid once for
+// all. Where the program is compiled, each run of small steps is a single instruction, which calls its
+// machine code.
 #pragma once
 
 #include <array>
@@ -7,13 +13,17 @@
 
 namespace costate::detail {
 
-/// Runs the host's segments of one pass. Per-lane values lie in one scratch area, at their offset times
-/// the number of lanes, and share slots once they are dead. With one lane, runs of scalar operations
-/// are a flat register tape.
+class CompiledBlocks;
+
 class Interpreter {
  public:
+  /// It gives `blocks`, unless that is null, the steps that can be compiled.
   Interpreter(const Schedule& schedule, const std::vector<Segment>& pass,
-              const std::vector<std::vector<Expr>>& inputs, Storage& storage, WeightGradientBuffer& deferred);
+              const std::vector<std::vector<Expr>>& inputs, Storage& storage, WeightGradientBuffer& deferred,
+              CompiledBlocks* blocks);
+
+  /// Whether block 0 does all, and needs neither `begin` nor scratch.
+  bool is_one_block() const { return code_.size() == 1 && code_[0].action == Action::block; }
 
   /// Makes room for `lanes` lanes.
   void reserve(int lanes);
@@ -42,7 +52,8 @@ class Interpreter {
     send,
     output,
     keep,
-    defer
+    defer,
+    block  ///< Its number is the instruction's `size`.
   };
 
   struct Instruction {
@@ -78,6 +89,7 @@ class Interpreter {
   const Graph& graph_;
   Storage& storage_;
   WeightGradientBuffer& deferred_;
+  CompiledBlocks* blocks_;
   std::vector<Instruction> code_;
   std::vector<Details> details_;
   std::vector<std::size_t> segment_starts_;

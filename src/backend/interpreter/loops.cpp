@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/backend/interpreter/vector_functions.hpp"
 #include "src/base/isa.hpp"
 #include "src/device/numbers.hpp"
 
@@ -77,13 +78,32 @@ COSTATE_PORTABLE void multiply_each(const Gemm& g, std::ptrdiff_t lanes) {
   }
 }
 
+/// In slices, so that its logarithm can take whole vectors.
+template <class T>
+COSTATE_PORTABLE void softplus_loop(std::size_t count, void* out, const void* a, const void* /*b*/,
+                                    const void* /*c*/) {
+  static const ElementwiseLoop log1p =
+      elementwise_loop(Op::log1p, sizeof(T) == 4 ? Precision::f32 : Precision::f64);
+  constexpr std::size_t slice = 128;
+  for (std::size_t first = 0; first < count; first += slice) {
+    const std::size_t size = std::min(slice, count - first);
+    const T* x = static_cast<const T*>(a) + first;
+    T *y = static_cast<T*>(out) + first, decayed[slice];
+    for (std::size_t i = 0; i < size; ++i) decayed[i] = elementary::exp(-std::abs(x[i]));
+    log1p(size, y, decayed, decayed, decayed);
+    for (std::size_t i = 0; i < size; ++i) y[i] += op::relu(x[i]);
+  }
+}
+
 }  // namespace
 
 #define COSTATE_LOOP(name, ...) \
   case Op::name: return Versions<each<T, op::name<T>>>::best();
 
 ElementwiseLoop elementwise_loop(Op op, Precision precision) {
+  if (const ElementwiseLoop loop = vector_function_loop(op, precision)) return loop;
   return with_type(precision, [&]<class T>(T) -> ElementwiseLoop {
+    if (op == Op::softplus) return Versions<softplus_loop<T>>::best();
     switch (op) {
       COSTATE_OPERATIONS(COSTATE_LOOP)
       default: return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();
@@ -92,6 +112,18 @@ ElementwiseLoop elementwise_loop(Op op, Precision precision) {
 }
 
 #undef COSTATE_LOOP
+
+#define COSTATE_FUNCTION(name, ...) \
+  case Op::name: return reinterpret_cast<const void*>(Versions<op::name<T>>::best());
+const void* scalar_function(Op op, Precision precision) {
+  return with_type(precision, [&]<class T>(T) -> const void* {
+    switch (op) {
+      COSTATE_OPERATIONS(COSTATE_FUNCTION)
+      default: return nullptr;
+    }
+  });
+}
+#undef COSTATE_FUNCTION
 
 void map_lanes(Precision precision, const SparseMatrix& table, std::size_t lanes, const void* in, void* out) {
   with_type(precision, [&]<class T>(T) {

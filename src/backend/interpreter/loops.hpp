@@ -13,6 +13,9 @@ using ElementwiseLoop = void (*)(std::size_t count, void* out, const void* a, co
 /// The fastest loop that this processor has for an operation. Op::cast converts to `precision`.
 ElementwiseLoop elementwise_loop(Op op, Precision precision);
 
+/// The address of a function T(T, T, T) that gives the operation's value, for compiled code to call.
+const void* scalar_function(Op op, Precision precision);
+
 void map_lanes(Precision precision, const SparseMatrix& table, std::size_t lanes, const void* in, void* out);
 
 /// `gemm` describes one lane's product. A factor that is not per lane is the same in all.

@@ -22,8 +22,6 @@ namespace costate::cli {
 namespace {
 
 constexpr std::size_t most_for_marquardt = 300;
-/// Evaluations of the right-hand side, in a whole fit, that repay a compilation.
-constexpr double worth_compiling = 5e6;
 
 /// Whether `call` gets through without the library's refusal that has these words.
 bool is_allowed(std::string_view refusal, const std::function<void()>& call) {
@@ -52,7 +50,7 @@ class Strategy {
       : problem_(problem),
         study_(problem.study),
         checkpoints_(std::move(checkpoints)),
-        objective_(problem.objective(false)),
+        objective_(problem.objective()),
         has_network_(std::ranges::any_of(problem.shared, &Block::is_network)) {
     if (problem.shared.empty() && problem_.own.empty())
       detail::fail("{} has no param and no net, so there is nothing to fit", problem.file.name());
@@ -63,10 +61,6 @@ class Strategy {
     marquardt_ = !has_network_ && unknowns <= most_for_marquardt && is_allowed("not a sum of squares", [&] {
       train(objective_, LevenbergMarquardt{}, {.iterations = 0});
     });
-    const auto evaluations = static_cast<double>(objective_.value(given_.parameters).stats().rhs_evals);
-    const double passes = (has_network_ ? 3000 : marquardt_ ? 20 : 300) + 50 * (problem.request.starts - 1);
-    if (evaluations * passes > worth_compiling && !problem.request.compile)
-      objective_ = problem.objective(true);
   }
 
   Search run() {
@@ -142,7 +136,7 @@ class Strategy {
       if (found.is_enough || !tighten(problem_)) return;
       say(fmt::format("The solver's error is {:.1e} of the data there, so the fit goes on with rtol = {:.1g}",
                       found.error, problem_.options.rtol));
-      Objective looser = std::exchange(objective_, problem_.objective(objective_.options().compile));
+      Objective looser = std::exchange(objective_, problem_.objective());
       Fit tighter = converge(fit);
       if (!std::isfinite(tighter.loss)) {
         problem_.options = before;

@@ -10,17 +10,22 @@ namespace costate::detail {
 namespace {
 
 using Index = std::ptrdiff_t;
-constexpr Index depth = 256;  // The inner dimension is taken in slabs that stay in the first cache.
 
-template <class T>
+/// In packs of that many bytes.
+template <class T, int Bytes>
 struct Product {
+  /// The inner dimension is taken in slabs that stay in the first cache.
+  static constexpr Index depth = Bytes == 64 ? 128 : 256;
+  /// A tile has six rows of this many packs. AVX-512 has twice the registers.
+  static constexpr int tile_packs = Bytes == 64 ? 4 : 2;
+
   // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
-  typedef T Pack __attribute__((vector_size(32)));
+  typedef T Pack __attribute__((vector_size(Bytes)));
   /// A pack at any address. Clang would not keep a lower alignment of the type itself.
   struct [[gnu::packed, gnu::may_alias]] Unaligned {
     Pack all;
   };
-  static constexpr Index width = 32 / sizeof(T);
+  static constexpr Index width = Bytes / sizeof(T);
 
   static COSTATE_PORTABLE const Unaligned& pack(const T* at) {
     return *reinterpret_cast<const Unaligned*>(at);
@@ -60,17 +65,19 @@ struct Product {
   template <int Packs>
   static COSTATE_PORTABLE void panel(const Gemm& g, Index k, const T* a, const T* b, T* c, bool add) {
     constexpr Index columns = Packs * width;
-    T packed[depth * columns];
+    alignas(Bytes) T packed[depth * columns];
     Index b_row = g.b.row;
-    if (g.b.column != 1 || (g.m > 24 && b_row > 4 * columns)) {
+    if (g.b.column != 1 || (g.m > 24 && b_row > columns)) {
       for (Index p = 0; p < k; ++p) {
-        for (Index j = 0; j < columns; ++j) packed[p * columns + j] = b[p * b_row + j * g.b.column];
+        if (g.b.column == 1) std::memcpy(packed + p * columns, b + p * b_row, columns * sizeof(T));
+        for (Index j = 0; g.b.column != 1 && j < columns; ++j)
+          packed[p * columns + j] = b[p * b_row + j * g.b.column];
       }
       b = packed;
       b_row = columns;
     }
     Index i = 0;
-    if constexpr (Packs <= 2) {
+    if constexpr (Packs <= tile_packs) {
       for (; i + 6 <= g.m; i += 6) tile<6, Packs>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
       for (; i + 2 <= g.m; i += 2) tile<2, Packs>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
     }
@@ -123,7 +130,7 @@ struct Product {
       const T* b = static_cast<const T*>(g.b.data) + p * g.b.row;
       T* c = static_cast<T*>(g.c.data);
       Index j = 0;
-      if (g.m == 1) {
+      if (g.m == 1 || tile_packs == 4) {
         for (; j + 4 * width <= n; j += 4 * width) {
           panel<4>(g, k, a, b + j * g.b.column, c + j * g.c.column, add);
         }
@@ -155,9 +162,16 @@ struct Product {
   }
 
   /// Multiplies the columns that make whole packs and returns the others.
-  static Gemm take_packs(const Gemm& g) {
+  static Gemm take_packs(Gemm g) {
+    if constexpr (Bytes < 64) {
+      if (vector_bytes() == 64) g = Product<T, 64>::take_packs(g);
+    }
     const Index whole = g.n / width * width;
-    if (whole > 0) Versions<panels>::best()(g, whole);
+    if constexpr (Bytes == 64) {
+      if (whole > 0) Versions<panels>::avx512(g, whole);
+    } else {
+      if (whole > 0) Versions<panels>::best()(g, whole);
+    }
     return rest(g, whole);
   }
 
@@ -173,7 +187,7 @@ struct Product {
 }  // namespace
 
 void host_gemm(const Gemm& gemm) {
-  gemm.precision == Precision::f32 ? Product<float>::multiply(gemm) : Product<double>::multiply(gemm);
+  gemm.precision == Precision::f32 ? Product<float, 32>::multiply(gemm) : Product<double, 32>::multiply(gemm);
 }
 
 }  // namespace costate::detail

@@ -1,14 +1,10 @@
 #include "src/engine/ensemble/device_worker.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <climits>
 #include <costate/error.hpp>
 #include <cstring>
-#include <system_error>
-#include <thread>
 
-#include "src/backend/cuda/host_load.hpp"
+#include "solvers/methods/methods.hpp"
 #include "src/backend/cuda/load.hpp"
 #include "src/device/transfer.hpp"
 
@@ -36,16 +32,6 @@ Numbers words(const std::vector<T>& values) {
           Device::cpu()};
 }
 
-/// Going back through n steps with a tape for m takes about n^2 / 16 m of them again. So the tape grows with
-/// the jumps that a member has, each of which brings some steps, and the time stays in proportion to them.
-std::size_t tape_factor(const EventSchedule& schedule, std::size_t cue_size) {
-  constexpr std::size_t jumps_for_each_tape = 128;
-  std::size_t longest = schedule.offsets.empty() ? schedule.numbers.size() : 0;
-  for (std::size_t i = 1; i < schedule.offsets.size(); ++i)
-    longest = std::max(longest, schedule.offsets[i] - schedule.offsets[i - 1]);
-  return 1 + longest / cue_size / jumps_for_each_tape;
-}
-
 void sum_groups(const GroupTask& task) {
   for (long long entry = 0; entry < task.entries; ++entry) ensemble::sum_group(task, entry);
 }
@@ -57,16 +43,14 @@ EnsembleRunner::DeviceWorker::DeviceWorker(const KernelPlan& plan, const Ensembl
     : plan_(plan),
       options_(options),
       device_(device),
+      memory_(gpu_driver().describe(device.index()).memory_bytes),
+      queue_(&workspace.queue(place_of(device))),
       uploads_(plan.columns.size() + 6),
       breakpoints_(stepping.breakpoints, Precision::f64, device) {
-  if (!device.is_cpu()) {
-    queue_ = &workspace.queue(place_of(device));
-    memory_ = gpu_driver().describe(device.index()).memory_bytes;
-    // Under a display's watchdog, a launch has no more members than run at once, and so lasts as long as one.
-    if (const Limits limits = gpu_driver().limits_of(device.index()); limits.has_watchdog)
-      most_members_ = round_up(std::size_t{256} * limits.processors, ensemble::group_members);
-    groups_.entry = load_kernel(device, groups_source, "groups");
-  }
+  // Under a display's watchdog, a launch has no more members than run at once, and so lasts as long as one.
+  if (const Limits limits = gpu_driver().limits_of(device.index()); limits.has_watchdog)
+    most_members_ = round_up(std::size_t{256} * limits.processors, ensemble::group_members);
+  groups_.entry = load_kernel(device, groups_source, "groups");
   load(plan, members_);
   groups_.twin = [](const Grid& /*grid*/, const void* argument) {
     sum_groups(*static_cast<const GroupTask*>(argument));
@@ -80,30 +64,22 @@ EnsembleRunner::DeviceWorker::DeviceWorker(const KernelPlan& plan, const Ensembl
   std::transform(stepping.atol.data(), stepping.atol.data() + plan.rows,
                  reinterpret_cast<double*>(&argument_[atol_at]),
                  [&](double atol) { return std::max(atol, plan.precision == Precision::f32 ? 1e-30 : 0); });
+  // Counts of steps and evaluations are summed over a warp in 32 bits.
+  constexpr std::size_t most_steps = std::size_t{1} << 23;
+  StepSettings settings = settings_of(stepping);
+  settings.most_steps = std::min<std::size_t>(settings.most_steps, most_steps);
   task() = {.breakpoint_count = static_cast<int>(breakpoints_.size()),
             .breakpoints = static_cast<const double*>(breakpoints_.data()),
             .skip_beyond_stop = plan.skips_beyond_stop ? 1 : 0,
-            .step = stepping.step,
-            .first_step = stepping.first_step,
-            .rtol = stepping.rtol,
-            .stiffness_limit = stepping.stiffness_limit(),
-            .max_step = stepping.max_step};
-  // Counts of steps and evaluations are summed over a warp in 32 bits.
-  const unsigned most = device.is_cpu() ? 1U << 27 : 1U << 23;
-  task().max_steps = static_cast<unsigned>(std::min<std::size_t>(stepping.max_steps, most));
-  task().most_steps = stepping.extends ? most : task().max_steps;
+            .settings = settings,
+            .first_step = stepping.step > 0 ? stepping.step : stepping.first_step,
+            .max_steps = static_cast<unsigned>(std::min(stepping.max_steps, most_steps))};
 }
 
 void EnsembleRunner::DeviceWorker::load(const KernelPlan& plan, Loaded& loaded) {
-  if (!device_.is_cpu()) loaded.kernel.entry = load_kernel(device_, plan.source, "members");
-  if (loaded.kernel.entry == nullptr)
-    loaded.run_row = reinterpret_cast<decltype(loaded.run_row)>(load_host_function(plan.source, "run_row"));
-  loaded.shared_bytes = plan.shared_bytes;
-  loaded.tape_steps = plan.tape_steps;
-  loaded.kernel.twin = [this, &loaded](const Grid& /*grid*/, const void* argument) {
-    for (std::size_t row = 0; row < divide_up(count_, ensemble::row_members); ++row)
-      loaded.run_row(argument, static_cast<long long>(row));
-  };
+  loaded = {{load_kernel(device_, plan.source, "members"), gpu_driver().twin_of(plan.source)},
+            plan.shared_bytes,
+            plan.tape_steps};
 }
 
 const void* EnsembleRunner::DeviceWorker::here(std::size_t slot, std::shared_ptr<const void> owner,
@@ -202,16 +178,8 @@ void EnsembleRunner::DeviceWorker::bind_outputs(const Call& call) {
   const std::size_t rows = divide_up(count_, ensemble::row_members);
   t.sums = static_cast<double*>(room(row_sums_, rows * plan_.sum_columns, Precision::f64));
   room(group_sums_, divide_up(count_, ensemble::group_members) * plan_.sum_columns, Precision::f64);
-  if (device_.is_cpu() && rows > 1) {
-    output.threads = static_cast<int>(std::min<std::size_t>(
-        rows, options_.threads > 0 ? options_.threads : std::max(1U, std::thread::hardware_concurrency())));
-  }
-  threads_ = output.threads;
-  t.tape_lanes =
-      members_.kernel.entry != nullptr ? static_cast<long long>(round_up(count_, ensemble::row_members)) : 1;
-  tape_factor_ = device_.is_cpu() && call.schedule ? tape_factor(*call.schedule, plan_.cue_size) : 1;
-  t.tape = static_cast<char*>(
-      room(tape_, tape_factor_ * plan_.tape_bytes / 8 * t.tape_lanes * threads_, Precision::f64));
+  t.tape_lanes = static_cast<long long>(round_up(count_, ensemble::row_members));
+  t.tape = static_cast<char*>(room(tape_, plan_.tape_bytes / 8 * t.tape_lanes, Precision::f64));
 }
 
 void EnsembleRunner::DeviceWorker::start(const Call& call, std::size_t first, std::size_t last) {
@@ -226,40 +194,19 @@ void EnsembleRunner::DeviceWorker::start(const Call& call, std::size_t first, st
 }
 
 void EnsembleRunner::DeviceWorker::launch(const Loaded& loaded) {
-  task().tape_steps = static_cast<int>(std::min<std::size_t>(tape_factor_ * loaded.tape_steps, INT_MAX));
+  task().tape_steps = loaded.tape_steps;
   const auto rows = static_cast<long long>(divide_up(count_, ensemble::row_members));
   const GroupTask sums{
       task().sums, static_cast<double*>(group_sums_.data()), rows, static_cast<long long>(plan_.sum_columns),
       static_cast<long long>(divide_up(count_, ensemble::group_members) * plan_.sum_columns)};
-  if (queue_ != nullptr) {
-    const OnDevice current(device_);
-    queue_->launch(loaded.kernel,
-                   {.blocks_x = static_cast<int>(divide_up(count_, ensemble::block_threads)),
-                    .threads_x = ensemble::block_threads,
-                    .shared_bytes = loaded.shared_bytes},
-                   argument_);
-    queue_->launch(groups_, {.blocks_x = static_cast<int>(divide_up(sums.entries, 64)), .threads_x = 64},
-                   std::as_bytes(std::span(&sums, 1)));
-    return;
-  }
-  std::atomic<long long> next{0};
-  const auto work = [&](const std::vector<std::byte>& argument) {
-    for (long long row = next++; row < rows; row = next++) loaded.run_row(argument.data(), row);
-  };
-  {
-    std::vector<std::jthread> helpers;
-    for (int thread = 1; thread < threads_; ++thread) {
-      std::vector<std::byte> own = argument_;
-      reinterpret_cast<Task*>(own.data())->tape += thread * tape_factor_ * plan_.tape_bytes;
-      try {
-        helpers.emplace_back(work, std::move(own));
-      } catch (const std::system_error&) {  // Fewer threads give the same results.
-        break;
-      }
-    }
-    work(argument_);
-  }
-  sum_groups(sums);
+  const OnDevice current(device_);
+  queue_->launch(loaded.kernel,
+                 {.blocks_x = static_cast<int>(divide_up(count_, ensemble::block_threads)),
+                  .threads_x = ensemble::block_threads,
+                  .shared_bytes = loaded.shared_bytes},
+                 argument_);
+  queue_->launch(groups_, {.blocks_x = static_cast<int>(divide_up(sums.entries, 64)), .threads_x = 64},
+                 std::as_bytes(std::span(&sums, 1)));
 }
 
 std::span<const double> EnsembleRunner::DeviceWorker::sums(const Call& call) const {
@@ -268,10 +215,8 @@ std::span<const double> EnsembleRunner::DeviceWorker::sums(const Call& call) con
 }
 
 void EnsembleRunner::DeviceWorker::collect(const Call& call) {
-  if (queue_ != nullptr) {
-    const OnDevice current(device_);
-    queue_->wait();
-  }
+  const OnDevice current(device_);
+  queue_->wait();
   copy(numbers(group_sums_).part(0, sums(call).size()), numbers(sums(call)));
 }
 
@@ -286,7 +231,7 @@ bool EnsembleRunner::DeviceWorker::has_any(const Call& call, ensemble::Total col
 void EnsembleRunner::DeviceWorker::finish(const Call& call) {
   collect(call);
   const bool stiff = has_any(call, ensemble::total_stiff);
-  if (stiff && !takeover_.kernel.twin) load(plan_.takeover(), takeover_);
+  if (stiff && !takeover_.kernel.twin && takeover_.kernel.entry == nullptr) load(plan_.takeover(), takeover_);
   for (;;) {
     if (stiff) {
       launch(takeover_);
@@ -315,8 +260,8 @@ void EnsembleRunner::DeviceWorker::finish(const Call& call) {
 void EnsembleRunner::DeviceWorker::release() {
   try {
     const OnDevice current(device_);
-    if (queue_ != nullptr) queue_->wait();
-  } catch (const Error&) {  // Then nothing is running here, but the other stations must still be waited for.
+    queue_->wait();
+  } catch (const Error&) {  // Then nothing is running here, but the other devices must still be waited for.
   }
   std::ranges::fill(uploads_, Upload{});
   for (Buffer* buffer : {&tape_, &row_sums_, &group_sums_, &states_, &tangents_, &by_given_, &outcomes_})

@@ -1,3 +1,5 @@
+// One GPU's part in an ensemble: it takes a chunk of members at a time, sends their inputs, and launches the
+// kernel.
 #pragma once
 
 #include "src/engine/ensemble/runner.hpp"
@@ -15,7 +17,6 @@ struct EnsembleRunner::Call {
   double* group_sums = nullptr;  ///< A row for each group of members.
 };
 
-/// One device's part in an ensemble: it takes a chunk at a time.
 class EnsembleRunner::DeviceWorker {
  public:
   DeviceWorker(const KernelPlan& plan, const Ensemble& options, Device device, const Stepping& stepping,
@@ -26,7 +27,7 @@ class EnsembleRunner::DeviceWorker {
   /// The most members in one launch.
   std::size_t most_members() const { return most_members_; }
 
-  /// Starts members `first` to `last`. A GPU goes on by itself.
+  /// Starts members `first` to `last`. The GPU goes on by itself.
   void start(const Call& call, std::size_t first, std::size_t last);
   /// Waits for them, and puts their results in their place.
   void finish(const Call& call);
@@ -44,7 +45,6 @@ class EnsembleRunner::DeviceWorker {
   /// A compiled kernel.
   struct Loaded {
     Kernel kernel;
-    void (*run_row)(const void* argument, long long row) = nullptr;
     std::size_t shared_bytes = 0;
     int tape_steps = 0;
   };
@@ -67,15 +67,13 @@ class EnsembleRunner::DeviceWorker {
   const Ensemble& options_;
   Device device_;
   std::size_t memory_ = 0, most_members_ = SIZE_MAX;
-  Queue* queue_ = nullptr;
+  Queue* queue_;
   Loaded members_, takeover_;
   Kernel groups_;
 
   std::vector<std::byte> argument_;
   std::size_t parameters_at_ = 0;
   std::size_t first_ = 0, count_ = 0, first_observation_ = 0, observations_ = 0;
-  int threads_ = 1;
-  std::size_t tape_factor_ = 1;  // Of the planned length of a tape.
   std::vector<Upload> uploads_;
   Buffer breakpoints_, parameters_, tape_, row_sums_, group_sums_, states_, tangents_, by_given_, outcomes_;
 };

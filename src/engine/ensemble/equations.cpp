@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "sensitivity/forward/tangents.hpp"
+#include "sensitivity/forward/jacobian.hpp"
 #include "src/backend/cuda/function_text.hpp"
-#include "src/base/random.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/graph/lookup.hpp"
@@ -22,22 +21,11 @@ void limit_thread(std::string_view what, std::size_t count, std::size_t most) {
                                count, what, most));
 }
 
-bool has_gpu(const Ensemble& ensemble) { return !std::ranges::all_of(ensemble.devices, &Device::is_cpu); }
-
-std::vector<std::size_t> shared_directions(const System& system) {
-  std::vector<std::size_t> entries;
-  for (const System::Trainable& parameter : system.trainable) {
-    for (int entry = 0; entry < parameter.leaf.size(); ++entry)
-      entries.push_back(node_of(parameter.leaf).offset + entry);
-  }
-  return entries;
-}
-
-KernelEquations::KernelEquations(const PreparedModel& prepared, KernelJob job, Sensitivity sensitivity)
+KernelEquations::KernelEquations(const PreparedModel& prepared, Job job, Sensitivity sensitivity)
     : graph(*prepared.system.graph),
       job(job),
-      scores(job >= KernelJob::loss),
-      differentiates(job != KernelJob::solve && job != KernelJob::loss),
+      scores(job >= Job::loss),
+      differentiates(job != Job::solve && job != Job::loss),
       reverses(scores && differentiates && sensitivity == Sensitivity::discrete),
       probes(reverses && prepared.options.probe && prepared.options.fixed_step == 0),
       by_initial(differentiates && prepared.options.by_initial),
@@ -52,17 +40,16 @@ KernelEquations::KernelEquations(const PreparedModel& prepared, KernelJob job, S
   }
   rhs = stepped(system.rhs);
   initial = stepped(system.initial);
-  if (job == KernelJob::pullback) score_by_cotangents(system);
+  if (job == Job::pullback) score_by_cotangents(system);
   check_size(prepared);
   if (probes || (differentiates && !reverses) || system.features.any()) add_sizes(system);
   if (probes) add_probe(prepared);
   if (differentiates && !reverses) add_directions(prepared);
 }
 
-Exprs KernelEquations::with_tangents(const Exprs& values, Exprs Direction::*state) const {
+Exprs KernelEquations::with_tangents(const Exprs& values, Tangent Direction::*tangent) const {
   Exprs all = values;
-  for (const Direction& direction : directions)
-    all = joined(all, jvp(values, joined(y, direction.leaves), joined(direction.*state, direction.seeds)));
+  for (const Direction& direction : directions) all = joined(all, (direction.*tangent).of(values));
   return all;
 }
 
@@ -116,40 +103,40 @@ void KernelEquations::add_sizes(const System& system) {
   size_values = substitute(values, y, initial);
 }
 
+void KernelEquations::add_direction(const System& system, const Seeds& seeds, const Exprs& given,
+                                    const Expr& size) {
+  // The member's own parameters are not stepped, so their tangents stay as they start.
+  const Exprs state = joined(inputs_like(y), {given.begin() + std::ssize(y), given.end()});
+  directions.push_back({{system, seeds, state}, {system, seeds, given}, size});
+}
+
 void KernelEquations::add_probe(const PreparedModel& prepared) {
-  const Seeds seeds = probe_seeds(prepared.system, prepared.options.seed);
-  Random random(prepared.options.seed, "initial");
-  const auto start = [&](int row) {
-    return by_initial && row < prepared.system.live_rows ? random.near_one() : 0;
-  };
-  Direction probe{inputs_like(y), own, {}, filled(y, start), 1};
-  probe.seeds = filled(own, [&](int) { return random.near_one(); });
-  for (std::size_t i = 0; i < state_sizes_.size(); ++i) probe.given[i] *= state_sizes_[i];
-  for (std::size_t i = 0; i < own.size(); ++i) probe.seeds[i] *= prepared.system.sizes.of(own[i]);
-  for (const System::Trainable& parameter : seeds.parameters) probe.leaves.push_back(parameter.leaf);
-  probe.seeds = joined(probe.seeds, seeds.tangents);
-  directions.push_back(probe);
+  const System& system = prepared.system;
+  const std::vector<double> start = probe_start(system, prepared.options.seed, by_initial);
+  Exprs given = filled(system.state, [&](int row) { return start[row]; });
+  for (std::size_t i = 0; i < state_sizes_.size(); ++i) given[i] *= state_sizes_[i];
+  for (std::size_t i = 0; i < own.size(); ++i) given[y.size() + i] *= system.sizes.of(own[i]);
+  add_direction(system, probe_seeds(system, prepared.options.seed), given, 1);
 }
 
 void KernelEquations::add_directions(const PreparedModel& prepared) {
   const System& system = prepared.system;
+  const std::vector<int> given_rows = prepared.differentiated_rows();
   shared = shared_directions(system);
-  limit_thread("states times forward sensitivities",
-               rows * (1 + shared.size() + prepared.differentiated_rows().size()), most_kernel_width);
-  const auto add = [&](const Expr& leaf, int entry) {
-    directions.push_back({inputs_like(y),
-                          {leaf},
-                          one_hot({leaf}, entry),
-                          one_hot(y, -1),
-                          on_host(system.sizes.of(leaf)[entry])});
-  };
+  limit_thread("states times forward sensitivities", rows * (1 + shared.size() + given_rows.size()),
+               most_kernel_width);
   for (const System::Trainable& parameter : system.trainable) {
-    for (int entry = 0; entry < parameter.leaf.size(); ++entry) add(parameter.leaf, entry);
+    for (int entry = 0; entry < parameter.leaf.size(); ++entry) {
+      add_direction(system, entry_seeds(parameter, entry), one_hot(system.state, -1),
+                    on_host(system.sizes.of(parameter.leaf)[entry]));
+    }
   }
   for (int row = 0; by_initial && row < system.live_rows; ++row)
-    directions.push_back({inputs_like(y), {}, {}, one_hot(y, row), concat(state_sizes_)[row]});
+    add_direction(system, {}, one_hot(system.state, row), concat(state_sizes_)[row]);
+  int row = rows;
   for (const Expr& leaf : own) {
-    for (int entry = 0; entry < leaf.size(); ++entry) add(leaf, entry);
+    for (int entry = 0; entry < leaf.size(); ++entry)
+      add_direction(system, {}, one_hot(system.state, row++), on_host(system.sizes.of(leaf)[entry]));
   }
 }
 

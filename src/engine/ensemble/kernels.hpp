@@ -1,57 +1,38 @@
+// The back end of an ensemble on GPUs: a generated kernel for each job, with a thread for each member.
 #pragma once
 
-#include <costate/solver.hpp>
 #include <map>
 #include <optional>
-#include <tuple>
 
 #include "src/engine/ensemble/source.hpp"
 
 namespace costate::detail {
 
-/// The column of a Jacobian for each direction of forward mode: the shared ones, then the differentiated
-/// rows.
-std::vector<std::size_t> direction_columns(const PreparedModel& prepared);
-
-/// The kernel back end of a prepared model. Whether it serves a job follows from the options and the model's
-/// size, never from timing. Where it does not, the caller goes on with the interpreter.
-class Kernels {
+class GpuKernels {
  public:
-  /// Throws if the options ask for an ensemble that cannot be.
-  explicit Kernels(PreparedModel& prepared);
+  explicit GpuKernels(PreparedModel& prepared) : prepared_(prepared) {}
 
-  /// Compiles or loads the job's kernel when it is first asked. Leaves the reason for a no in the simulator's
-  /// note. Until it is asked again, runs use the kernels that suit that many members.
-  bool serves(KernelJob job, std::size_t members);
+  /// Why the job does not fit a thread, or nothing. That follows from the model's size and the prepared
+  /// sensitivity. Compiles or loads the kernel when it is first asked.
+  const std::string& refusal(Job job);
 
-  /// Runs a job that is served. `cotangents` is for a pullback, and `where` is the public call, for messages.
-  std::shared_ptr<ResultData> run(KernelJob job, std::string_view where, const Parameters& parameters,
-                                  const std::shared_ptr<const BatchData>& batch,
-                                  const std::shared_ptr<const Buffer>& cotangents = nullptr);
-
-  Jacobian jacobian(std::string_view where, const Parameters& parameters,
-                    const std::shared_ptr<const BatchData>& batch);
-
-  /// Of the latest run: for each entry that it wrote, a value for each of `direction_columns`.
-  std::vector<double> take_tangents();
+  /// Runs a job that is not refused.
+  std::shared_ptr<ResultData> run(const Request& request);
 
  private:
   struct Slot {
-    bool tried = false, probes = false;
+    bool probes = false;
     std::optional<EnsembleRunner> runner;
     std::string refusal;
   };
 
-  /// A gradient has one for each mode, and each job one for few members and one for many.
-  Slot& slot(KernelJob job) {
-    return slots_[{job, job >= KernelJob::gradient ? prepared_.sensitivity : Sensitivity::forward, many_}];
+  /// A gradient has one for each mode.
+  Slot& slot(Job job) {
+    return slots_[{job, has_gradient(job) ? prepared_.sensitivity : Sensitivity::forward}];
   }
 
   PreparedModel& prepared_;
-  Ensemble ensemble_;
-  std::map<std::tuple<KernelJob, Sensitivity, bool>, Slot> slots_;
-  bool many_ = false;
-  Buffer tangents_;  // Of the latest run.
+  std::map<std::pair<Job, Sensitivity>, Slot> slots_;
 };
 
 }  // namespace costate::detail

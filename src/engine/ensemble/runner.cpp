@@ -26,7 +26,7 @@ std::size_t EnsembleRunner::result_bytes(const BatchData& batch, std::size_t fir
          (last - first) * sizeof(ensemble::MemberOutcome);
 }
 
-/// The end of the largest chunk from `first` that fits, in whole groups, with a share left for each station.
+/// The end of the largest chunk from `first` that fits, in whole groups, with a share left for each device.
 std::size_t EnsembleRunner::chunk_end(const Call& call, std::size_t first, std::size_t budget) const {
   const BatchData& batch = *call.batch;
   const auto bytes = [&](std::size_t last) {
@@ -69,14 +69,13 @@ EnsembleOutput EnsembleRunner::run(const std::shared_ptr<const BatchData>& batch
       return run_within(call, share);
     } catch (const OutOfMemory&) {
       for (const auto& worker : workers_) worker->release();
-      if (options_.max_bytes > 0 || options_.devices[0].is_cpu() || share < 1e-3) throw;
+      if (options_.max_bytes > 0 || share < 1e-3) throw;
     }
   }
 }
 
 EnsembleOutput EnsembleRunner::run_within(Call call, double share) {
   const BatchData& batch = *call.batch;
-  const bool on_cpu = options_.devices[0].is_cpu();
   std::size_t budget = options_.max_bytes > 0 ? options_.max_bytes : ~std::size_t{0};
   for (const auto& worker : workers_) budget = std::min(budget, worker->memory());
   budget = static_cast<std::size_t>(share * static_cast<double>(budget));
@@ -100,7 +99,7 @@ EnsembleOutput EnsembleRunner::run_within(Call call, double share) {
     for (std::size_t first = 0; first < batch.count;) {
       std::size_t started = 0;
       for (; started < workers_.size() && first < batch.count; ++started, ++output.chunks) {
-        const std::size_t last = on_cpu ? batch.count : chunk_end(call, first, budget);
+        const std::size_t last = chunk_end(call, first, budget);
         workers_[started]->start(call, std::exchange(first, last), last);
       }
       for (std::size_t i = 0; i < started; ++i) workers_[i]->finish(call);
@@ -110,7 +109,7 @@ EnsembleOutput EnsembleRunner::run_within(Call call, double share) {
     throw;
   }
 
-  // Groups are added in their order, so the sums do not depend on chunks, devices or threads.
+  // Groups are added in their order, so the sums do not depend on chunks or devices.
   for (std::size_t at = plan_.sum_columns; at < output.sums.size(); ++at)
     output.sums[at % plan_.sum_columns] += output.sums[at];
   output.sums.resize(plan_.sum_columns);

@@ -1,4 +1,4 @@
-// Runs an ensemble kernel over a batch: on CPU threads, or in chunks spread over GPUs.
+// Runs an ensemble kernel over a batch: in chunks that are spread over GPUs.
 #pragma once
 
 #include "solvers/drivers/kernel/task.hpp"
@@ -32,7 +32,6 @@ struct KernelPlan {
   std::size_t sum_columns = 0;
   std::size_t tape_bytes = 0;  ///< For each member.
   int tape_steps = 0;
-  std::size_t cue_size = 0;  ///< The numbers in an entry of the agenda.
   std::size_t shared_bytes = 0;
   bool probes = false, skips_beyond_stop = false;
   /// Plans the kernel that takes over stiff members. It reads and writes the same, and has a tape of this
@@ -45,7 +44,6 @@ struct EnsembleOutput {
   Resident members;
   std::vector<double> sums;
   std::size_t chunks = 0;
-  int threads = 1;
 };
 
 class EnsembleRunner {

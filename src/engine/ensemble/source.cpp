@@ -1,6 +1,3 @@
-// Every generated function has the arguments (t, y, own, p, extra, out). `own` is the member's own parameters
-// and then its constants; `extra` is data or a cotangent. Those that pull back also add to the warp's `sums`.
-// A kernel that packs members has `rhs` and `pull_rhs` twice: for one member, and for a vector V of them.
 #include "src/engine/ensemble/source.hpp"
 
 #include <fmt/format.h>
@@ -21,19 +18,28 @@ namespace {
 using Exprs = KernelEquations::Exprs;
 using Direction = KernelEquations::Direction;
 
-/// A right-hand side with more operations is not repeated for each stage, and its stages are taped. On a GPU
-/// that takes the stages out of the registers, which costs up to four times unless a network dominates.
-constexpr std::size_t most_unrolled_operations = 160, most_unrolled_plain_operations_on_gpu = 700;
-constexpr std::size_t exponential_operations = 20;  // What one counts for on a CPU.
-constexpr int most_unrolled_implicit_width = 16, most_taped_activations = 256;
-constexpr std::size_t most_packed_parameters = 512, long_array = 16;
-constexpr std::size_t most_argument_bytes = 2048, most_tape_bytes = std::size_t{32} << 20;
+/// A right-hand side with more operations is not repeated for each stage, and its stages are taped. That
+/// takes the stages out of the registers, which costs up to four times unless a network dominates.
+constexpr std::size_t most_unrolled_operations = 160, most_unrolled_plain_operations = 700;
+constexpr int most_unrolled_implicit_width = 16;
+constexpr std::size_t most_argument_bytes = 2048;
+
+struct Facts : StepFacts, ensemble::KernelFacts {};
+
+std::string declarations_of(const Facts& facts) {
+  std::string text;
+#define COSTATE_DECLARE(type, name) \
+  text += fmt::format("  static constexpr " #type " " #name " = {};\n", facts.name);
+  COSTATE_STEP_FACTS(COSTATE_DECLARE)
+  COSTATE_KERNEL_FACTS(COSTATE_DECLARE)
+#undef COSTATE_DECLARE
+  return text;
+}
 
 class ModelText {
  public:
-  /// With `many`, it packs members into vectors where that pays. With `takes_over`, it is the kernel for the
-  /// members that the automatic method found stiff.
-  ModelText(const PreparedModel& prepared, KernelJob job, Sensitivity sensitivity, bool many, bool takes_over,
+  /// With `takes_over`, it is the kernel for the members that the automatic method found stiff.
+  ModelText(const PreparedModel& prepared, Job job, Sensitivity sensitivity, bool takes_over,
             std::size_t tape_room)
       : prepared_(prepared),
         system_(prepared.system),
@@ -41,19 +47,14 @@ class ModelText {
         model_(prepared, job, sensitivity),
         sensitivity_(sensitivity),
         takes_over_(takes_over),
-        takeover_room_(tape_room),
-        method_(takes_over                             ? Method::esdirk
-                : options_.method == Method::automatic ? Method::tsit5
-                                                       : options_.method),
-        transposes_(prepared.workspace.values().size()) {
-    plan_.precision = options_.ensemble.devices.empty() ? Precision::f64 : options_.ensemble.precision;
+        tape_room_(tape_room),
+        method_(takes_over ? Method::esdirk : system_.stepping.first_method()) {
+    plan_.precision = options_.ensemble.precision;
     plan_.parameters = prepared.workspace.values().size();
-    packs_ = many && !implicit() && gains_by_packing();
     plan_.rows = model_.rows;
   }
 
   KernelPlan write() {
-    if (packs_) body_ += "  using V = Simd<T>;\n";
     write_loads();
     write_solve();
     write_step_control();
@@ -62,7 +63,6 @@ class ModelText {
     write_scores();
     if (model_.reverses) write_pullbacks();
     write_store();
-    body_ += fmt::format("  static COSTATE_PORTABLE void transpose(T* p) {{\n{}  }}\n", transposes_.text());
     finish();
     return std::move(plan_);
   }
@@ -80,19 +80,12 @@ class ModelText {
     return options_.method == Method::automatic && options_.fixed_step == 0 && !takes_over_;
   }
 
-  /// A wide network, or a model of long arrays, fills the vectors with one member. And a gradient of many
-  /// parameters for each lane would not stay in the cache.
-  bool gains_by_packing() const {
-    const Effort effort = effort_of(model_.graph, model_.rhs);
-    return plan_.parameters <= most_packed_parameters &&
-           (effort.multiplies_matrices || effort.operations <= long_array * effort.arrays);
-  }
-
   /// Starts a function, with the state and its tangents in y.
-  FunctionText open(const Exprs& extra, bool in_lanes) {
-    FunctionText text(model_.graph, transposes_, in_lanes);
+  FunctionText open(const Exprs& extra) {
+    FunctionText text(model_.graph);
     Exprs state = model_.y;
-    for (const Direction& direction : model_.directions) state = joined(state, direction.state);
+    for (const Direction& direction : model_.directions)
+      state = joined(state, model_.stepped(direction.of_state.state()));
     text.bind(std::span(&system_.time, 1), "time");
     text.bind(state, "y");
     text.bind(joined(joined(model_.own, system_.context), model_.sizes), "own");
@@ -100,20 +93,19 @@ class ModelText {
     return text;
   }
 
-  void close(std::string_view name, const FunctionText& text, bool in_lanes, bool pulls) {
-    const char* type = in_lanes ? "V" : "T";
+  void close(std::string_view name, const FunctionText& text, bool pulls) {
     body_ += fmt::format(
         "  template <bool Compact = false>\n"
-        "  static COSTATE_PORTABLE void {0}({1} t, const {1}* y, const {1}* own, const T* p, "
-        "const {1}* extra, {1}* out{2}) {{\n"
-        "    const {1} time[] = {{t}};\n{3}  }}\n",
-        name, type, pulls ? fmt::format(", const Warp& warp, {}* sums", type) : "", text.text());
+        "  static COSTATE_PORTABLE void {}(T t, const T* y, const T* own, const T* p, const T* extra, T* "
+        "out{}) {{\n"
+        "    const T time[] = {{t}};\n{}  }}\n",
+        name, pulls ? ", const Warp& warp, T* sums" : "", text.text());
   }
 
-  void function(std::string_view name, const Exprs& outputs, const Exprs& extra = {}, bool in_lanes = false) {
-    FunctionText text = open(extra, in_lanes);
+  void function(std::string_view name, const Exprs& outputs, const Exprs& extra = {}) {
+    FunctionText text = open(extra);
     text.store(outputs, "out");
-    close(name, text, in_lanes, false);
+    close(name, text, false);
   }
 
   void write_loads() {
@@ -136,9 +128,9 @@ class ModelText {
       plan_.columns[entry.column] = {static_cast<std::size_t>(size),
                                      is_data ? KernelPlan::Per::datum : KernelPlan::Per::member};
       if (!is_data) member += load(entry.kind == Kind::state ? "given" : "own", row, size, entry.column);
-      if (is_data && model_.job != KernelJob::pullback) data += load("data", row, size, entry.column);
+      if (is_data && model_.job != Job::pullback) data += load("data", row, size, entry.column);
     }
-    if (model_.job == KernelJob::pullback) {
+    if (model_.job == Job::pullback) {
       data = load("data", 0, rows_of(model_.states), plan_.columns.size());
       plan_.columns.push_back({static_cast<std::size_t>(rows_of(model_.states)), KernelPlan::Per::output});
     }
@@ -153,30 +145,27 @@ class ModelText {
     const Exprs rates = model_.with_tangents(model_.rhs);
     const Effort effort = effort_of(model_.graph, rates);
     limit_thread("operations with its tangents", effort.operations, 3 * most_kernel_operations);
-    const bool on_gpu = has_gpu(options_.ensemble),
-               plain_on_gpu = on_gpu && !implicit() && !effort.multiplies_matrices;
-    rolled_ = effort.operations + (on_gpu ? 0 : exponential_operations * effort.exponentials) >
-                  (plain_on_gpu ? most_unrolled_plain_operations_on_gpu : most_unrolled_operations) ||
-              (packs_ && effort.multiplies_matrices) ||
+    const bool is_plain = !implicit() && !effort.multiplies_matrices;
+    rolled_ = effort.operations > (is_plain ? most_unrolled_plain_operations : most_unrolled_operations) ||
               (implicit() && model_.width() > most_unrolled_implicit_width);
-    if (rolled_ && model_.reverses && !implicit() && !packs_ && !on_gpu) choose_activations();
 
-    function("rhs", joined(rates, activations_));
-    if (packs_) function("rhs", rates, {}, true);
-    function("initial", model_.with_tangents(model_.initial, &Direction::given));
+    function("rhs", rates);
+    function("initial", model_.with_tangents(model_.initial, &Direction::of_given));
     Exprs factors{typed_like(1, system_.time)};
     for (const Direction& direction : model_.directions)
       factors.push_back(typed_like(1 / direction.size, system_.time));
     function("tolerances", factors);
   }
 
-  int scales() const { return system_.scales.groups.empty() ? 0 : system_.events.first_input_row; }
+  int scales() const { return static_cast<int>(system_.scales.groups.size()); }
 
   /// A function of a number that has these values.
-  void lookup(std::string_view type, std::string_view name, const std::vector<int>& values) {
+  template <class Value>
+  void lookup(std::string_view type, std::string_view name, const std::vector<Value>& values) {
     body_ += fmt::format("  static COSTATE_PORTABLE {} {}(int i) {{ return ", type, name);
-    for (std::size_t i = 0; i < values.size(); ++i) body_ += fmt::format("i == {} ? {} : ", i, values[i]);
-    body_ += "0; }\n";
+    for (std::size_t i = 0; i < values.size(); ++i)
+      body_ += fmt::format("i == {} ? {}{{{}}} : ", i, type, values[i]);
+    body_ += fmt::format("{}{{}}; }}\n", type);
   }
 
   void write_step_control() {
@@ -185,24 +174,15 @@ class ModelText {
       function("survey", features.survey, features.inputs);
       function("hidden", features.hidden, features.inputs);
     }
-    std::vector<int> depths, loops;
-    for (const ScaleEquations::Group& group : system_.scales.groups) {
-      depths.insert(depths.end(), group.count, static_cast<int>(group.depth));
-      loops.insert(loops.end(), group.count, group.in_loop ? 1 : 0);
+    std::vector<std::string> groups;
+    std::vector<std::size_t> group_of_row;
+    for (const auto& [first, count, depth, in_loop] : system_.scales.groups) {
+      group_of_row.resize(first + count, groups.size());
+      groups.push_back(fmt::format("{}, {}, Depth({}), {}", first, count, static_cast<int>(depth), in_loop));
     }
-    lookup("int", "depth", depths);
-    lookup("bool", "in_loop", loops);
+    lookup("ScaleGroup", "group", groups);
+    lookup("int", "group_of", group_of_row);
     if (scales() > 0) function("rounding", system_.scales.rounding);
-  }
-
-  /// A CPU has the cache to tape what the pullback needs of a network, and so not to run it twice.
-  void choose_activations() {
-    const Exprs bar = model_.inputs_like(model_.y);
-    Exprs pulled = vjp(model_.rhs, joined(model_.y, model_.own), bar);
-    for (const ParameterCotangent& gradient : system_.parameter_cotangents(model_.rhs, bar))
-      pulled.push_back(gradient.cotangent);
-    activations_ = activations(model_.graph, model_.rhs, pulled);
-    if (rows_of(activations_) > most_taped_activations) activations_.clear();
   }
 
   /// Column after column; or where that is too much code, the product with a vector.
@@ -244,8 +224,7 @@ class ModelText {
 
   void write_pullbacks() {
     const Exprs bar = model_.inputs_like(model_.y);
-    pullback("pull_rhs", model_.rhs, bar, joined(bar, activations_));
-    if (packs_) pullback("pull_rhs", model_.rhs, bar, bar, true);
+    pullback("pull_rhs", model_.rhs, bar, bar);
     pullback("pull_score", {model_.observed}, {typed_like(1, model_.observed)},
              joined(model_.data, system_.marks));
     pullback("pull_initial", model_.initial, bar, bar);
@@ -254,16 +233,15 @@ class ModelText {
                joined(system_.events.jump_inputs(), bar));
   }
 
-  void pullback(std::string_view name, const Exprs& values, const Exprs& cotangents, const Exprs& extra,
-                bool in_lanes = false) {
-    FunctionText text = open(extra, in_lanes);
+  void pullback(std::string_view name, const Exprs& values, const Exprs& cotangents, const Exprs& extra) {
+    FunctionText text = open(extra);
     const std::vector<ParameterCotangent> gradients = system_.parameter_cotangents(values, cotangents);
     for (auto gradient = gradients.rbegin(); gradient != gradients.rend(); ++gradient) {
       for (const Term& term : terms_of(gradient->cotangent))
         add_term(text, node_of(gradient->leaf).offset, term);
     }
     text.store(vjp(values, joined(model_.y, model_.own), cotangents), "out");
-    close(name, text, in_lanes, true);
+    close(name, text, true);
   }
 
   void add_term(FunctionText& text, std::size_t offset, const Term& term) {
@@ -287,18 +265,16 @@ class ModelText {
     for (std::size_t j = 0; model_.scores && j < model_.shared.size(); ++j)
       tiles_.push_back({model_.shared[j], 1, 1});
     std::string stores;
-    body_ += "  static constexpr int end0 = 0;\n";
+    body_ += "  static constexpr int tile0 = 0;\n";
     for (std::size_t i = 0; i < tiles_.size(); ++i) {
       const auto [offset, rows, columns] = tiles_[i];
-      body_ += fmt::format(
-          "  static constexpr int tile{0} = Tiling({2}, {3}).start(end{0});\n"
-          "  static constexpr int end{1} = tile{0} + Tiling({2}, {3}).size();\n",
-          i, i + 1, rows, columns);
+      body_ += fmt::format("  static constexpr int tile{} = tile{} + Tiling({}, {}).size();\n", i + 1, i,
+                           rows, columns);
       stores += fmt::format("    store_outer<{}, {}>(warp, sums + tile{}, gradient + {});\n", rows, columns,
                             i, offset);
     }
     body_ += fmt::format(
-        "  static constexpr int sums = end{};\n  static COSTATE_PORTABLE void store(const Warp& warp, const "
+        "  static constexpr int sums = tile{};\n  static COSTATE_PORTABLE void store(const Warp& warp, const "
         "T* sums, double* gradient) {{\n{}  }}\n",
         tiles_.size(), stores);
   }
@@ -310,50 +286,37 @@ class ModelText {
 
   Slot slot_of(const Tableau& method) const {
     const bool is_implicit = method.diagonal != 0, events = system_.events.any();
-    const int kept = rolled_ || is_implicit || packs_ ? method.stages : 0;
-    return {kept,
-            events        ? ensemble::slot_times
-            : is_implicit ? 2
-                          : 1,
-            std::max(model_.rows + kept * (model_.rows + (is_implicit ? 0 : rows_of(activations_))),
-                     events ? model_.rows + rows_of(system_.events.jump_inputs()) : 0)};
+    const int kept = rolled_ || is_implicit ? method.stages : 0;
+    return {
+        kept,
+        events        ? ensemble::slot_times
+        : is_implicit ? 2
+                      : 1,
+        std::max((1 + kept) * model_.rows, events ? model_.rows + rows_of(system_.events.jump_inputs()) : 0)};
   }
 
-  /// A thread has a tape for each member that it holds at once. Outside an ensemble they share the memory
-  /// budget. A kernel that takes over shares the first one's.
+  /// A kernel that takes over shares the first one's memory.
   void plan_tape() {
     const std::size_t bytes = bytes_of(plan_.precision);
     const auto size = [&](const Slot& slot) { return 8 * slot.times + slot.numbers * bytes; };
     const std::size_t own = size(slot_of(*tableau_of(method_)));
-    const std::size_t tapes = packs_ ? ensemble::row_members : 1;
-    std::size_t room = own * options_.ensemble.tape_steps;
-    if (options_.ensemble.devices.empty()) {
-      const std::size_t budget = std::min(options_.tape_bytes / 2, most_tape_bytes) / tapes;
-      room = std::min(budget / own, 4 * system_.stepping.max_steps) * own;
-    }
-    room = takes_over_
-               ? takeover_room_
-               : std::max(room, size(slot_of(*tableau_of(detects_stiffness() ? Method::esdirk : method_))));
-    plan_.tape_steps = static_cast<int>(room / own);
-    takeover_room_ = tapes * room;
+    const std::size_t least = size(slot_of(*tableau_of(detects_stiffness() ? Method::esdirk : method_)));
+    if (!takes_over_) tape_room_ = std::max(own * options_.ensemble.tape_steps, least);
+    plan_.tape_steps = static_cast<int>(tape_room_ / own);
     const int guards = system_.events.guard_count();
     plan_.tape_bytes =
-        tapes * (round_up(room, 8) +
-                 ensemble::checkpoint_slots *
-                     (ensemble::checkpoint_bytes(model_.width(), static_cast<int>(bytes), scales()) +
-                      (system_.events.any() ? ensemble::event_memory_bytes(system_.live_rows, guards) : 0)));
+        round_up(tape_room_, 8) +
+        ensemble::checkpoint_slots *
+            (ensemble::checkpoint_bytes(model_.width(), static_cast<int>(bytes), scales()) +
+             (system_.events.any() ? ensemble::event_memory_bytes(system_.live_rows, guards) : 0));
   }
 
   void finish() {
-    const Tableau& method = *tableau_of(method_);
-    const EventEquations& events = system_.events;
-    const std::size_t bytes = bytes_of(plan_.precision),
-                      directions = model_.probes ? 0 : model_.directions.size();
-    const Slot slot = slot_of(method);
+    const std::size_t bytes = bytes_of(plan_.precision);
     const bool has_gradient = model_.scores && model_.differentiates;
     plan_.parameters_in_argument = plan_.parameters * bytes <= most_argument_bytes ? plan_.parameters : 0;
-    plan_.states = model_.scores ? 0 : prepared_.writes_all_rows ? model_.rows : rows_of(model_.states);
-    plan_.tangents = plan_.states * (directions + (model_.by_initial ? 2 : 0));
+    plan_.states = model_.scores ? 0 : prepared_.written_rows();
+    plan_.tangents = plan_.states * (forward_directions() + (model_.by_initial ? 2 : 0));
     plan_.given_rows = has_gradient && !prepared_.differentiated_rows().empty()
                            ? system_.rows + (model_.by_initial ? 2 : 0)
                            : 0;
@@ -361,102 +324,97 @@ class ModelText {
     plan_.shared_bytes =
         (ensemble::block_threads / 32 * scratch_ + plan_.parameters - plan_.parameters_in_argument) * bytes;
     plan_.probes = model_.probes;
-    plan_.cue_size = events.cue.size();
     plan_.skips_beyond_stop = options_.skip_beyond_stop;
     if (model_.reverses) plan_tape();
     if (detects_stiffness()) {
       plan_.takeover = [&prepared = prepared_, job = model_.job, sensitivity = sensitivity_,
-                        room = takeover_room_] {
-        return ModelText(prepared, job, sensitivity, false, true, room).write();
+                        room = tape_room_] {
+        return ModelText(prepared, job, sensitivity, true, room).write();
       };
     }
 
-    std::string facts;
-    const auto fact = [&](std::string_view name, auto value) {
-      facts += fmt::format("  static constexpr auto {} = {};\n", name, value);
-    };
-    fact("order", method.order);
-    fact("last", method.last);
-    fact("stages", method.stages);
-    fact("terms", method.terms);
-    fact("implicit", implicit());
-    fact("whole_jacobian", whole_jacobian_);
-    fact("detects_stiffness", detects_stiffness());
-    fact("takes_over", takes_over_);
-    fact("packs", packs_);
-    fact("rolled", rolled_);
-    fact("kept_stages", slot.kept_stages);
-    fact("activations", rows_of(activations_));
-    fact("slot_times", slot.times);
-    fact("slot_numbers", slot.numbers);
-    fact("fixed", options_.fixed_step > 0);
-    const std::vector<Id> read = model_.graph.reachable(ids_of(model_.rhs));
-    fact("reads_time", std::ranges::count(read, id_of(system_.time)) > 0);
-    fact("one_sided", system_.stepping.one_sided());
-    fact("states", rows_of(model_.states));
-    fact("written", plan_.states);
-    fact("hides_beyond_stop", !prepared_.writes_all_rows);
-    fact("live", system_.live_rows);
-    fact("rows", model_.rows);
-    fact("width", model_.width());
-    fact("has_events", events.any());
-    fact("timed", events.times_move);
-    fact("curved", events.curved);
-    fact("guards", events.guard_count());
-    fact("switches", events.switches);
-    fact("first_stop", events.first_stop);
-    fact("stops", events.first_stop < events.guard_count());
-    fact("cue", events.cue.size());
-    fact("first_input_row", events.first_input_row);
-    fact("input_rows", events.input_rows);
-    fact("observes", system_.observes);
-    fact("pulls_states", model_.job == KernelJob::pullback);
-    fact("own_parameters", rows_of(model_.own));
-    fact("own", rows_of(model_.own) + system_.context_rows + rows_of(model_.sizes));
-    fact("sizes", rows_of(model_.sizes));
-    fact("scales", scales());
-    fact("has_features", system_.features.any());
-    fact("has_max_step", options_.max_step > 0);
-    const int first_step = first_step_row(system_);
-    fact("resumes", first_step >= 0);
-    fact("first_step", first_step >= 0 ? rows_of(model_.own) + first_step : 0);
-    fact("data", rows_of(model_.data));
-    fact("columns", plan_.columns.size());
-    fact("parameters", plan_.parameters);
-    fact("parameters_in_argument", plan_.parameters_in_argument);
-    fact("parameters_with_transposes", transposes_.size());
-    fact("scores", model_.scores);
-    fact("differentiates", model_.differentiates);
-    fact("reverses", model_.reverses);
-    fact("probes", model_.probes);
-    fact("probe_weight", system_.stepping.probe_weight);
-    fact("by_initial", model_.by_initial);
-    fact("directions", directions);
-    fact("shared_directions", model_.shared.size());
-
-    fact("cooperates", scratch_ > 0);
-    fact("scratch", scratch_);
-    fact("sum_columns", plan_.sum_columns);
-    plan_.source =
-        fmt::format(R"(#define COSTATE_{}
-#include "sensitivity/kernel/{}.hpp"
+    plan_.source = fmt::format(R"(#define COSTATE_{}
+#include "sensitivity/kernel/job.hpp"
 #include "src/backend/cuda/function_parts.hpp"
 using namespace costate::detail;
 using namespace costate::detail::ensemble;
 COSTATE_CONSTANT constexpr Tableau tableau = {}();
-struct Model {{
+struct Model : Functions<{}> {{
   using T = {};
   static COSTATE_PORTABLE const Tableau& method() {{ return tableau; }}
 {}{}}};
 #if defined(__CUDA_ARCH__)
 extern "C" __global__ void __launch_bounds__(block_threads, 1) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
-#else
-extern "C" [[gnu::visibility("default")]] void run_row(const void* arguments, long long row) {{ {}(*static_cast<const Arguments<Model>*>(arguments), row); }}
 #endif
 )",
-                    rolled_ ? "ROLLED" : "UNROLLED", packs_ ? "pack" : "job",
-                    implicit() && options_.fixed_step > 0 ? "fixed_esdirk" : name(method_),
-                    bytes == 4 ? "float" : "double", facts, body_, packs_ ? "run_pack" : "run_members");
+                               rolled_ ? "ROLLED" : "UNROLLED",
+                               implicit() && options_.fixed_step > 0 ? "fixed_esdirk" : name(method_),
+                               number_type(), number_type(), declarations_of(facts()), body_);
+  }
+
+  std::string_view number_type() const { return plan_.precision == Precision::f32 ? "float" : "double"; }
+  int forward_directions() const { return model_.probes ? 0 : static_cast<int>(model_.directions.size()); }
+
+  Facts facts() const {
+    const Tableau& method = *tableau_of(method_);
+    const EventEquations& events = system_.events;
+    const Slot slot = slot_of(method);
+    const int first_step = first_step_row(system_), own_parameters = rows_of(model_.own);
+    const auto count = [](std::size_t number) { return static_cast<int>(number); };
+    return {{.states = rows_of(model_.states),
+             .rows = model_.rows,
+             .width = model_.width(),
+             .fixed = options_.fixed_step > 0,
+             .has_max_step = options_.max_step > 0,
+             .detects_stiffness = detects_stiffness(),
+             .probes = model_.probes,
+             .probe_weight = system_.stepping.probe_weight},
+            {.last = method.last,
+             .stages = method.stages,
+             .terms = method.terms,
+             .implicit = implicit(),
+             .takes_over = takes_over_,
+             .rolled = rolled_,
+             .whole_jacobian = whole_jacobian_,
+             .one_sided = system_.stepping.one_sided(),
+             .scales = scales(),
+             .scaled_rows = scales() > 0 ? events.first_input_row : 0,
+             .has_features = system_.features.any(),
+             .features_read_states = system_.features.reads_states,
+             .first_step = first_step >= 0 ? own_parameters + first_step : -1,
+             .has_events = events.any(),
+             .timed = events.times_move,
+             .curved = events.curved,
+             .stops = events.first_stop < events.guard_count(),
+             .live = system_.live_rows,
+             .guards = events.guard_count(),
+             .switches = events.switches,
+             .first_stop = events.first_stop,
+             .cue = count(events.cue.size()),
+             .first_input_row = events.first_input_row,
+             .input_rows = events.input_rows,
+             .own = own_parameters + system_.context_rows + rows_of(model_.sizes),
+             .own_parameters = own_parameters,
+             .sizes = rows_of(model_.sizes),
+             .data = rows_of(model_.data),
+             .columns = count(plan_.columns.size()),
+             .parameters = count(plan_.parameters),
+             .parameters_in_argument = count(plan_.parameters_in_argument),
+             .scores = model_.scores,
+             .observes = system_.observes,
+             .pulls_states = model_.job == Job::pullback,
+             .written = count(plan_.states),
+             .hides_beyond_stop = !prepared_.writes_all_rows,
+             .differentiates = model_.differentiates,
+             .by_initial = model_.by_initial,
+             .directions = forward_directions(),
+             .shared_directions = count(model_.shared.size()),
+             .reverses = model_.reverses,
+             .kept_stages = slot.kept_stages,
+             .slot_times = slot.times,
+             .slot_numbers = slot.numbers,
+             .scratch = scratch_,
+             .sum_columns = count(plan_.sum_columns)}};
   }
 
   const PreparedModel& prepared_;
@@ -465,13 +423,11 @@ extern "C" [[gnu::visibility("default")]] void run_row(const void* arguments, lo
   const KernelEquations model_;
   Sensitivity sensitivity_;
   bool takes_over_;
-  std::size_t takeover_room_;  // For the slots of the tape.
+  std::size_t tape_room_;  // For the slots of the tape.
   Method method_;
-  Transposes transposes_;
 
-  Exprs activations_;
   std::vector<Tile> tiles_;
-  bool packs_ = false, rolled_ = false, whole_jacobian_ = false;
+  bool rolled_ = false, whole_jacobian_ = false;
   int scratch_ = 0;
   std::string body_;
   KernelPlan plan_;
@@ -479,8 +435,8 @@ extern "C" [[gnu::visibility("default")]] void run_row(const void* arguments, lo
 
 }  // namespace
 
-KernelPlan plan_kernel(const PreparedModel& prepared, KernelJob job, bool many) {
-  return ModelText(prepared, job, prepared.sensitivity, many, false, 0).write();
+KernelPlan plan_kernel(const PreparedModel& prepared, Job job) {
+  return ModelText(prepared, job, prepared.sensitivity, false, 0).write();
 }
 
 }  // namespace costate::detail

@@ -1,4 +1,4 @@
-// Writes the model's part of an ensemble kernel. The rest is job.hpp.
+// Writes the model's part of an ensemble kernel, as solvers/drivers/kernel/model.hpp declares it.
 #pragma once
 
 #include "src/engine/ensemble/equations.hpp"
@@ -6,8 +6,7 @@
 
 namespace costate::detail {
 
-/// The same text serves NVRTC, where its entry is `members`, and the host's compiler, where it is `run_row`.
-/// For `many` members on the CPU it may be pack.hpp instead. Throws TooLarge.
-KernelPlan plan_kernel(const PreparedModel& prepared, KernelJob job, bool many = false);
+/// The text is for NVRTC, and its entry is `members`. Throws TooLarge.
+KernelPlan plan_kernel(const PreparedModel& prepared, Job job);
 
 }  // namespace costate::detail

@@ -17,15 +17,8 @@ struct System;
 class PositiveStates;
 
 struct ScaleEquations {
-  /// Rows that share a scale: a single one, or a field, whose entries are coupled and so have one unit.
-  struct Group {
-    int first, count;
-    Depth depth;
-    bool in_loop;  ///< It feeds itself through other rows.
-  };
-
   /// They cover the rows that have a rate. None if the tolerance is given.
-  std::vector<Group> groups;
+  std::vector<ScaleGroup> groups;
   /// For each of those rows, a bound on the rounding error of its rate.
   std::vector<Expr> rounding;
 };

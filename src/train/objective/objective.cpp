@@ -2,6 +2,7 @@
 #include <costate/objective.hpp>
 
 #include "src/base/fail.hpp"
+#include "src/engine/engine.hpp"
 #include "src/engine/error_estimate.hpp"
 #include "src/engine/placement.hpp"
 #include "src/model/declarations.hpp"
@@ -9,17 +10,19 @@
 #include "src/train/distributed/rank_sync.hpp"
 #include "src/train/distributed/share.hpp"
 #include "src/train/objective/objective_use.hpp"
-#include "src/train/objective/threaded_loss.hpp"
 
 namespace costate {
 
 using detail::BatchData;
-using detail::KernelJob;
-using detail::PreparedLoss;
+using detail::Engine;
+using detail::Job;
 using detail::ResultData;
 using detail::Results;
 
 namespace {
+
+/// The public call that asks for a job, for messages.
+std::string_view call_of(Job job) { return job == Job::gradient ? "evaluate" : "value"; }
 
 Evaluation finish(const std::shared_ptr<ResultData>& record) {
   auto evaluation = Results::make<Evaluation>(record);
@@ -40,10 +43,10 @@ struct Objective::State {
 
   void prepare(const Batch& given);
   void prepare_share(const Batch& given);
-  Evaluation run(KernelJob job, const Parameters& parameters);
-  Evaluation over_ranks(KernelJob job, const Parameters& parameters);
+  Evaluation run(Job job, const Parameters& parameters);
+  Evaluation over_ranks(Job job, const Parameters& parameters);
   /// `run`, with the estimate of Options::check.
-  Evaluation run_checked(KernelJob job, const Parameters& parameters);
+  Evaluation run_checked(Job job, const Parameters& parameters);
 
   Model model;
   Batch batch;
@@ -52,9 +55,8 @@ struct Objective::State {
   Ranks ranks;
   std::optional<detail::Placement> placement{};
   /// With several ranks it checks the whole batch and finds the penalty, and `own` does the solves.
-  std::unique_ptr<PreparedLoss> engine{};
+  std::unique_ptr<Engine> engine{};
   std::optional<Objective> own{};
-  std::unique_ptr<detail::ThreadedLoss> threaded{};  ///< Refers to `prepared`.
   std::optional<Objective> tighter{};
   std::uintptr_t user = 0;
 };
@@ -62,21 +64,20 @@ struct Objective::State {
 void Objective::State::prepare(const Batch& given) {
   const BatchData& members = *BatchData::of(given);
   const std::size_t share = (members.count + ranks.size - 1) / ranks.size;
-  const bool serves = engine && engine->prepared.system.serves(members);
+  const bool serves = engine && engine->prepared().system.serves(members);
   std::optional<detail::Placement> placed;
   if (!serves || placement->members != share) placed.emplace(model, loss, options, share);
-  std::unique_ptr<PreparedLoss> fresh;
+  std::unique_ptr<Engine> fresh;
   if (placed && (!serves || !placed->agrees_with(*placement)))
-    fresh = std::make_unique<PreparedLoss>(placed->model, members, loss, placed->options);
-  detail::PreparedModel& prepared = (fresh ? fresh : engine)->prepared;
-  prepared.system.check(members);
+    fresh = std::make_unique<Engine>(placed->model, members, loss, placed->options);
+  (fresh ? fresh : engine)->prepared().system.check(members);
   std::string reason = placed ? placed->reason : "";
   if (ranks.size > 1) prepare_share(given);
 
   // Nothing can fail from here on.
-  if (fresh) threaded = nullptr, engine = std::move(fresh);
+  if (fresh) engine = std::move(fresh);
   if (placed) {
-    prepared.device_reason = std::move(reason);
+    engine->device_reason = std::move(reason);
     placement = std::move(placed);
   }
   batch = given;
@@ -93,18 +94,12 @@ void Objective::State::prepare_share(const Batch& given) {
   own.emplace(model, share.of(model, given), of_members, unchecked);
 }
 
-Evaluation Objective::State::run(KernelJob job, const Parameters& parameters) {
+Evaluation Objective::State::run(Job job, const Parameters& parameters) {
   if (ranks.size > 1) return over_ranks(job, parameters);
-  if (job == KernelJob::gradient) engine->choice.choose(job, *BatchData::of(batch));
-  if (engine->kernels.serves(job, batch.members())) return finish(engine->by_kernel(job, parameters, batch));
-  const auto threads = static_cast<int>(std::min<std::size_t>(options.threads, batch.members()));
-  if (threads <= 1) return finish(engine->by_stages(job, parameters, batch));
-  if (!threaded || threaded->threads() != threads)
-    threaded = std::make_unique<detail::ThreadedLoss>(*engine, placement->model, loss, threads);
-  return finish(threaded->run(job, parameters, batch));
+  return finish(engine->run({job, call_of(job), parameters, BatchData::of(batch)}));
 }
 
-Evaluation Objective::State::run_checked(KernelJob job, const Parameters& parameters) {
+Evaluation Objective::State::run_checked(Job job, const Parameters& parameters) {
   const detail::ObjectCall call(user, "Objective");
   Evaluation result = run(job, parameters);
   if (!options.check) return result;
@@ -118,15 +113,15 @@ Evaluation Objective::State::run_checked(KernelJob job, const Parameters& parame
   return result;
 }
 
-Evaluation Objective::State::over_ranks(KernelJob job, const Parameters& parameters) {
-  const std::string_view where = detail::call_of(job);
-  const bool with_gradient = job == KernelJob::gradient;
+Evaluation Objective::State::over_ranks(Job job, const Parameters& parameters) {
+  const std::string_view where = call_of(job);
+  const bool with_gradient = job == Job::gradient;
   const auto record = std::make_shared<ResultData>();
   std::optional<detail::Contribution> contribution;
   detail::together(ranks, where, "their parameters, which must be the same to the last bit", [&] {
-    engine->prepared.workspace.load(where, parameters);
+    engine->prepared().workspace.load(where, parameters);
     record->batch = BatchData::of(batch);
-    record->symbols = engine->prepared.system.symbols;
+    record->symbols = engine->prepared().system.symbols;
     record->skips_failed = options.skip_failed;
     record->has_gradient = with_gradient;
     record->by_initial = with_gradient && options.by_initial;
@@ -138,7 +133,7 @@ Evaluation Objective::State::over_ranks(KernelJob job, const Parameters& paramet
       ResultData penalty;
       penalty.has_gradient = with_gradient;
       if (with_gradient) penalty.gradient = detail::Vectors::zeros_like(parameters);
-      engine->add_penalty(penalty, parameters);
+      engine->add_penalty({job, where, parameters, record->batch}, penalty);
       contribution->add_penalty(penalty);
     }
     return detail::Digest().add(parameters.values()).text();
@@ -182,11 +177,11 @@ void Objective::set_batch(const Batch& batch) {
 }
 
 Evaluation Objective::evaluate(const Parameters& parameters) {
-  return State::of(state_).run_checked(KernelJob::gradient, parameters);
+  return State::of(state_).run_checked(Job::gradient, parameters);
 }
 
 Evaluation Objective::value(const Parameters& parameters) {
-  return State::of(state_).run_checked(KernelJob::loss, parameters);
+  return State::of(state_).run_checked(Job::loss, parameters);
 }
 
 detail::ObjectiveUse::ObjectiveUse(Objective& objective)

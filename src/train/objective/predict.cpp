@@ -34,7 +34,7 @@ Options uncompiled(Options options) {
 Predictor::Predictor(const Model& model, const Batch& batch, const Expr& expr, const Options& options)
     : placed_(model, {.observed = expr}, uncompiled(options), batch.members()),
       solver_(placed_.model, *BatchData::of(batch), {.observed = expr}, placed_.options) {
-  solver_.prepared.device_reason = placed_.reason;
+  solver_.engine.device_reason = placed_.reason;
 }
 
 Prediction Predictor::operator()(const Parameters& parameters, const Batch& batch) {

@@ -1,4 +1,4 @@
-// When a kernel runs, when the interpreter does instead, and which ensembles are refused.
+// When a kernel runs, when the host does the work instead, and which ensembles are refused.
 #include "tests/support/settings.hpp"
 
 namespace costate::test {
@@ -15,6 +15,15 @@ class Choice : public EachSetting {
     return result.choices().note;
   }
 
+  /// The same for a model that the ensemble's GPU has left to the host.
+  std::string on_host(const Expr& u) const {
+    const Evaluation result = Objective(model, {1}, u, options).evaluate(model.parameters());
+    EXPECT_EQ(result.choices().devices[0], Device::cpu());
+    EXPECT_TRUE(agree({result.loss(), result.by_parameters()["k"]}, {2 * a, -2 * a}));
+    EXPECT_TRUE(mentions(result.report(), {result.choices().note}));
+    return result.choices().note;
+  }
+
   /// Preparing fails, before any solve.
   testing::AssertionResult refused(const Expr& u, std::initializer_list<std::string_view> words) const {
     EXPECT_TRUE(refuses([&] { Solver(model, options); }, words));
@@ -22,12 +31,14 @@ class Choice : public EachSetting {
   }
 };
 using DefaultChoice = Choice;
+using GpuChoice = Choice;
 using ForwardChoice = Choice;
 const Settings reverse = kernels().only(Sensitivity::discrete);
 INSTANTIATE_TEST_SUITE_P(Kernel, Choice, reverse.all(), EachSetting::label);
 INSTANTIATE_TEST_SUITE_P(Kernel, DefaultChoice, reverse.only(Target::cpu).all(), EachSetting::label);
-INSTANTIATE_TEST_SUITE_P(Kernel, ForwardChoice, kernels().only(Sensitivity::forward).all(),
-                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, GpuChoice, reverse.without(Target::cpu).all(), EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, ForwardChoice,
+                         kernels().only(Sensitivity::forward).without(Target::cpu).all(), EachSetting::label);
 
 TEST_P(DefaultChoice, PreparedObjectsCompileButASingleSolveDoesNot) {
   const Expr u = decay();
@@ -39,34 +50,35 @@ TEST_P(DefaultChoice, PreparedObjectsCompileButASingleSolveDoesNot) {
   EXPECT_EQ(interpreted(u), "");
 }
 
-TEST_P(DefaultChoice, WhatAKernelLacksIsInterpreted) {
-  const Expr u = decay();
+TEST_P(DefaultChoice, EveryMethodModeAndSizeIsCompiled) {
+  const Expr u = decay(), padding = model.state("padding", std::vector(99, 1.0));
+  model.derivative(padding, -padding);
   options.ensemble = {};
   options.sensitivity = Sensitivity::interpolating;
-  interpreted(u);
-  options.sensitivity = Sensitivity::discrete;
   options.dense_output = true;
-  const Solution solution = Solver(model, options).solve(model.parameters(), {2});
-  EXPECT_EQ(solution.choices().backend, Backend::interpreter);
-  EXPECT_TRUE(agree(solution.at(1), 2 * a));
+  for (const Method method : {Method::tsit5, Method::bdf, Method::odeint_cash_karp}) {
+    options.method = method;
+    EXPECT_TRUE(agree(evaluate({1}, u).by_parameters()["k"], -2 * a));
+    EXPECT_TRUE(agree(checked(Solver(model, options).solve(model.parameters(), {2})).at(1)[0], 2 * a));
+  }
 }
 
-TEST_P(Choice, TooManyStatesAreInterpretedWithANote) {
+TEST_P(GpuChoice, TooManyStatesGoToTheHostWithANote) {
   const Expr u = decay();
   model.derivative(model.state("padding", std::vector(99, 1.0)), 0);
-  EXPECT_TRUE(mentions(interpreted(u), {"100 states"}));
+  EXPECT_TRUE(mentions(on_host(u), {"100 states"}));
 }
 
-TEST_P(Choice, TooManyWeightsAreInterpretedWithANote) {
+TEST_P(GpuChoice, TooManyWeightsGoToTheHostWithANote) {
   const Expr u = decay();
   model.derivative(model.state("v", 0.0), model.network("net", mlp({1, 64, 64, 1}))(u));
-  EXPECT_TRUE(mentions(interpreted(u), {"too large"}));
+  EXPECT_TRUE(mentions(on_host(u), {"too large"}));
 }
 
-TEST_P(ForwardChoice, TooManyDirectionsAreInterpretedWithANote) {
+TEST_P(ForwardChoice, TooManyDirectionsGoToTheHostWithANote) {
   const Expr u = decay();
   model.derivative(model.state("v", 0.0), model.network("net", mlp({1, 64, 1}))(u));
-  EXPECT_TRUE(mentions(interpreted(u), {"forward"}));
+  EXPECT_TRUE(mentions(on_host(u), {"forward"}));
 }
 
 TEST_P(Choice, WhatAKernelLacksIsRefusedInAnEnsemble) {

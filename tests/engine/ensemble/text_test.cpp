@@ -6,7 +6,7 @@
 namespace costate::test {
 namespace {
 
-using detail::KernelJob;
+using detail::Job;
 
 class EnsembleText : public Population {
  protected:
@@ -15,12 +15,11 @@ class EnsembleText : public Population {
     if (detail::gpu_compiler_name().empty()) GTEST_SKIP() << "built without CUDA";
   }
 
-  testing::AssertionResult compiles(KernelJob job) const {
-    return compiles(job, model, batch_of(draw(2)),
-                    job == KernelJob::loss || job == KernelJob::gradient ? loss : Loss{});
+  testing::AssertionResult compiles(Job job) const {
+    return compiles(job, model, batch_of(draw(2)), job == Job::loss || job == Job::gradient ? loss : Loss{});
   }
 
-  testing::AssertionResult compiles(KernelJob job, const Model& of, const Batch& batch, const Loss& terms,
+  testing::AssertionResult compiles(Job job, const Model& of, const Batch& batch, const Loss& terms,
                                     detail::CodeTarget target = {90}) const {
     detail::PreparedModel prepared(of, *detail::BatchData::of(batch), terms, options);
     prepared.sensitivity = options.sensitivity;
@@ -31,11 +30,11 @@ INSTANTIATE_TEST_SUITE_P(Kernel, EnsembleText, kernels().only(Target::cpu).all()
 
 TEST_P(EnsembleText, CompilesForAGpu) {
   const bool forward = options.sensitivity == Sensitivity::forward;
-  EXPECT_TRUE(compiles(forward ? KernelJob::jacobian : KernelJob::solve));
-  EXPECT_TRUE(compiles(KernelJob::gradient));
+  EXPECT_TRUE(compiles(forward ? Job::jacobian : Job::solve));
+  EXPECT_TRUE(compiles(Job::gradient));
   use_float();
-  EXPECT_TRUE(compiles(forward ? KernelJob::gradient : KernelJob::loss));
-  EXPECT_TRUE(compiles(KernelJob::pullback));
+  EXPECT_TRUE(compiles(forward ? Job::gradient : Job::loss));
+  EXPECT_TRUE(compiles(Job::pullback));
 }
 
 TEST_P(EnsembleText, CompilesWithEventsAndImplicitStages) {
@@ -46,20 +45,19 @@ TEST_P(EnsembleText, CompilesWithEventsAndImplicitStages) {
   eventful.stop_when(falls(x, 0.1));
   options.method = Method::esdirk;
   use_float();
-  EXPECT_TRUE(compiles(KernelJob::gradient, eventful, {1}, {.integral = x, .final = eventful.time()}));
+  EXPECT_TRUE(compiles(Job::gradient, eventful, {1}, {.integral = x, .final = eventful.time()}));
 }
 
 TEST_P(EnsembleText, CompilesForOlderAndLaterCards) {
   for (const detail::CodeTarget target : {detail::CodeTarget{75}, {89}, {120, true}})
-    EXPECT_TRUE(compiles(KernelJob::gradient, model, batch_of(draw(2)), loss, target)) << target.name();
+    EXPECT_TRUE(compiles(Job::gradient, model, batch_of(draw(2)), loss, target)) << target.name();
 }
 
 TEST_P(EnsembleText, CompilesWithNoStates) {
   Model plain;
   const Expr seen = plain.data("seen"), error = squared_error(plain.parameter("p", 1), seen);
   const bool forward = options.sensitivity == Sensitivity::forward;
-  EXPECT_TRUE(compiles(forward ? KernelJob::jacobian : KernelJob::gradient, plain, Batch{1}.set(seen, {NAN}),
-                       {error}));
+  EXPECT_TRUE(compiles(forward ? Job::jacobian : Job::gradient, plain, Batch{1}.set(seen, {NAN}), {error}));
 }
 
 }  // namespace

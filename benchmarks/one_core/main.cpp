@@ -1,0 +1,208 @@
+// costate-one-core NAME RTOL [once] times the gradient of one workload at default options, and prints a JSON
+// line. race.py runs it beside the peers, and workloads.py has the same equations.
+#include <cmath>
+#include <costate/costate.hpp>
+#include <iostream>
+#include <map>
+#include <numbers>
+#include <optional>
+
+#include "benchmarks/measure.hpp"
+
+namespace {
+
+namespace cs = costate;
+using Exprs = std::vector<cs::Expr>;
+using Values = std::vector<double>;
+
+struct Workload {
+  /// Declares scalar states and parameters.
+  Workload(const Values& start, const Values& parameters, double end, std::size_t outputs,
+           std::size_t members = 1)
+      : batch(members, cs::linspace(end / static_cast<double>(outputs), end, outputs)) {
+    for (const double value : start) y.push_back(model.state("y" + std::to_string(y.size()), value));
+    for (const double value : parameters) p.push_back(model.parameter("p" + std::to_string(p.size()), value));
+  }
+
+  void set_rates(const Exprs& rates) {
+    for (std::size_t i = 0; i < y.size(); ++i) model.derivative(y[i], rates[i]);
+  }
+
+  cs::Model model;
+  cs::Batch batch;
+  Exprs y, p;
+  bool has_own_parameters = false;
+};
+
+Values drawn(std::size_t count, int stream, double low, double high) {
+  Values values(count);
+  for (std::size_t i = 0; i < count; ++i) values[i] = low + (high - low) * bench::uniform(i, stream);
+  return values;
+}
+
+Workload fitzhugh_nagumo(std::size_t members) {
+  const Values usual{0.2, 0.2, 3};
+  Workload w({-1, 1}, usual, 20, 20, members);
+  const cs::Expr v = w.y[0], r = w.y[1], a = w.p[0], b = w.p[1], c = w.p[2];
+  w.set_rates({c * (v - v * v * v / 3 + r), -(v - a + b * r) / c});
+  w.has_own_parameters = members > 1;
+  for (int i = 0; w.has_own_parameters && i < 3; ++i)
+    w.batch.set(w.p[i], drawn(members, i + 1, 0.9 * usual[i], 1.1 * usual[i]));
+  return w;
+}
+
+Workload pleiades() {
+  constexpr int bodies = 7;
+  Workload w(
+      {3, 3, -1, -3, 2, -2, 2, 3, -3, 2, 0, 0, -4, 4, 0, 0, 0, 0, 0, 1.75, -1.5, 0, 0, 0, -1.25, 1, 0, 0},
+      {1, 2, 3, 4, 5, 6, 7}, 3, 20);
+  Exprs rates(w.y.begin() + 14, w.y.end());
+  rates.resize(w.y.size(), 0);
+  for (int i = 0; i < bodies; ++i) {
+    for (int j = 0; j < i; ++j) {
+      const cs::Expr dx = w.y[j] - w.y[i], dy = w.y[bodies + j] - w.y[bodies + i],
+                     squared = dx * dx + dy * dy;
+      const cs::Expr pull = 1 / (squared * sqrt(squared));
+      rates[14 + i] += w.p[j] * dx * pull;
+      rates[14 + j] -= w.p[i] * dx * pull;
+      rates[21 + i] += w.p[j] * dy * pull;
+      rates[21 + j] -= w.p[i] * dy * pull;
+    }
+  }
+  w.set_rates(rates);
+  return w;
+}
+
+Workload hires() {
+  Workload w({1, 0, 0, 0, 0, 0, 0, 0.0057}, {1.71, 0.43, 8.32, 0.69, 0.035, 8.32, 280, 0.69, 0.69, 0.0007},
+             321.8122, 20);
+  const Exprs &y = w.y, &k = w.p;
+  const cs::Expr binding = k[6] * y[5] * y[7], freed = (k[1] + k[7] + k[8]) * y[6];
+  w.set_rates({-k[0] * y[0] + k[1] * y[1] + k[5] * y[2] + k[9], k[0] * y[0] - (k[1] + k[2]) * y[1],
+               -(k[5] + k[0]) * y[2] + k[1] * y[3] + k[4] * y[4],
+               k[2] * y[1] + k[0] * y[2] - (k[3] + k[1]) * y[3], -(k[4] + k[0]) * y[4] + k[1] * (y[5] + y[6]),
+               -binding + k[3] * y[3] + k[0] * y[4] - k[1] * y[5] + k[7] * y[6], binding - freed,
+               freed - binding});
+  return w;
+}
+
+/// Each reaction turns two species into two others, all of them near each other on a ring.
+Workload species() {
+  constexpr int count = 300, reactions = 1000, reach = 8;
+  Values constants = drawn(reactions, 2, -2, 3);
+  for (double& constant : constants) constant = std::pow(10, constant);
+  Workload w(drawn(count, 1, 0.5, 1.5), constants, 10, 50);
+  Exprs rates(count, 0);
+  for (int r = 0; r < reactions; ++r) {
+    const auto partner = [&](int stream) {
+      return (r + count - reach + static_cast<int>((2 * reach + 1) * bench::uniform(r, stream))) % count;
+    };
+    const cs::Expr flux = w.p[r] * w.y[r % count] * w.y[partner(3)];
+    for (const int used : {r % count, partner(3)}) rates[used] -= flux;
+    for (const int made : {partner(4), partner(5)}) rates[made] += flux;
+  }
+  w.set_rates(rates);
+  return w;
+}
+
+Workload brusselator() {
+  constexpr int side = 32, cells = side * side;
+  const auto hump = [](int i) { return std::pow(i * (side - i) / double{cells}, 1.5); };
+  Values u0(cells), v0(cells);
+  for (int i = 0; i < cells; ++i) u0[i] = 22 * hump(i % side), v0[i] = 27 * hump(i / side);
+  Workload w({}, {3.4, 1, 10}, 11.5, 10);
+  const cs::Expr u = w.model.state("u", u0), v = w.model.state("v", v0), reaction = u * u * v;
+  const auto diffusion = [&](const cs::Expr& field) {
+    cs::Expr total = -4 * field;
+    for (const auto& [down, right] : {std::pair(1, 0), {side - 1, 0}, {0, 1}, {0, side - 1}}) {
+      std::vector<int> neighbours(cells);
+      for (int i = 0; i < cells; ++i) neighbours[i] = (i / side + down) % side * side + (i + right) % side;
+      total += gather(field, neighbours);
+    }
+    return w.p[2] * cells * total;
+  };
+  w.y = {u, v};
+  w.set_rates({diffusion(u) + w.p[1] + reaction - (w.p[0] + 1) * u, diffusion(v) + w.p[0] * u - reaction});
+  return w;
+}
+
+Workload network() {
+  constexpr std::size_t members = 128, states = 64;
+  Workload w({}, {}, 1, 10, members);
+  w.y = {w.model.state("y", Values(states))};
+  w.set_rates({w.model.network(
+      "net", cs::mlp({64, 256, 256, 64}, cs::Activation::tanh, {cs::Precision::f32}))(w.y[0])});
+  w.batch.set(w.y[0], drawn(members * states, 9, -1, 1));
+  return w;
+}
+
+/// Networks get Glorot's uniform weights, from the streams that the peers use, and no biases.
+cs::Parameters parameters_of(const cs::Model& model) {
+  cs::Parameters parameters = model.parameters();
+  if (!parameters.blocks()[0].is_network) return parameters;
+  Values weights;
+  int stream = 0;
+  for (const auto& [in, out] : {std::pair(64U, 256U), {256, 256}, {256, 64}}) {
+    const double bound = std::sqrt(6.0 / (in + out));
+    for (const double weight : drawn(std::size_t{in} * out, ++stream, -bound, bound))
+      weights.push_back(weight);
+    weights.resize(weights.size() + out);
+  }
+  return parameters.set(weights);
+}
+
+Values gradient_of(const Workload& workload, const cs::Evaluation& result) {
+  if (!workload.has_own_parameters) return result.by_parameters().values();
+  Values gradient;
+  for (const cs::Expr& parameter : workload.p) {
+    for (const double entry : result.buffer(parameter).values()) gradient.push_back(entry);
+  }
+  return gradient;
+}
+
+/// Preparing any model loads LLVM's module. The peers' libraries are loaded before their clocks start, too.
+void load_libraries() {
+  cs::Model model;
+  model.derivative(model.state("x", 0.0), 0);
+  const cs::Solver solver(model);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, std::function<Workload()>> workloads{
+      {"fitzhugh-nagumo", [] { return fitzhugh_nagumo(1); }},
+      {"fitzhugh-nagumo-1024", [] { return fitzhugh_nagumo(1024); }},
+      {"pleiades", pleiades},
+      {"hires", hires},
+      {"species", species},
+      {"brusselator", brusselator},
+      {"network", network}};
+  if (argc < 3 || !workloads.contains(argv[1]))
+    throw std::invalid_argument("usage: costate-one-core NAME RTOL [once]");
+  load_libraries();
+
+  std::optional<Workload> workload;
+  std::optional<cs::Objective> objective;
+  cs::Parameters parameters;
+  cs::Evaluation result;
+  const auto call = [&] {
+    if (!objective) {
+      workload = workloads.at(argv[1])();
+      cs::Expr loss = 0;
+      for (const cs::Expr& state : workload->y) loss += sum(square(state));
+      objective.emplace(workload->model, workload->batch, loss / 2, cs::Options{.rtol = std::stod(argv[2])});
+      parameters = parameters_of(workload->model);
+    }
+    result = objective->evaluate(parameters);
+  };
+  const bench::Timing timing = argc > 3 ? bench::Timing{0, bench::seconds_of(call)} : bench::measure(call);
+  const cs::Choices& choices = result.choices();
+  bench::report(
+      argv[1],
+      "costate, " + std::string(name(choices.method)) + ", " + std::string(name(choices.sensitivity.value())),
+      timing, {{"gradient", gradient_of(*workload, result)}, {"steps", result.stats().steps}});
+} catch (const std::exception& error) {
+  std::cerr << "costate-one-core: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,105 @@
+"""Times costate beside heyoka, pydiffsol and diffrax on one core, at equal achieved error.
+
+Each side goes down a ladder of tolerances until its gradient is within the target of the reference, and is timed
+there. The error is that of the worst entry, over the largest. The reference is costate's at a far tighter tolerance,
+so a peer that reaches the target also confirms it. First calls start from empty caches.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from workloads import WORKLOADS
+
+SMALL = ["heyoka", "heyoka, compact"]
+# A workload, the error to reach, the reference's tolerance, and the peers.
+RACES = [
+    ("fitzhugh-nagumo", 1e-6, 1e-14, [*SMALL, "pydiffsol, tsit45, forward"]),
+    ("fitzhugh-nagumo", 1e-11, 1e-14, SMALL),
+    ("fitzhugh-nagumo-1024", 1e-6, 1e-12, [f"heyoka, batches of {size}" for size in (8, 16, 32)]),
+    ("hires", 1e-6, 1e-11, ["pydiffsol, bdf, forward", "pydiffsol, bdf, adjoint"]),
+    ("network", 1e-4, 1e-7, ["diffrax, Tsit5"]),
+    ("pleiades", 1e-10, 1e-14, ["heyoka, compact", "diffrax, Dopri8"]),
+    ("species", 1e-5, 1e-9, ["pydiffsol, sparse bdf, adjoint"]),
+    ("brusselator", 1e-5, 1e-8, ["pydiffsol, sparse bdf, forward"]),
+]
+
+
+@dataclass
+class Run:
+    name: str
+    gradient: Any
+    first_call: float
+    warm_seconds: Callable[[], float]
+
+
+def run_costate(program: str, workload: str, tolerance: float) -> Run:
+    def line(*words: str) -> Any:
+        with tempfile.TemporaryDirectory() as cache:
+            command, environment = [program, workload, str(tolerance), *words], {**os.environ, "COSTATE_CACHE_DIR": cache}
+            return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+
+    first = line("once")
+    return Run(first["peer"], first["gradient"], first["first_call"], lambda: float(line()["seconds"]))
+
+
+def run_peer(name: str, workload: str, tolerance: float) -> Run:
+    from solvers import PEERS  # JAX counts the cores as it loads.
+
+    given, start = WORKLOADS[workload](), time.perf_counter()
+    call = PEERS[name](given, tolerance)
+    gradient = call()
+
+    def warm_seconds() -> float:
+        seconds: list[float] = []
+        while len(seconds) < 3 or sum(seconds) < 0.5:
+            start = time.perf_counter()
+            call()
+            seconds.append(time.perf_counter() - start)
+        return statistics.median(seconds)
+
+    return Run(name, gradient, time.perf_counter() - start, warm_seconds)
+
+
+def race(run: Callable[[float], Run], reference: Any, target: float) -> tuple[float, float]:
+    """Prints the loosest run that reaches the target, and gives its warm and first seconds."""
+    for tolerance in target * 10 ** np.arange(2, -4.1, -0.5):
+        result = run(float(tolerance))
+        error = np.max(np.abs(np.ravel(result.gradient) - reference)) / np.max(np.abs(reference))
+        if error <= target:
+            seconds = result.warm_seconds()
+            times = f"{1e3 * seconds:10.4f} ms, first {result.first_call:7.3f} s"
+            print(f"  {result.name:34} {times}, error {error:.1e} at tolerance {tolerance:.0e}", flush=True)
+            return seconds, result.first_call
+    print(f"  {result.name:34} does not reach it", flush=True)
+    return np.inf, np.inf
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"by default all of {', '.join(WORKLOADS)}")
+    parser.add_argument("--program", default="build/bin/costate-one-core")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    for workload, target, tightest, peers in RACES:
+        if arguments.workloads and workload not in arguments.workloads:
+            continue
+        print(f"{workload}, to an error of {target:.0e}", flush=True)
+        ours = partial(run_costate, arguments.program, workload)
+        reference = np.array(ours(tightest).gradient)
+        own = race(ours, reference, target)
+        best = np.min([race(partial(run_peer, peer, workload), reference, target) for peer in peers], axis=0)
+        print(f"  costate is {best[0] / own[0]:.2f} times as fast, and {best[1] / own[1]:.2f} times for a first call")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+#include "solvers/drivers/compilation_plan.hpp"
+
+#include "src/backend/llvm/lane_layout.hpp"
+#include "src/backend/llvm/machine_code.hpp"
+
+namespace costate::detail {
+
+namespace {
+
+// These are costs of one right-hand side, in the instructions of LaneLayout::cost_of.
+
+/// Compiling more would take several seconds.
+constexpr std::size_t most_compiled_cost = 60000;
+
+/// A network that costs more in lanes is faster for one member at a time, which fills the vectors with its
+/// layers. And one that costs more even then is faster as large matrix products of all members.
+constexpr std::size_t most_network_cost_in_lanes = 150, most_network_cost_alone = 1000;
+
+/// Beyond this a member is so much work that a few of them are worth a thread.
+constexpr std::size_t most_cheap_cost = 1000;
+
+}  // namespace
+
+CompilationPlan plan_compilation(const System& system, const Options& options) {
+  const Graph& graph = *system.graph;
+  const std::vector<Id> nodes = graph.reachable(ids_of(system.rhs));
+  if (!(options.compile || is_on_cpu(options.ensemble)) || nodes.size() > most_compiled_cost) return {};
+  if (const std::string& obstacle = obstacle_to_compiling(); !obstacle.empty())
+    return {.note = "interpreted, because " + obstacle};
+
+  const std::optional<std::size_t> alone = LaneLayout::of(false, 1).cost_of(system.rhs),
+                                   in_lanes = LaneLayout::of(true, 1).cost_of(system.rhs);
+  if (!alone) return {.compiles = true};
+  const bool has_network =
+      std::ranges::any_of(nodes, [&](Id id) { return graph[id].per_lane && graph[id].op == Op::matmul; });
+  int lanes = 1;
+  if (in_lanes && (!has_network || *in_lanes <= most_network_cost_in_lanes)) {
+    lanes = *in_lanes <= most_cheap_cost ? 64 : 16;
+  } else if (has_network && *alone > most_network_cost_alone) {
+    lanes = INT_MAX;
+  }
+  return {true, true, system.stepping.is_runge_kutta() ? lanes : 1};
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,185 @@
+// The members that the host is stepping, side by side. Each is a lane: a column of matrices that have a row
+// for each entry of the state. So the right-hand side sees all as one matrix, and its loops vectorise across
+// them.
+//
+// `Lane` and `LaneGroup` are the member and the group of solvers/equations.hpp.
+#pragma once
+
+#include <vector>
+
+#include "solvers/control/step_control.hpp"
+#include "solvers/drivers/host/problem.hpp"
+#include "solvers/methods/methods.hpp"
+#include "src/system/stepping.hpp"
+
+namespace costate::detail {
+
+struct LaneControl : StepControl<Outcome> {
+  double inside(double t) const { return std::min(std::max(t, interior.start), interior.end); }
+
+  Span interior{};  ///< The times at which the right-hand side may be evaluated, lowest first.
+  double horizon =
+      NAN;  ///< For other libraries' steppers: if a feature lies ahead, where the next steps must end.
+};
+
+/// One lane's entries of a matrix. If the lane is `Alone` they are neighbours, which the compiler can use.
+template <class T, bool Alone>
+struct Column {
+  T* data;
+  std::ptrdiff_t stride;
+
+  T& operator[](int row) const { return data[Alone ? row : row * stride]; }
+};
+
+/// The same in each of several matrices.
+template <class T, bool Alone>
+struct LaneColumns {
+  Rows<T> matrices;
+  std::ptrdiff_t stride;
+
+  Column<T, Alone> operator[](int index) const { return {matrices[index], stride}; }
+};
+
+template <bool Alone = false>
+struct Lane {
+  using T = double;
+  using Rough = double;
+
+  double inside(double time) const { return control.inside(time); }
+
+  int index, job;
+  const StepFacts& model;
+  const StepSettings& settings;
+  LaneControl& control;
+  Trial<double>& trial;
+  double &t, &t_next, &t_end, &stage_time;
+  char &fresh, &accepted, &arriving;
+  Column<double, Alone> y, slope, y_next, atol, work, base;
+  LaneColumns<double, Alone> k;
+  LaneColumns<const double, Alone> terms;
+  const int& term_count;
+};
+
+struct Lanes {
+  explicit Lanes(const Stepping& stepping)
+      : model{.states = stepping.model_rows,
+              .rows = static_cast<int>(stepping.atol.size()) - stepping.tangent_rows,
+              .width = static_cast<int>(stepping.atol.size()),
+              .fixed = stepping.step > 0,
+              .has_max_step = std::isfinite(stepping.max_step),
+              .detects_stiffness = stepping.kind == Method::automatic,
+              .probes = stepping.probes,
+              .probe_weight = stepping.probe_weight},
+        settings(settings_of(stepping)),
+        rows(model.width) {}
+
+  int entries() const { return rows * count; }
+
+  template <bool Alone = false>
+  COSTATE_PORTABLE Lane<Alone> at(int lane) {
+    const auto column = [&](std::vector<double>& matrix) {
+      return Column<double, Alone>{matrix.data() + lane, count};
+    };
+    return {lane,
+            jobs[lane],
+            model,
+            settings,
+            control[lane],
+            trials[lane],
+            t[lane],
+            t_next[lane],
+            t_end[lane],
+            stage_t[lane],
+            fresh[lane],
+            accepted[lane],
+            arriving[lane],
+            column(y),
+            column(slope),
+            column(y_next),
+            column(atol),
+            column(work),
+            column(base),
+            {{k.data + lane, k.stride}, count},
+            {{terms.data + lane, terms.stride}, count},
+            term_count};
+  }
+
+  /// Copies the columns of the marked lanes.
+  void copy_where(const std::vector<char>& marked, const double* from, double* to) const {
+    const char* marks = marked.data();
+    if (count == 1 && marks[0] != 0) std::copy_n(from, rows, to);
+    for (int first = 0, lanes = count, end = entries(); lanes > 1 && first < end; first += lanes) {
+      for (int lane = 0; lane < lanes; ++lane)
+        to[first + lane] = marks[lane] != 0 ? from[first + lane] : to[first + lane];
+    }
+  }
+
+  /// Ends a lane with a failure.
+  void fail(int lane, Status status) { control[lane].fail(status, t[lane], t_next[lane] - t[lane]); }
+
+  const StepFacts model;
+  const StepSettings settings;
+  const int rows;
+  int count = 0;
+
+  // One for each lane.
+  std::vector<int> jobs;
+  std::vector<LaneControl> control;
+  std::vector<Trial<double>> trials;
+  std::vector<double> t, t_next, t_end, stage_t;
+  std::vector<char> fresh, accepted, arriving;
+
+  // Matrices. `slope` is the stepper's own: whatever it leaves there stays with the lane.
+  std::vector<double> y, y_next, slope, context, atol, work, base;
+
+  // The stages and the interpolant of the last round, in the stepper's memory. There are no terms if no lane
+  // has asked for them.
+  Rows<double> k;
+  Rows<const double> terms;
+  int term_count = 0;
+};
+
+template <bool Alone>
+struct LaneGroup {
+  explicit LaneGroup(Lanes& lanes) : lanes(lanes), model(lanes.model) {}
+
+  int count() const { return Alone ? 1 : lanes.count; }
+
+  template <class Visit>
+  COSTATE_PORTABLE void each(const Visit& visit) const {
+    for (int index = 0, end = count(); index < end; ++index) {
+      Lane<Alone> lane = lanes.at<Alone>(index);
+      visit(lane);
+    }
+  }
+
+  template <class Test>
+  COSTATE_PORTABLE bool any(const Test& test) const {
+    for (int index = 0, end = count(); index < end; ++index) {
+      if (test(lanes.at<Alone>(index))) return true;
+    }
+    return false;
+  }
+
+  Lanes& lanes;
+  const StepFacts& model;
+};
+
+/// Calls `body` with std::true_type if there is one lane, and else with std::false_type.
+template <class Body>
+COSTATE_PORTABLE void with_lane_count(const Lanes& lanes, const Body& body) {
+  if (lanes.count == 1) {
+    body(std::true_type());
+  } else {
+    body(std::false_type());
+  }
+}
+
+/// The largest of some errors, none of which is negative. NaN wins.
+COSTATE_PORTABLE double largest_error(const double* errors, int count) {
+  LargestError<double> largest;
+  for (int i = 0; i < count; ++i) largest.add(errors[i]);
+  return largest.value();
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,41 @@
+// The matrix of Newton's iteration for the member of a GPU thread. Freestanding.
+#pragma once
+
+#include "solvers/drivers/kernel/member.hpp"
+#include "solvers/linear/dense_lu.hpp"
+
+namespace costate::detail::ensemble {
+
+/// I - gamma J, factored. It is stored column by column.
+template <class M>
+class NewtonMatrix {
+ public:
+  using T = typename M::T;
+
+  COSTATE_LARGE void factor(const Member<M>& member, T t, const T* y, T gamma) {
+    if constexpr (M::whole_jacobian) {
+      M::jacobian(t, y, member.own, member.p, nullptr, entries_);
+    } else {
+      COSTATE_KEEP_ROLLED
+      for (int column = 0; column < n; ++column) {
+        T direction[n];
+        COSTATE_EACH(i, n) direction[i] = i == column ? 1 : 0;
+        M::template jacobian<true>(t, y, member.own, member.p, direction, entries_ + column * n);
+      }
+    }
+    COSTATE_STAGES
+    for (int i = 0; i < n * n; ++i) entries_[i] = -gamma * op::finite(entries_[i]);
+    COSTATE_EACH(i, n) entries_[i * n + i] += 1;
+    lu_factor<n>(n, entries_, pivots_);
+  }
+
+  COSTATE_LARGE void solve(bool transposed, T* x) const { lu_solve<n>(n, entries_, pivots_, !transposed, x); }
+
+ private:
+  static constexpr int n = M::implicit ? M::states : 1;
+
+  T entries_[n * n];
+  int pivots_[n];
+};
+
+}  // namespace costate::detail::ensemble

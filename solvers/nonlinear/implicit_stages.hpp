@@ -1,0 +1,91 @@
+// An implicit stage solves k = f(base + h gamma k) by Newton's iteration,
+//
+//   k += M^-1 (f(base + h gamma k) - k),   M = I - h gamma J,
+//
+// with one J and one factorisation for each member's step. The slope that is kept is k, not f: a stiff f
+// would magnify what the iteration has left. Freestanding; solvers/equations.hpp describes members and
+// groups.
+#pragma once
+
+#include "solvers/control/step_control.hpp"
+
+namespace costate::detail {
+
+/// One round of the iteration. `work` holds f at `y_next`, and `k` is the stage's slope so far.
+template <class Group, class Member, class Slope>
+COSTATE_PORTABLE void correct_stage(Group& group, Member& m, Slope k, int round) {
+  using T = typename Member::T;
+  using Rough = typename Member::Rough;
+  const T gamma = static_cast<T>(group.method().diagonal) * static_cast<T>(m.t_next - m.t);
+  const T rtol = static_cast<T>(m.settings.rtol);
+  ++m.control.outcome.stats.rhs_evals;
+  COSTATE_EACH(i, m.model.width) m.work[i] -= k[i];
+  group.solve(m);
+
+  // Corrects some entries, and gives their largest change in units of what the iteration is held to.
+  const auto correct = [&](int first, int end) {
+    LargestError<Rough> change;
+    COSTATE_UNROLL
+    for (int i = first; i < end; ++i) {
+      k[i] += m.work[i];
+      m.y_next[i] = m.base[i] + gamma * k[i];
+      const T size = larger<T>(::fabs(m.y[i]), ::fabs(m.y_next[i]));
+      change.add(static_cast<Rough>(rough_quotient<T>(
+          ::fabs(gamma * m.work[i]), iteration_tolerance<T>(m.atol[i] + rtol * size, size))));
+    }
+    return change.value();
+  };
+  const int first_of_probe = m.model.probes ? m.model.rows : m.model.width;
+  const Rough of_states = correct(0, m.model.states);
+  Rough change = worse(of_states, correct(m.model.states, first_of_probe));
+  const Rough of_probe = probe_iteration_weight * correct(first_of_probe, m.model.width);
+  if (m.model.probes && !m.control.outcome.probe_dropped && is_finite(of_probe))
+    change = worse(change, of_probe);
+
+  const Convergence::Verdict verdict = m.trial.convergence.judge(
+      static_cast<float>(change), static_cast<float>(of_states), round, m.model.fixed);
+  m.trial.iterating = verdict == Convergence::goes_on;
+  if (verdict == Convergence::diverged)
+    m.trial.fault = is_finite(change) ? Status::no_convergence : Status::not_finite;
+}
+
+/// Fills the stages after the first, and `y_next`. Where the iteration fails, that is NaN. The group has
+///
+///   factorise()         which makes each member's M ready;
+///   begin_stage(s)      which gives `stage_time`, the `base`, and a guess for `stage_slope(m, s)`;
+///   evaluate_trial()    `work` = f(`stage_time`, `y_next`);
+///   solve(m)            `work` = M^-1 `work`;
+///   end_stage(s)        which keeps the stage.
+template <class Group>
+COSTATE_PORTABLE void solve_implicit_stages(Group& group) {
+  const Tableau& method = group.method();
+  group.each([](auto& m) {
+    m.stage_time = m.inside(m.t);
+    m.trial.convergence = {};
+  });
+  group.factorise();
+  COSTATE_KEEP_ROLLED
+  for (int s = 1; s <= method.last; ++s) {
+    group.begin_stage(s);
+    group.each([&]<class Member>(Member& m) {
+      using T = typename Member::T;
+      const T gamma = static_cast<T>(method.diagonal) * static_cast<T>(m.t_next - m.t);
+      const auto k = group.stage_slope(m, s);
+      COSTATE_EACH(i, m.model.width) m.y_next[i] = m.base[i] + gamma * k[i];
+      m.trial.iterating = m.trial.fault == Status::ok;
+    });
+    for (int round = 0; group.any([](const auto& m) { return m.trial.iterating; }); ++round) {
+      group.evaluate_trial();
+      group.each([&](auto& m) {
+        if (m.trial.iterating) correct_stage(group, m, group.stage_slope(m, s), round);
+      });
+    }
+    group.end_stage(s);
+    if (!group.any([](const auto& m) { return m.trial.fault == Status::ok; })) break;
+  }
+  group.each([]<class Member>(Member& m) {
+    if (m.trial.fault != Status::ok) m.y_next[0] = static_cast<typename Member::T>(COSTATE_NAN);
+  });
+}
+
+}  // namespace costate::detail

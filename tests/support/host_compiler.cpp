@@ -1,0 +1,66 @@
+#include "tests/support/host_compiler.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "src/base/fail.hpp"
+#include "src/base/files.hpp"
+#include "src/compile/kernel_cache.hpp"
+#include "src/compile/source_text.hpp"
+
+namespace costate::test {
+namespace {
+
+constexpr const char* command =
+    "c++ -std=c++20 -O0 -fno-exceptions -fPIC -shared -w -D_GLIBCXX_BITS_SPECFUN_H";
+
+constexpr const char* entry = R"(
+extern "C" void run_members(const Arguments<Model>& arguments) {
+  const Task& task = arguments.task;
+  const auto* parameters = Model::parameters_in_argument < Model::parameters
+                               ? static_cast<const Model::T*>(task.parameters) : arguments.parameters;
+  const Warp warp{};
+  for (long long index = 0; index < task.members; ++index) {
+    double* row = task.sums + index / row_members * Model::sum_columns;
+    for (int i = 0; index % row_members == 0 && i < Model::sum_columns && !Model::takes_over; ++i) row[i] = 0;
+    const Member<Model> member(arguments, parameters, index);
+    MemberJob<Model>(member, true, warp, index).run(row);
+  }
+})";
+
+void* load(const std::string& source, std::size_t serial) {
+  const std::string stem =
+      std::filesystem::temp_directory_path() / fmt::format("costate-twin-{}-{}", getpid(), serial);
+  const std::string text = detail::expand_includes(source + entry), library = stem + ".so";
+  detail::write_atomically(
+      library, detail::cached_on_disk(command + text, [&] {
+        detail::write_atomically(stem + ".cpp", text);
+        if (std::system(fmt::format("{} '{}.cpp' -o '{}'", command, stem, library).c_str()) != 0)
+          detail::fail("c++ could not compile {}.cpp", stem);
+        std::filesystem::remove(stem + ".cpp");
+        return detail::read_file(library).value_or("");
+      }));
+  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  std::filesystem::remove(library);
+  if (handle == nullptr) detail::fail("{}", dlerror());
+  return dlsym(handle, "run_members");
+}
+
+}  // namespace
+
+decltype(detail::Kernel::twin) compile_twin(const std::string& source) {
+  static std::mutex mutex;
+  static std::map<std::string, void*> loaded;
+  const std::lock_guard lock(mutex);
+  void*& function = loaded[source];
+  if (function == nullptr) function = load(source, loaded.size());
+  return [run = reinterpret_cast<void (*)(const void*)>(function)](const detail::Grid& /*grid*/,
+                                                                   const void* argument) { run(argument); };
+}
+
+}  // namespace costate::test

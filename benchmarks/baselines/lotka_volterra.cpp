@@ -72,7 +72,8 @@ template <auto MakeStepper>
 
 template <auto MakeStepper>
 void run(const std::string& workload, const std::string& peer) {
-  const auto best = costate::detail::has_avx2() ? avx2_gradient<MakeStepper> : plain_gradient<MakeStepper>;
+  const auto best =
+      costate::detail::vector_bytes() >= 32 ? avx2_gradient<MakeStepper> : plain_gradient<MakeStepper>;
   const double tolerance = tolerance_of(workload, 1e-8);
   Vector p{1.5, 1, 3, 1}, result{};
   const Timing timing = measure([&] { result = best(p, tolerance); });

@@ -128,7 +128,7 @@ Workload brusselator() {
 
 Workload network() {
   constexpr std::size_t members = 128, states = 64;
-  Workload w({}, {}, 1, 10, members);
+  Workload w({}, {}, 10, 10, members);
   w.y = {w.model.state("y", Values(states))};
   w.set_rates({w.model.network(
       "net", cs::mlp({64, 256, 256, 64}, cs::Activation::tanh, {cs::Precision::f32}))(w.y[0])});
@@ -201,7 +201,9 @@ int main(int argc, char** argv) try {
   bench::report(
       argv[1],
       "costate, " + std::string(name(choices.method)) + ", " + std::string(name(choices.sensitivity.value())),
-      timing, {{"gradient", gradient_of(*workload, result)}, {"steps", result.stats().steps}});
+      timing,
+      {{"gradient", gradient_of(*workload, result)},
+       {"steps", result.stats().steps + result.stats().rejected_steps}});
 } catch (const std::exception& error) {
   std::cerr << "costate-one-core: " << error.what() << '\n';
   return 1;

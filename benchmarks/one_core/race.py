@@ -2,11 +2,13 @@
 
 Each side goes down a ladder of tolerances until its gradient is within the target of the reference, and is timed
 there. The error is that of the worst entry, over the largest. The reference is costate's at a far tighter tolerance,
-so a peer that reaches the target also confirms it. First calls start from empty caches.
+so a peer that reaches the target also confirms it. A first call is made in a new process, with empty caches and
+the libraries loaded.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -15,6 +17,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -38,8 +41,7 @@ RACES = [
 class Run:
     name: str
     gradient: Any
-    first_call: float
-    warm_seconds: Callable[[], float]
+    times: Callable[[], tuple[float, float]]  # The seconds of a warm call and of the first, in a new process.
 
 
 def run_costate(program: str, workload: str, tolerance: float) -> Run:
@@ -49,37 +51,50 @@ def run_costate(program: str, workload: str, tolerance: float) -> Run:
             return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
     first = line("once")
-    return Run(first["peer"], first["gradient"], first["first_call"], lambda: float(line()["seconds"]))
+    return Run(first["peer"], first["gradient"], lambda: itemgetter("seconds", "first_call")(line()))
+
+
+def peer_call(name: str, workload: str, tolerance: float) -> Callable[[], Callable[[], Any]]:
+    from solvers import PEERS  # JAX counts the cores as it loads.
+
+    return partial(PEERS[name], WORKLOADS[workload](), tolerance)
+
+
+def time_peer(name: str, workload: str, tolerance: float) -> tuple[float, float]:
+    prepare = peer_call(name, workload, tolerance)
+    start = time.perf_counter()
+    call = prepare()
+    call()
+    first = time.perf_counter() - start
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds) < 0.5:
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), first
 
 
 def run_peer(name: str, workload: str, tolerance: float) -> Run:
-    from solvers import PEERS  # JAX counts the cores as it loads.
+    def times() -> tuple[float, float]:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(time_peer, (name, workload, tolerance))
 
-    given, start = WORKLOADS[workload](), time.perf_counter()
-    call = PEERS[name](given, tolerance)
-    gradient = call()
-
-    def warm_seconds() -> float:
-        seconds: list[float] = []
-        while len(seconds) < 3 or sum(seconds) < 0.5:
-            start = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - start)
-        return statistics.median(seconds)
-
-    return Run(name, gradient, time.perf_counter() - start, warm_seconds)
+    try:
+        return Run(name, peer_call(name, workload, tolerance)()(), times)
+    except RuntimeError:  # It has given up, as some do at a loose tolerance.
+        return Run(name, np.nan, times)
 
 
 def race(run: Callable[[float], Run], reference: Any, target: float) -> tuple[float, float]:
     """Prints the loosest run that reaches the target, and gives its warm and first seconds."""
-    for tolerance in target * 10 ** np.arange(2, -4.1, -0.5):
+    for tolerance in target * 10 ** np.arange(3, -4.1, -0.25):
         result = run(float(tolerance))
         error = np.max(np.abs(np.ravel(result.gradient) - reference)) / np.max(np.abs(reference))
         if error <= target:
-            seconds = result.warm_seconds()
-            times = f"{1e3 * seconds:10.4f} ms, first {result.first_call:7.3f} s"
+            seconds, first = result.times()
+            times = f"{1e3 * seconds:10.4f} ms, first {first:7.3f} s"
             print(f"  {result.name:34} {times}, error {error:.1e} at tolerance {tolerance:.0e}", flush=True)
-            return seconds, result.first_call
+            return seconds, first
     print(f"  {result.name:34} does not reach it", flush=True)
     return np.inf, np.inf
 

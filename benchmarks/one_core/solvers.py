@@ -112,7 +112,7 @@ def runge_kutta(workload: Workload, tolerance: float, method: str, in_float: boo
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(rates), getattr(diffrax, method)(), jnp.zeros((), kind), times[-1], None, start, p,
             saveat=diffrax.SaveAt(ts=times), stepsize_controller=diffrax.PIDController(tolerance, tolerance / 100),
-            max_steps=64 if in_float else 4096,
+            max_steps=256 if in_float else 4096,
         )
         return jnp.sum(solution.ys**2) / 2
 

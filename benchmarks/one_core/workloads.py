@@ -131,7 +131,7 @@ def network() -> Workload:
     for stream, (inputs, outputs) in enumerate(WIDTHS, 1):
         bound = np.sqrt(6 / (inputs + outputs))
         blocks += [drawn(inputs * outputs, stream, -bound, bound), np.zeros(outputs)]
-    return Workload(drawn(128 * 64, 9, -1, 1).reshape(128, 64), np.concatenate(blocks), 1, 10, rates)
+    return Workload(drawn(128 * 64, 9, -1, 1).reshape(128, 64), np.concatenate(blocks), 10, 10, rates)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {

@@ -4,6 +4,7 @@
 #include <utility>
 #include "sensitivity/discrete/reverse_stage.hpp"
 #include "solvers/methods/step_graph.hpp"
+#include "src/graph/rewrites/plain_arithmetic.hpp"
 
 namespace costate::detail {
 
@@ -183,16 +184,21 @@ class CompiledReverseStep::Recorder {
 };
 
 std::unique_ptr<CompiledReverseStep> CompiledReverseStep::make(const Signature& pullback,
+                                                               std::span<const Expr> rates,
                                                                const Tableau& method,
                                                                const SavedValues& saved, bool reads_time,
                                                                Workspace& workspace) {
   const LaneLayout layout = LaneLayout::of(workspace.side_by_side, 1);
-  const StagePullback stage(pullback, saved, reads_time);
+  StagePullback stage(pullback, saved, reads_time);
+  // Among several lanes, one whose step was rejected may hold anything.
+  if (!workspace.side_by_side) stage.outputs = with_plain_arithmetic(stage.outputs, rates, stage.inputs);
   const std::optional<std::size_t> cost = layout.cost_of(stage.outputs);
   if (!cost || *cost > most_block_cost ||
       std::max(rows_of(stage.inputs), rows_of(stage.outputs)) > layout.most_listed_entries())
     return nullptr;
-  const Recorder recorder(pullback, method, stage, layout, is_worth_copying(*cost, method));
+  const Recorder recorder(
+      pullback, method, stage, layout,
+      is_worth_copying(*cost, rows_of(stage.inputs) + rows_of(stage.outputs), method, layout));
   return std::unique_ptr<CompiledReverseStep>(new CompiledReverseStep(recorder, workspace));
 }
 

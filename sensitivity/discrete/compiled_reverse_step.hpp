@@ -26,9 +26,9 @@ class CompiledReverseStep {
 
   /// `pullback` is that of the right-hand side: a function of time, state, context and cotangent. Gives null
   /// if the model is too large.
-  static std::unique_ptr<CompiledReverseStep> make(const Signature& pullback, const Tableau& method,
-                                                   const SavedValues& saved, bool reads_time,
-                                                   Workspace& workspace);
+  static std::unique_ptr<CompiledReverseStep> make(const Signature& pullback, std::span<const Expr> rates,
+                                                   const Tableau& method, const SavedValues& saved,
+                                                   bool reads_time, Workspace& workspace);
 
   /// Gives the cotangents of the step's first state and of its first stage. `inside` may be null.
   void run(const Arguments& arguments, const OfInterpolant* inside, double* y0_bar, double* k0_bar);

@@ -32,7 +32,7 @@ class StepCotangents {
 
   /// The lanes that count. The others keep a zero cotangent, which wins over whatever they hold.
   std::vector<int> lanes;
-  std::vector<double> h, y0, y1;
+  AlignedDoubles h, y0, y1;
 
  private:
   void clear();
@@ -44,7 +44,7 @@ class StepCotangents {
   int entries_ = 0;
   std::size_t stride_ = 0, done_ = 0;
   bool cleared_ = false, interpolated_ = false;
-  std::vector<double> k_, terms_;
+  AlignedDoubles k_, terms_;
 };
 
 }  // namespace costate::detail

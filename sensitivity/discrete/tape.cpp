@@ -43,7 +43,8 @@ std::unique_ptr<CompiledStep> Tape::compile_step(const Tableau& method) {
       CompiledStep::make(rhs().signature(), method, saved, prepared_.workspace);
   std::unique_ptr<CompiledReverseStep>& reverse = reverse_steps_[side_by_side()];
   if (step)
-    reverse = CompiledReverseStep::make(pullback_, method, saved, step->reads_time(), prepared_.workspace);
+    reverse = CompiledReverseStep::make(pullback_, prepared_.system.rhs, method, saved, step->reads_time(),
+                                        prepared_.workspace);
   return reverse ? std::move(step) : nullptr;
 }
 

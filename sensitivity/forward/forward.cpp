@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "sensitivity/common/mode.hpp"
+#include "src/backend/llvm/lane_layout.hpp"
 #include "src/graph/build.hpp"
 #include "src/model/declarations.hpp"
 
@@ -17,6 +18,12 @@ constexpr std::size_t most_lanes_at_once = 4096, most_numbers_at_once = std::siz
 int bundle_size(const PreparedModel& prepared, const Seeds& seeds) {
   std::size_t columns = prepared.differentiated_rows().size();
   for (const System::Trainable& parameter : seeds.parameters) columns += parameter.leaf.size();
+  // Compiled code with long arrays fills its vectors with one column, and a few are faster one after the
+  // other.
+  const Method method = prepared.options.method;
+  if (columns <= 8 && prepared.compilation.is_whole && method != Method::esdirk && method != Method::bdf &&
+      !LaneLayout::of(true, 1).cost_of(prepared.system.rhs))
+    return 1;
   const std::size_t most = std::clamp<std::size_t>((std::size_t{1} << 15) / prepared.system.rows, 4, 128);
   return columns == 0 ? 1 : static_cast<int>((columns - 1) / ((columns - 1) / most + 1) + 1);
 }

@@ -9,7 +9,7 @@ namespace costate::detail {
 /// The larger of two errors. NaN wins, so that it cannot pass a test of `error <= 1`.
 template <class T>
 COSTATE_PORTABLE T worse(T a, T b) {
-  return a > b || a != a ? a : b;
+  return a != a ? a : a > b ? a : b;
 }
 
 /// The same where neither is NaN.
@@ -102,6 +102,9 @@ class Controller {
     const float log_error = rough_log2(error < 1e-10F  ? 1e-10F
                                        : error < 1e10F ? error
                                                        : 1e10F);  // NaN is large.
+    // The error of a high order changes so fast from step to step that a quarter of the steps would be
+    // rejected.
+    const float safety = order > 5 ? 0.76F : 0.9F;
     const float wanted =
         safety * rough_exp2(gain * (accepted ? 0.2F * log_previous_ - 0.85F * log_error : -log_error));
     const float largest = rejected_ ? 1 : largest_factor;
@@ -111,7 +114,7 @@ class Controller {
   }
 
  private:
-  static constexpr float safety = 0.9F, smallest_factor = 0.2F, largest_factor = 10;
+  static constexpr float smallest_factor = 0.2F, largest_factor = 10;
 
   float log_previous_ = 0;
   bool rejected_ = false;

@@ -26,7 +26,7 @@ struct Change {
 
 template <class T>
 COSTATE_PORTABLE bool changes_sign(T before, T after) {
-  return before < 0 ? after > 0 : before > 0 && after < 0;
+  return ::copysign(T(1), before) * after < 0 && before != 0;
 }
 
 /// The lesser of two magnitudes, where zero does not count.
@@ -160,10 +160,12 @@ class Scale {
   /// A source lifts a state within a step or two. Growth from its own value takes many; or, in a long
   /// implicit step, which damps it, it shows in the slope.
   COSTATE_PORTABLE void watch_for_regrowth(const Change<T>& change, T magnitude) {
-    rises_ = change.after <= change.before ? 0 : rises_ < 4 ? rises_ + 1 : 4;
-    const bool climbs = rises_ == 4 && magnitude > 30 * trough_ && magnitude > T(1e-5) * size_;
-    const bool is_held_down = change.growth > 3 && magnitude < T(1e-5) * size_;
-    regrew_ = regrew_ || (is_sunk() && (climbs || is_held_down));
+    rises_ = static_cast<unsigned char>(static_cast<int>(change.after > change.before) *
+                                        (rises_ < 4 ? rises_ + 1 : 4));
+    if (is_sunk()) {
+      const bool climbs = rises_ == 4 && magnitude > 30 * trough_ && magnitude > T(1e-5) * size_;
+      regrew_ = regrew_ || climbs || (change.growth > 3 && magnitude < T(1e-5) * size_);
+    }
     if (magnitude < trough_ || magnitude > T(0.03) * size_) trough_ = magnitude;
   }
 

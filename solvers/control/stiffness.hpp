@@ -15,12 +15,12 @@ class StiffnessTest {
   COSTATE_PORTABLE bool is_due() { return hits_ > 0 || ++waited_ >= interval; }
 
   /// Takes a step of size h, with n entries. An implicit method can
-  /// gain only if the ways to the next stop and to the end are long. Stability ends near h |lambda| = 3.5,
-  /// and 2 counts as close to that; on a very long way, `least` does.
+  /// gain only if the ways to the next stop and to the end are long. An h |lambda| of `usual` counts as close
+  /// to the end of stability; on a very long way, `least` does.
   template <class T, class Stages, class Vector, class Absolute>
   COSTATE_PORTABLE bool proves_stiff(const Tableau& method, const Stages& k, const Vector& y, T rtol,
                                      const Absolute& atol, int n, double h, double to_stop, double to_end,
-                                     float least) {
+                                     float least, float usual) {
     waited_ = 0;
     T slopes = 0, states = 0;
     COSTATE_EACH(i, n) {
@@ -33,7 +33,7 @@ class StiffnessTest {
       slopes += change * change;
       states += (weight * distance) * (weight * distance);
     }
-    const T limit = ::fabs(to_end) > 5000 * ::fabs(h) ? least : 2;
+    const T limit = ::fabs(to_end) > 5000 * ::fabs(h) ? least : usual;
     const bool hit = slopes > limit * limit * states && ::fabs(to_stop) > 20 * ::fabs(h) &&
                      ::fabs(to_end) > 500 * ::fabs(h);
     hits_ = hit ? hits_ + 1 : hits_ > 2 ? hits_ - 2 : 0;

@@ -30,9 +30,10 @@ CompilationPlan plan_compilation(const System& system, const Options& options) {
 
   const std::optional<std::size_t> alone = LaneLayout::of(false, 1).cost_of(system.rhs),
                                    in_lanes = LaneLayout::of(true, 1).cost_of(system.rhs);
-  if (!alone) return {.compiles = true};
   const bool has_network =
       std::ranges::any_of(nodes, [&](Id id) { return graph[id].per_lane && graph[id].op == Op::matmul; });
+  // A large network's time is in its products, which are the library's either way.
+  if (!alone) return {.compiles = !has_network || system.devices.size() > 1};
   int lanes = 1;
   if (in_lanes && (!has_network || *in_lanes <= most_network_cost_in_lanes)) {
     lanes = *in_lanes <= most_cheap_cost ? 64 : 16;

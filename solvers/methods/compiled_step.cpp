@@ -2,6 +2,7 @@
 
 #include "solvers/methods/step_graph.hpp"
 #include "src/backend/llvm/blocks.hpp"
+#include "src/graph/rewrites/plain_arithmetic.hpp"
 
 namespace costate::detail {
 
@@ -10,7 +11,14 @@ namespace {
 std::vector<Expr> outputs_of(const Signature& rhs, const SavedValues& saved) {
   std::vector<Expr> outputs = rhs.outputs[0];
   for (const Expr& value : saved.activations) outputs.push_back(on_host(value));
-  return outputs;
+  const std::vector<Expr>& state = rhs.inputs[1];
+  std::vector<Expr> moving = rhs.inputs[0], rates;
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    if (!is_zero(outputs[i])) moving.push_back(state[i]);
+  }
+  // A probe need not be finite.
+  rates.assign(outputs.begin(), outputs.begin() + std::ssize(state) / (rhs.tangent_inputs.empty() ? 1 : 2));
+  return with_plain_arithmetic(outputs, rates, moving);
 }
 
 }  // namespace
@@ -21,7 +29,7 @@ class CompiledStep::Recorder {
   using Exprs = std::vector<Expr>;
 
   Recorder(const Signature& rhs, const Tableau& method, const SavedValues& saved, const StateParts& parts,
-           bool is_copied)
+           const Exprs& outputs, bool is_copied)
       : graph(*graph_of(rhs.inputs[0][0])),
         method(method),
         reads_time(std::ranges::count(graph.reachable(ids_of(rhs.outputs[0])), id_of(rhs.inputs[0][0])) > 0),
@@ -29,8 +37,7 @@ class CompiledStep::Recorder {
         rhs_(rhs),
         saved_(saved),
         parts_(parts),
-        function_(joined(joined(rhs.inputs[0], rhs.inputs[1]), rhs.inputs[2]), outputs_of(rhs, saved),
-                  is_copied),
+        function_(joined(joined(rhs.inputs[0], rhs.inputs[1]), rhs.inputs[2]), outputs, is_copied),
         times_(graph.input({method.stages, 1})),
         h_{graph.input()},
         rtol_(graph.input()),
@@ -38,20 +45,21 @@ class CompiledStep::Recorder {
 
   Signature trial_step() const {
     const int n = parts_.count();
-    std::vector<Exprs> k{parts_.inputs()};
+    const Exprs slope = parts_.inputs();
+    std::vector<Exprs> k{moving(slope)};
     Exprs saved, errors(n), scratch(n);
     const Exprs atol = parts_.inputs(), y_next = evaluate_stages(method.last, k, saved);
     step_errors<double>(method, n, h_, y_, y_next, k, rtol_, atol, errors, scratch);
+    for (int i = 0; i < n; ++i) errors[i] = parts_.is_still(i) ? abs(keep_nan(y_[i])) : errors[i];
     const std::span<const Expr> of_state(errors.data(), parts_.count_of_state()),
         of_tangent = std::span(errors).subspan(of_state.size());
 
-    Signature step = begin(k[0]);
+    Signature step = begin(slope);
     add_state(step.inputs, step.tangent_inputs, atol);
     add_state(step.outputs, step.tangent_outputs, y_next);
     step.outputs.insert(
         step.outputs.end(),
-        {{largest_entry(of_state), of_tangent.empty() ? typed_like(0, rtol_) : largest_entry(of_tangent)},
-         saved});
+        {{largest_entry(of_state), of_tangent.empty() ? keep_nan(rtol_) : largest_entry(of_tangent)}, saved});
     step.tangent_outputs.insert(step.tangent_outputs.end(), {1, 0});
     for (const Exprs& stage : k) add_state(step.outputs, step.tangent_outputs, stage);
     return step;
@@ -64,10 +72,14 @@ class CompiledStep::Recorder {
     for (Exprs& stage : k) {
       stage = parts_.inputs();
       add_state(step.inputs, step.tangent_inputs, stage);
+      stage = moving(stage);
     }
     Exprs saved;
     evaluate_stages(method.stages - 1, k, saved);
-    interpolant_terms<double>(method, parts_.count(), h_, y_, y_next, k, terms);
+    // Part by part, so that few values are alive at once. Keeping many in registers takes long to compile.
+    for (int i = 0; i < parts_.count(); ++i)
+      interpolant_terms<double>(method, 1, h_, &y_[i], &y_next[i], Part{k, i}, Part{terms, i});
+    for (Exprs& term : terms) term = moving(term);
     step.outputs = {saved};
     step.tangent_outputs = {0};
     for (const Exprs& term : terms) add_state(step.outputs, step.tangent_outputs, term);
@@ -80,8 +92,23 @@ class CompiledStep::Recorder {
   const int saved_rows;
 
  private:
+  /// One part of each of several states.
+  struct Part {
+    std::vector<Exprs>& states;
+    int part;
+
+    Expr* operator[](int index) const { return &states[index][part]; }
+  };
+
   int tangent_rows(std::size_t group) const {
     return rhs_.tangent_inputs.empty() ? 0 : rhs_.tangent_inputs[group];
+  }
+
+  /// A slope, with zeros where it is known to have them.
+  Exprs moving(Exprs slope) const {
+    const Exprs zeros = parts_.zeros();
+    for (int i = 0; i < parts_.count(); ++i) slope[i] = parts_.is_still(i) ? zeros[i] : slope[i];
+    return slope;
   }
 
   void add_state(std::vector<Exprs>& groups, std::vector<int>& tangents, const Exprs& state) const {
@@ -94,7 +121,8 @@ class CompiledStep::Recorder {
     return {.inputs = {{times_}, {h_.value, rtol_}, y_, other, rhs_.inputs[2]},
             .directions = rhs_.directions,
             .tangent_inputs = {0, 0, tangent_rows(1), tangent_rows(1), tangent_rows(2)},
-            .is_hot = true};
+            .is_hot = true,
+            .omits_zeros = true};
   }
 
   /// Appends the stages up to `last`, and what is saved of them. Gives the state of the last.
@@ -104,7 +132,7 @@ class CompiledStep::Recorder {
       stage_state<double>(method, s, parts_.count(), h_, y_, k, y);
       const Expr time = reads_time ? entries_of(times_, s, 1) : typed_like(0, rtol_);
       const Expr result = function_(joined(joined({time}, y), rhs_.inputs[2]));
-      k.push_back(parts_.among(result));
+      k.push_back(moving(parts_.among(result)));
       if (saved_.rows == 0) continue;
       if (reads_time) saved.push_back(time);
       saved.push_back(entries_of(concat(y), 0, saved_.rows));
@@ -128,13 +156,15 @@ std::unique_ptr<CompiledStep> CompiledStep::make(const Signature& rhs, const Tab
                                                  const SavedValues& saved, Workspace& workspace) {
   if (!workspace.compiles) return nullptr;
   const LaneLayout layout = LaneLayout::of(workspace.side_by_side, rhs.directions);
-  const StateParts parts(rhs.inputs[1], rhs.tangent_inputs.empty() ? 0 : rhs.tangent_inputs[1]);
+  const StateParts parts(rhs.inputs[1], rhs.tangent_inputs.empty() ? 0 : rhs.tangent_inputs[1],
+                         rhs.outputs[0]);
   if (!layout.cost_of(rhs.outputs[0])) return nullptr;
-  const std::optional<std::size_t> cost = layout.cost_of(outputs_of(rhs, saved)),
-                                   sums = parts.cost_of_sums(method, layout);
+  const std::vector<Expr> outputs = outputs_of(rhs, saved);
+  const std::optional<std::size_t> cost = layout.cost_of(outputs), sums = parts.cost_of_sums(method, layout);
   if (!cost || !sums || std::max(*cost, *sums) > most_block_cost) return nullptr;
 
-  const Recorder recorder(rhs, method, saved, parts, is_worth_copying(*cost, method));
+  const Recorder recorder(rhs, method, saved, parts, outputs,
+                          is_worth_copying(*cost, rows_of(rhs.inputs[2]) + 2 * parts.rows(), method, layout));
   Signature trial = recorder.trial_step(), interpolant = recorder.interpolant();
   if (!is_one_block(layout, trial) || !is_one_block(layout, interpolant)) return nullptr;
   return std::unique_ptr<CompiledStep>(

@@ -32,6 +32,7 @@ class CompiledStep {
   int saved_rows() const { return saved_rows_; }
   int directions() const { return trial_.signature().directions; }
 
+  /// The stages and the terms of rows that do not move are not written, and must be zero.
   /// Gives the lanes' stages and `y_next`. The rows of `errors` are the state's, and one for each direction.
   void take(Lanes& lanes, const Arguments& arguments, double* errors) {
     // The first stage is copied, for whatever else reads the stages.

@@ -16,7 +16,7 @@ const Tableau* tableau_of(const Stepping& stepping);
 
 inline StepSettings settings_of(const Stepping& stepping) {
   return {stepping.rtol, stepping.max_step, stepping.extends ? SIZE_MAX : stepping.max_steps,
-          stepping.stiffness_limit()};
+          stepping.stiffness_limit(), static_cast<float>(stepping.stable_limit())};
 }
 
 }  // namespace costate::detail

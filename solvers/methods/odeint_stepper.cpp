@@ -15,7 +15,7 @@ namespace costate::detail {
 namespace {
 
 namespace odeint = boost::numeric::odeint;
-using State = std::vector<double>;
+using State = AlignedDoubles;
 
 class OdeintStepper : public ForeignStepper {
  public:

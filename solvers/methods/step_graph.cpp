@@ -8,15 +8,21 @@ constexpr std::size_t most_separate_leaves = 8;
 
 }  // namespace
 
-StateParts::StateParts(const Exprs& leaves, int tangent_rows)
+StateParts::StateParts(const Exprs& leaves, int tangent_rows, const Exprs& rates)
     : graph_(*graph_of(leaves[0])), rows_(rows_of(leaves)) {
-  if (leaves.size() <= most_separate_leaves) {
-    for (const Expr& leaf : leaves) sizes_.push_back(leaf.size());
-  } else {
-    sizes_ = {rows_ - tangent_rows};
-    if (tangent_rows > 0) sizes_.push_back(tangent_rows);
+  const std::size_t moving = leaves.size() - std::ranges::count_if(rates, is_zero);
+  int row = 0;
+  for (std::size_t i = 0; i < leaves.size(); row += leaves[i++].size()) {
+    const bool is_still = !rates.empty() && is_zero(rates[i]);
+    if (i > 0 && row != rows_ - tangent_rows && is_still == still_.back() &&
+        (is_still || moving > most_separate_leaves)) {
+      sizes_.back() += leaves[i].size();
+      continue;
+    }
+    sizes_.push_back(leaves[i].size());
+    still_.push_back(is_still);
+    of_state_ += row < rows_ - tangent_rows ? 1 : 0;
   }
-  for (int rows = 0; rows < rows_ - tangent_rows; ++of_state_) rows += sizes_[of_state_];
 }
 
 StateParts::Exprs StateParts::inputs() const {
@@ -44,7 +50,7 @@ std::optional<std::size_t> StateParts::cost_of_sums(const Tableau& method, const
   for (int s = 1; s <= method.last; ++s)
     weights += 1 + std::ranges::count_if(method.a[s], [](double weight) { return weight != 0; });
   const int together = layout.entries_in_vector(Precision::f64);
-  for (const int size : sizes_) vectors += (size + together - 1) / together;
+  for (int i = 0; i < count(); ++i) vectors += still_[i] ? 0 : (sizes_[i] + together - 1) / together;
   return weights * vectors;
 }
 

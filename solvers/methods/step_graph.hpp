@@ -35,18 +35,22 @@ inline Expr rough_inverse_root(Expr x) {
 }
 
 /// A state as the arrays that a step's sums work on. Few leaves are each an array, so that scalars stay
-/// scalars. Many are joined, so that they fill vectors; but the tangents always stay apart from the rest.
+/// scalars. Many are joined, so that they fill vectors; but the tangents stay apart from the rest, and so do
+/// rows that only jumps change.
 class StateParts {
  public:
   using Exprs = std::vector<Expr>;
 
-  /// The last `tangent_rows` of the leaves' entries are tangents.
-  StateParts(const Exprs& leaves, int tangent_rows);
+  /// The last `tangent_rows` of the leaves' entries are tangents. `rates` has one for each leaf, or none.
+  StateParts(const Exprs& leaves, int tangent_rows, const Exprs& rates = {});
 
   int count() const { return static_cast<int>(sizes_.size()); }
   int rows() const { return rows_; }
   /// How many of the parts are no tangents.
   int count_of_state() const { return of_state_; }
+
+  /// Whether its rate is always zero, so that it needs no sums.
+  bool is_still(int part) const { return still_[part]; }
 
   /// New inputs for a whole state.
   Exprs inputs() const;
@@ -60,11 +64,17 @@ class StateParts {
  private:
   Graph& graph_;
   std::vector<int> sizes_;
+  std::vector<bool> still_;
   int rows_, of_state_ = 0;
 };
 
-/// Whether a function of that cost is small enough to be written out for each stage.
-inline bool is_worth_copying(std::size_t cost, const Tableau& method) { return cost * method.last <= 500; }
+/// Whether a function of that cost is small enough to be written out for each stage. A call would have to
+/// pass that many `entries` through memory.
+inline bool is_worth_copying(std::size_t cost, std::size_t entries, const Tableau& method,
+                             const LaneLayout& layout) {
+  return cost <=
+         300 / static_cast<std::size_t>(method.last) + 2 * entries / layout.entries_in_vector(Precision::f64);
+}
 
 /// The largest entry of some arrays. NaN wins.
 Expr largest_entry(std::span<const Expr> arrays);

@@ -9,7 +9,13 @@ namespace costate::detail {
 void Outputs::start(const Target& target) {
   target_ = target;
   round_ = {};
-  next.assign(target.timelines.size(), 0);
+  next_.resize(target.timelines.size());
+  due_.resize(next_.size());
+  for (int job = 0; job < std::ssize(next_); ++job) go_to(job, 0);
+}
+
+void Outputs::restore(const std::vector<int>& next) {
+  for (int job = 0; job < std::ssize(next); ++job) go_to(job, next[job]);
 }
 
 void Outputs::take(const Round& round) {
@@ -46,11 +52,11 @@ void Outputs::sample(const Round& round, int first_lane, int last_lane) {
   const int lanes = round.lanes, rows = target_.rows;
   const Rows<const double> terms = round.terms;
   for (int lane = first_lane; lane < last_lane; ++lane) {
-    if (round.accepted[lane] == 0) continue;
     const int job = round.jobs[lane];
+    if (round.accepted[lane] == 0 || target_.timelines[job].before(round.t_end[lane], due_[job])) continue;
     const Timeline line = target_.timelines[job];
     const double t = round.t[lane], t_end = round.t_end[lane], per_time = 1 / (round.t_next[lane] - t);
-    int i = next[job];
+    int i = next_[job];
     for (; i < line.count && line.before(line.time(i), t_end); ++i) {
       with_basis(round.term_count, (line.time(i) - t) * per_time,
                  [&, out = output(line, i)](const auto& basis) {
@@ -58,21 +64,21 @@ void Outputs::sample(const Round& round, int first_lane, int last_lane) {
                      out[row] = basis.value(round.y[at], terms, at);
                  });
     }
-    next[job] = i;
-    while (round.arriving[lane] == 0 && next[job] < line.count && line.time(next[job]) == t_end)
-      write_next(job, round.y_end + lane, lanes);
+    go_to(job, i);
+    while (round.arriving[lane] == 0 && due_[job] == t_end) write_next(job, round.y_end + lane, lanes);
   }
 }
 
 void Outputs::write_next(int job, const double* y, std::size_t stride) {
-  double* out = output(target_.timelines[job], next[job]++);
+  double* out = output(target_.timelines[job], next_[job]);
+  go_to(job, next_[job] + 1);
   for (int row = 0; row < target_.rows; ++row) out[row] = y[row * stride];
 }
 
 void Outputs::fill_unreached() {
-  for (std::size_t job = 0; job < next.size(); ++job) {
+  for (std::size_t job = 0; job < next_.size(); ++job) {
     const Timeline& line = target_.timelines[job];
-    for (int i = next[job]; i < line.count; ++i) std::fill_n(output(line, i), target_.rows, NAN);
+    for (int i = next_[job]; i < line.count; ++i) std::fill_n(output(line, i), target_.rows, NAN);
   }
 }
 

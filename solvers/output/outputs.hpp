@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include "solvers/drivers/host/problem.hpp"
 #include "src/device/arena.hpp"
 #include "src/model/batch_data.hpp"
@@ -23,8 +24,7 @@ class Outputs {
   /// Whether the job's next output lies before a time.
   bool has_before(int job, double t) {
     if (sampled_ < round_.lanes) catch_up();
-    const Timeline& line = target_.timelines[job];
-    return line.before(line.time(next[job]), t);
+    return target_.timelines[job].before(due_[job], t);
   }
   /// Interpolates the outputs of a round, but for those at which a lane arrives. With many lanes that is left
   /// for `sample_some`.
@@ -38,15 +38,25 @@ class Outputs {
   void write_next(int job, const double* y, std::size_t stride);
   void fill_unreached();
 
-  std::vector<int> next;  ///< Each job's first output that is not yet written.
+  /// Each job's first output that is not yet written.
+  const std::vector<int>& next() const { return next_; }
+  /// Goes back to where it was.
+  void restore(const std::vector<int>& next);
 
  private:
   double* output(const Timeline& line, int index) const {
     return target_.values + (line.first + line.slot(index)) * target_.rows;
   }
+  void go_to(int job, int index) {
+    const Timeline& line = target_.timelines[job];
+    next_[job] = index;
+    due_[job] = index < line.count ? line.time(index) : line.stride * HUGE_VAL;
+  }
   void sample(const Round& round, int first_lane, int last_lane);
 
   Target target_{};
+  std::vector<int> next_;
+  std::vector<double> due_;  // The times of those.
   // The last round, until it has been sampled.
   Round round_{};
   int sampled_ = 0;

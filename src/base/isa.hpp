@@ -2,6 +2,9 @@
 // run time.
 #pragma once
 
+#include <new>
+#include <vector>
+
 namespace costate::detail {
 
 #if defined(__x86_64__)
@@ -28,6 +31,23 @@ inline int vector_bytes() {
   return 16;
 #endif
 }
+
+/// Starts an array on a cache line, so that no wide vector of it lies across two.
+template <class T>
+struct LineAllocator {
+  using value_type = T;
+  static constexpr std::align_val_t line{64};
+
+  LineAllocator() = default;
+  template <class U>
+  explicit LineAllocator(const LineAllocator<U>& /*other*/) {}
+
+  T* allocate(std::size_t count) { return static_cast<T*>(::operator new(count * sizeof(T), line)); }
+  void deallocate(T* data, std::size_t /*count*/) { ::operator delete(data, line); }
+  bool operator==(const LineAllocator&) const = default;
+};
+
+using AlignedDoubles = std::vector<double, LineAllocator<double>>;
 
 /// The three builds of `Body`, which must be inlined always.
 template <auto Body>

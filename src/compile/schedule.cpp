@@ -1,4 +1,5 @@
 #include "src/compile/schedule.hpp"
+#include "src/graph/build.hpp"
 
 #include <algorithm>
 
@@ -13,7 +14,7 @@ std::multimap<Id, Step> exports_of(const Signature& signature, const std::vector
   for (int group = 0; group < std::ssize(signature.outputs); ++group) {
     int row = 0;
     for (const Expr& value : signature.outputs[group]) {
-      add({Step::output, id_of(value), group, row});
+      if (!signature.omits_zeros || !is_zero(value)) add({Step::output, id_of(value), group, row});
       row += value.size();
     }
   }

@@ -27,6 +27,7 @@ struct Signature {
 
   /// It runs at every step, and so repays compiling. Its outputs must then lie apart from its inputs.
   bool is_hot = false;
+  bool omits_zeros = false;  ///< Outputs that are the constant zero need not be written.
 };
 
 inline Signature hot(Signature signature) {

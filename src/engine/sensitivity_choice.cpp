@@ -1,4 +1,5 @@
-// The constants are fitted to costate-sweep; see docs/guide/choosing.md.
+// The constants are fitted to costate-sweep and to published models of cell signalling; see
+// docs/guide/choosing.md.
 #include "src/engine/sensitivity_choice.hpp"
 
 #include <fmt/core.h>
@@ -7,6 +8,7 @@
 #include <cmath>
 
 #include "src/backend/cuda/function_text.hpp"
+#include "src/backend/llvm/lane_layout.hpp"
 #include "src/graph/lookup.hpp"
 
 namespace costate::detail {
@@ -40,6 +42,9 @@ Costs::Costs(const PreparedModel& prepared)
     return node_of(array).op != Op::parameter && !system_.trainable_in({&array, 1}).empty();
   });
   const Graph& graph = *system_.graph;
+  const std::optional<std::size_t> alone = LaneLayout::of(false, 1).cost_of(system_.rhs),
+                                   by_entries = LaneLayout::of(true, 1).cost_of(system_.rhs);
+  if (alone && by_entries) unpacked_ = static_cast<double>(*by_entries + 1) / static_cast<double>(*alone + 1);
   keeps_values_ = std::ranges::any_of(graph.reachable(ids_of(system_.rhs)), [&](Id id) {
     return graph[id].per_lane && (graph[id].op == Op::matmul || is_external(graph[id].op));
   });
@@ -55,11 +60,14 @@ double Costs::of(std::optional<Sensitivity> mode, bool on_gpus, const BatchData&
 
   if (mode == Sensitivity::interpolating) {  // The backward solve restarts at each observation.
     const double restarts = observations * (stepping.is_multistep() ? 8 : 1);
-    return (is_abrupt_ ? 4 : 1) * (1 + (keeps_values_ ? 6 : 2.2) * (1 + restarts));
+    // Its work for each step weighs more beside a small model.
+    const double passes =
+        (is_compiled_ ? 2.3 : 2.9) * (1 + 24.0 / (24 + system_.rows)) * (keeps_values_ ? 2 : 1);
+    return (is_abrupt_ ? 4 : 1) * passes * (1 + restarts);
   }
   if (mode == Sensitivity::forward && tangents_fill_arrays_) return HUGE_VAL;
   const double passes = on_gpus        ? in_gpu_kernel(*mode)
-                        : is_compiled_ ? compiled(*mode)
+                        : is_compiled_ ? compiled(*mode, batch)
                                        : interpreted(*mode, batch);
   return solve * (mode == Sensitivity::forward ? passes + outputs * static_cast<double>(1 + directions_)
                                                : passes + 3 * outputs);
@@ -77,12 +85,16 @@ double Costs::in_gpu_kernel(Sensitivity mode) const {
   return passes / with_tangents(0);
 }
 
-double Costs::compiled(Sensitivity mode) const {
-  if (mode == Sensitivity::discrete) return probes_ ? 3.7 : 1.7;
-  // The tangents of a few states stay in registers.
-  const double tangent =
-      0.55 + 0.04 * std::min(system_.first_own_row, 8) + (is_implicit(system_.stepping) ? 0.2 : 0);
-  return 1 + tangent * static_cast<double>(directions_);
+double Costs::compiled(Sensitivity mode, const BatchData& batch) const {
+  if (mode == Sensitivity::discrete) return probes_ ? 3 : 1.8;
+  const auto directions = static_cast<double>(directions_);
+  if (directions <= 1) return 1 + 0.9 * directions;
+  if (!unpacked_) return 1 + 1.9 * directions;
+  const double solves = is_implicit(system_.stepping) ? 0.3 * directions : 0;
+  if (batch.count > 1) return 1.4 + 0.8 * directions + solves;
+  // One member's directions share a vector. In a long function they spill from the registers.
+  return 1.8 + 0.35 * *unpacked_ * std::ceil(directions / 8) + 0.12 * directions * (1 + operations_ / 200) +
+         solves;
 }
 
 double Costs::interpreted(Sensitivity mode, const BatchData& batch) const {
@@ -92,7 +104,8 @@ double Costs::interpreted(Sensitivity mode, const BatchData& batch) const {
   const double lanes = system_.stepping.is_runge_kutta() ? static_cast<double>(batch.count) : 1;
   const double work = lanes * (10.0 * system_.rows + operations_ / (gpu ? 200 : 1));
   const double busy = work / (work + (gpu ? 2e4 : 100));
-  if (mode == Sensitivity::forward) return 2.3 + static_cast<double>(directions_) * (0.05 + 2 * busy);
+  if (mode == Sensitivity::forward)
+    return directions_ <= 1 ? 1.8 + busy : 1.8 + static_cast<double>(directions_) * (0.05 + 3 * busy);
   return (2.6 + 1.4 * busy) * (probes_ ? 1 : 0.6);
 }
 
@@ -127,13 +140,15 @@ void SensitivityChoice::choose(Job job, const BatchData& batch, const std::funct
 std::string SensitivityChoice::explain(const Candidate& best, const BatchData& batch) const {
   const System& system = prepared_.system;
   const std::vector<Device>& ensemble = prepared_.options.ensemble.devices;
-  const bool compiled = best.on_gpus || prepared_.compilation.is_whole;
   const Device device = best.on_gpus ? ensemble[0] : system.devices.back();
   return fmt::format(
       "Sensitivity::automatic chose {}, which should be fastest for {} with {}, {} and {}, {} on {}{}.",
       name(best.mode), counted(batch.count, "member"), counted(system.symbols->states, "state"),
       counted(costs_->directions(), prepared_.options.by_initial ? "unknown" : "parameter"),
-      counted(observations_each(batch), "observation"), compiled ? "as a kernel" : "stage by stage",
+      counted(observations_each(batch), "observation"),
+      best.on_gpus                     ? "as a kernel"
+      : prepared_.compilation.is_whole ? "compiled"
+                                       : "stage by stage",
       device.name(),
       prepared_.options.method == Method::automatic
           ? ""

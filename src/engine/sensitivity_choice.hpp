@@ -22,14 +22,17 @@ class Costs {
 
  private:
   // The steps of forward mode or the discrete adjoint, in plain solves on the same back end.
-  double compiled(Sensitivity mode) const;
+  double compiled(Sensitivity mode, const BatchData& batch) const;
   double in_gpu_kernel(Sensitivity mode) const;
   double interpreted(Sensitivity mode, const BatchData& batch) const;
 
   const System& system_;
   std::size_t directions_;
   double operations_;  // Of one member's right-hand side.
-  int number_bytes_;   // In an ensemble.
+  // How many times more instructions it takes if its arrays cannot fill the vectors. None if it is then too
+  // large.
+  std::optional<double> unpacked_;
+  int number_bytes_;  // In an ensemble.
   bool is_compiled_, probes_;
   bool keeps_values_;  // The discrete adjoint keeps costly values, which the other one computes again.
   bool tangents_fill_arrays_ = false;  // At each jump, for all jumps, as the slopes of a long spline do.

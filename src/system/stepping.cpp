@@ -92,10 +92,16 @@ void Stepping::check_precision(Precision precision, std::string_view what) const
        is_float ? ", or Precision::f64" : "");
 }
 
-Method Stepping::first_method() const { return kind == Method::automatic ? Method::tsit5 : kind; }
+Method Stepping::first_method() const {
+  return kind != Method::automatic ? kind : suits_high_order ? Method::dop853 : Method::tsit5;
+}
+
+double Stepping::stable_limit() const { return first_method() == Method::dop853 ? 3.5 : 2; }
 
 float Stepping::stiffness_limit() const {
-  return static_cast<float>(std::min(2.0, 25 * std::pow(std::max(rtol, std::ranges::min(atol)), 0.2)));
+  const bool is_high = first_method() == Method::dop853;
+  return static_cast<float>(
+      std::min(stable_limit(), 25 * std::pow(std::max(rtol, std::ranges::min(atol)), is_high ? 0.125 : 0.2)));
 }
 
 std::vector<double> Stepping::least_sizes(std::size_t first, std::size_t count) const {

@@ -28,8 +28,10 @@ struct Stepping {
   /// The times at which the stages between two stops may be evaluated, lowest first.
   Span interior(double from, double to) const;
 
-  /// Where steps are limited by the solution's own time scale, h |lambda| is a few times the fifth root of
-  /// the tolerance. Above this it is another scale that limits them.
+  /// An h |lambda| that counts as close to where the first method ceases to be stable.
+  double stable_limit() const;
+  /// Where steps are limited by the solution's own time scale, h |lambda| is a few times the root of
+  /// the tolerance that the method's order gives. Above this it is another scale that limits them.
   float stiffness_limit() const;
   /// For some rows, the size below which a given tolerance says that a state does not matter. Else zeros.
   std::vector<double> least_sizes(std::size_t first, std::size_t count) const;
@@ -47,6 +49,7 @@ struct Stepping {
   bool extends;           ///< A solve goes on for as long as it gets somewhere.
   bool automatic_atol;    ///< `atol` is then only what it would be for a state of size 1; see scales.hpp.
   bool in_float;          ///< An ensemble on GPUs computes so.
+  bool suits_high_order = false;    ///< The tolerance is tight, and the equations are smooth; see System.
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
   int model_rows = 0;               ///< The first rows: the model's states, which all others follow.

@@ -8,6 +8,7 @@
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/system/dynamics.hpp"
+#include "src/system/first_steps.hpp"
 #include "src/system/lowering.hpp"
 
 namespace costate::detail {
@@ -59,6 +60,30 @@ void check_precision(const System& system) {
                                   has_float ? "the float values in the right-hand side" : "double");
 }
 
+/// A step of order 8 takes twice the evaluations of one of order 5, and repays them at tight tolerances;
+/// sooner, if the equations cost less than the control of a step. It does not if something else keeps the
+/// steps short, if rounding in float hides its accuracy, or if its stages would spill from the registers of a
+/// GPU. And its error estimate is poor on a pulse.
+bool suits_high_order(const System& system, const Options& options) {
+  constexpr double tight = 1e-7, tight_if_cheap = 1e-5;
+  constexpr int most_cheap_entries = 40;
+  const Stepping& stepping = system.stepping;
+  const bool has_features = system.features.any();
+  int entries = 0;
+  for (const Id id : system.graph->reachable(ids_of(system.rhs))) {
+    const Node& node = (*system.graph)[id];
+    if (node.type.precision == Precision::f32 || (has_features && id == id_of(system.time))) return false;
+    if (node.per_lane)
+      entries += is_external(node.op) || node.type.place != host ? most_cheap_entries : node.size();
+  }
+  const bool has_other_limits = stepping.step > 0 || options.max_step > 0 || system.events.any() ||
+                                stepping.one_sided() || first_step_row(system) >= 0;
+  const double tolerance =
+      std::max(stepping.rtol, stepping.automatic_atol ? 0 : std::ranges::min(stepping.atol));
+  return tolerance <= (entries <= most_cheap_entries && !has_features ? tight_if_cheap : tight) &&
+         !has_other_limits && !is_on_gpus(options.ensemble);
+}
+
 }  // namespace
 
 const Symbols::Entry* Symbols::find(const Expr& symbol) const {
@@ -107,6 +132,7 @@ System::System(const Model& model, const BatchData& batch, const Loss& loss, con
   if (stepping.automatic_atol && uses_tolerance)
     scales = scales_of(*this, dynamics.moving, dynamics.readers, dynamics.positive);
   check_precision(*this);
+  stepping.suits_high_order = dynamics.loose_kinks.empty() && suits_high_order(*this, options);
 
   devices = {Device::cpu()};
   for (Id id = 0; id < graph->size(); ++id) {

@@ -39,17 +39,17 @@ struct Decay {
   }
 };
 
-TEST(AutomaticSensitivity, InAKernelIsForwardForFewParametersOnly) {
+TEST(AutomaticSensitivity, IsForwardForFewParametersOnly) {
   const Choices few = Decay{.parameters = 2}.choices(), many = Decay{.parameters = 12}.choices();
   EXPECT_EQ(few.sensitivity, forward);
   EXPECT_EQ(many.sensitivity, discrete);
   EXPECT_EQ(few.backend, Backend::kernel);
   EXPECT_EQ(many.backend, Backend::kernel);
-  EXPECT_TRUE(
-      mentions(few.reason, {"chose forward", "1 state,", "2 parameters", "1 observation,", "kernel on cpu"}));
+  EXPECT_TRUE(mentions(few.reason,
+                       {"chose forward", "1 state,", "2 parameters", "1 observation,", "compiled on cpu"}));
 }
 
-TEST(AutomaticSensitivity, KeepsTheKernelThatForwardModeWouldLose) {
+TEST(AutomaticSensitivity, IsDiscreteWhereTheStatesFillTheVectors) {
   const Choices choices = Decay{.states = 26, .parameters = 3}.choices();
   EXPECT_EQ(choices.sensitivity, discrete);
   EXPECT_EQ(choices.backend, Backend::kernel);
@@ -74,6 +74,12 @@ TEST(AutomaticSensitivity, FollowsTheObservationsOfEachBatchAndNotItsHistory) {
   EXPECT_TRUE(mentions(many.reason, {"200 states", "500 observations", "stage by stage"}));
   objective.set_batch({1.0});
   EXPECT_EQ(objective.evaluate(parameters).by_parameters().values(), first.by_parameters().values());
+}
+
+// As in published models of signalling. The backward solve of the interpolating adjoint would take three
+// times as long.
+TEST(AutomaticSensitivity, IsDiscreteForSomeTensOfStatesAndParametersWithFewObservations) {
+  for (const int states : {4, 25}) EXPECT_EQ((Decay{states, 20, 6}.choices().sensitivity), discrete);
 }
 
 TEST(AutomaticSensitivity, IsDiscreteForANetwork) {

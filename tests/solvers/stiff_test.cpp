@@ -115,8 +115,26 @@ TEST_P(Automatic, ChangesOnlyForTheMembersThatNeedIt) {
   EXPECT_TRUE(mentions(result.report(), {"2 of the members proved stiff", "esdirk"}));
 
   const Evaluation calm = evaluate(Batch(2, {0.5, 1}).set(k, {1}), u);
-  EXPECT_EQ(calm.choices().method, Method::tsit5);
+  EXPECT_NE(calm.choices().method, Method::esdirk);
   EXPECT_EQ(calm.outcome().stats.steps, result.outcome().stats.steps);
+}
+
+TEST(AutomaticMethod, TakesAHighOrderForSmoothEquationsAtTightTolerances) {
+  const auto chosen = [](int states, Options options, bool has_pulse = false) {
+    Model model;
+    const Expr u = model.state("u", std::vector(states, 1.0)), t = model.time();
+    model.derivative(u, has_pulse ? exp(-square(100 * (t - 2))) - u : -u);
+    const Solution solution = solve(model, {1.0}, std::move(options));
+    EXPECT_TRUE(agree(solution.states()[0], std::exp(-1.0), 1e-3));
+    return solution.choices().method;
+  };
+  EXPECT_EQ(chosen(1, {.rtol = 1e-4}), Method::tsit5);
+  EXPECT_EQ(chosen(1, {}), Method::dop853);
+  EXPECT_EQ(chosen(100, {}), Method::tsit5);
+  EXPECT_EQ(chosen(100, {.rtol = 1e-9}), Method::dop853);
+  EXPECT_EQ(chosen(1, {.rtol = 1e-9, .atol = 1e-3}), Method::tsit5);
+  EXPECT_EQ(chosen(1, {.rtol = 1e-9, .max_step = 0.1}), Method::tsit5);
+  EXPECT_EQ(chosen(1, {.rtol = 1e-9}, true), Method::tsit5);
 }
 
 TEST_P(Automatic, ChangesAlsoWhereATightToleranceKeepsStepsStable) {

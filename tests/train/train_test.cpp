@@ -76,7 +76,7 @@ class TrainingLoop : public testing::Test {
  protected:
   static Objective make_objective() {
     Model model;
-    const Expr x = model.state("x", 0), p = model.parameter("p", 0.04);
+    const Expr x = model.state("x", 0), p = model.parameter("p", 0.043);
     model.derivative(x, sqrt(p) + model.parameter("q", 0));
     model.freeze("q");
     return {model, {1.0}, square(x - 0.1), {.compile = false}};

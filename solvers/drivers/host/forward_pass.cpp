@@ -12,7 +12,7 @@ namespace {
 /// A multistep method starts afresh after a pause, so pauses keep this many steps apart.
 constexpr std::size_t least_serial_rounds = 100;
 
-void gather(const std::vector<double>& matrix, int lanes, int lane, std::vector<double>& column) {
+void gather(const AlignedDoubles& matrix, int lanes, int lane, std::vector<double>& column) {
   for (std::size_t row = 0; row < column.size(); ++row) column[row] = matrix[row * lanes + lane];
 }
 
@@ -21,10 +21,7 @@ int context_rows_of(const Signature& rhs) {
          (rhs.tangent_inputs.empty() ? 0 : (rhs.directions - 1) * rhs.tangent_inputs[2]);
 }
 
-template <class T>
-std::size_t bytes_in(const std::vector<T>& values) {
-  return values.size() * sizeof(T);
-}
+std::size_t bytes_in(const auto& values) { return values.size() * sizeof values[0]; }
 
 }  // namespace
 
@@ -118,7 +115,7 @@ void ForwardPass::forget() {
 
 void ForwardPass::restore(const State& state) {
   integrator_.jobs = state.jobs;
-  outputs_.next = state.next_outputs;
+  outputs_.restore(state.next_outputs);
   events_.memory = state.events;
   scales_.memory = state.scales;
   paused_ = true;
@@ -235,7 +232,7 @@ void ForwardPass::cut_at_crossings(Lanes& lanes) {
     if (events_.guards > 0) {
       const Timeline& line = task_.outputs.timelines[m.job];
       events_.attend(lanes, m.index, line.stride);
-      cut_at_crossing(m, events_, near_[m.index], line, outputs_.next[m.job]);
+      cut_at_crossing(m, events_, near_[m.index], line, outputs_.next()[m.job]);
     }
     const NestedBasis<double> basis{m.term_count, (m.t_end - m.t) / h};
     const bool is_stage = integrator_.stepping().is_runge_kutta() && basis.s == 1;
@@ -298,7 +295,7 @@ void ForwardPass::arrive(Lanes& lanes, int lane) {
 
 bool ForwardPass::take_outputs(bool stopped, bool only_before) {
   const Timeline& line = task_.outputs.timelines[job_];
-  const int& next = outputs_.next[job_];
+  const int& next = outputs_.next()[job_];
   while (next < line.count && (stopped || line.time(next) == t_) &&
          (!only_before || line.precedes_events(next))) {
     if (task_.log != nullptr) task_.log->add_output(job_, t_, next);

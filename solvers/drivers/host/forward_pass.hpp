@@ -67,7 +67,7 @@ class ForwardPass : protected Problem {
   bool revise();
   /// Drops what has been recorded.
   virtual void forget();
-  State state() const { return {integrator_.jobs, outputs_.next, events_.memory, scales_.memory}; }
+  State state() const { return {integrator_.jobs, outputs_.next(), events_.memory, scales_.memory}; }
   void restore(const State& state);
   /// A hash of where the jobs are.
   std::size_t signature() const;

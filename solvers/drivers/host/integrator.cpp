@@ -86,7 +86,7 @@ void Integrator::start(std::span<const Span> spans, const double* y, const doubl
   jobs.atol.clear();
 }
 
-void Integrator::repeat_tolerances(std::vector<double>& matrix, std::size_t columns) const {
+void Integrator::repeat_tolerances(AlignedDoubles& matrix, std::size_t columns) const {
   matrix.resize(rows() * columns);
   for (int row = 0; row < rows(); ++row)
     std::fill_n(matrix.data() + row * columns, columns, stepping_.atol[row]);

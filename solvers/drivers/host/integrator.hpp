@@ -18,7 +18,7 @@ class Integrator {
     std::vector<double> t;
     std::vector<char> fresh;
     std::vector<double> y, slope;  ///< A column for each.
-    std::vector<double> atol;      ///< Likewise; or empty, if all have the stepping's.
+    AlignedDoubles atol;           ///< Likewise; or empty, if all have the stepping's.
     int first_open = 0;            ///< Those before it have ended or wait.
   };
 
@@ -49,7 +49,7 @@ class Integrator {
   void store(int lane);
   void choose_lanes();
   void arrive(Problem& problem);
-  void repeat_tolerances(std::vector<double>& matrix, std::size_t columns) const;
+  void repeat_tolerances(AlignedDoubles& matrix, std::size_t columns) const;
   /// Stores the lanes that `leaves` picks, and closes the gaps.
   template <class Leaves>
   void drop(Leaves leaves);

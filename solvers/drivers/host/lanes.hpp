@@ -10,6 +10,7 @@
 #include "solvers/control/step_control.hpp"
 #include "solvers/drivers/host/problem.hpp"
 #include "solvers/methods/methods.hpp"
+#include "src/base/isa.hpp"
 #include "src/system/stepping.hpp"
 
 namespace costate::detail {
@@ -29,6 +30,7 @@ struct Column {
   std::ptrdiff_t stride;
 
   T& operator[](int row) const { return data[Alone ? row : row * stride]; }
+  Column operator+(int lanes) const { return {data + lanes, stride}; }
 };
 
 /// The same in each of several matrices.
@@ -38,6 +40,7 @@ struct LaneColumns {
   std::ptrdiff_t stride;
 
   Column<T, Alone> operator[](int index) const { return {matrices[index], stride}; }
+  LaneColumns operator+(int lanes) const { return {{matrices.data + lanes, matrices.stride}, stride}; }
 };
 
 template <bool Alone = false>
@@ -47,8 +50,17 @@ struct Lane {
 
   double inside(double time) const { return control.inside(time); }
 
-  int index, job;
-  const StepFacts& model;
+  /// The lane that lies so many further on.
+  COSTATE_PORTABLE Lane next(int by) const {
+    return {index + by,      (&job)[by],    model,        settings,          (&control)[by], (&trial)[by],
+            (&t)[by],        (&t_next)[by], (&t_end)[by], (&stage_time)[by], (&fresh)[by],   (&accepted)[by],
+            (&arriving)[by], y + by,        slope + by,   y_next + by,       atol + by,      work + by,
+            base + by,       k + by,        terms + by,   term_count};
+  }
+
+  int index;
+  const int& job;
+  const StepFacts model;
   const StepSettings& settings;
   LaneControl& control;
   Trial<double>& trial;
@@ -59,6 +71,15 @@ struct Lane {
   LaneColumns<const double, Alone> terms;
   const int& term_count;
 };
+
+COSTATE_PORTABLE void blend(const char* marks, int lanes, int rows, const double* from,
+                            double* __restrict to) {
+  for (int row = 0; row < rows; ++row, from += lanes, to += lanes) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (marks[lane] != 0) to[lane] = from[lane];
+    }
+  }
+}
 
 struct Lanes {
   explicit Lanes(const Stepping& stepping)
@@ -77,41 +98,36 @@ struct Lanes {
 
   template <bool Alone = false>
   COSTATE_PORTABLE Lane<Alone> at(int lane) {
-    const auto column = [&](std::vector<double>& matrix) {
-      return Column<double, Alone>{matrix.data() + lane, count};
-    };
-    return {lane,
-            jobs[lane],
-            model,
-            settings,
-            control[lane],
-            trials[lane],
-            t[lane],
-            t_next[lane],
-            t_end[lane],
-            stage_t[lane],
-            fresh[lane],
-            accepted[lane],
-            arriving[lane],
-            column(y),
-            column(slope),
-            column(y_next),
-            column(atol),
-            column(work),
-            column(base),
-            {{k.data + lane, k.stride}, count},
-            {{terms.data + lane, terms.stride}, count},
-            term_count};
+    const auto column = [&](AlignedDoubles& matrix) { return Column<double, Alone>{matrix.data(), count}; };
+    const Lane<Alone> first{0,
+                            jobs[0],
+                            model,
+                            settings,
+                            control[0],
+                            trials[0],
+                            t[0],
+                            t_next[0],
+                            t_end[0],
+                            stage_t[0],
+                            fresh[0],
+                            accepted[0],
+                            arriving[0],
+                            column(y),
+                            column(slope),
+                            column(y_next),
+                            column(atol),
+                            column(work),
+                            column(base),
+                            {k, count},
+                            {terms, count},
+                            term_count};
+    return first.next(lane);
   }
 
   /// Copies the columns of the marked lanes.
   void copy_where(const std::vector<char>& marked, const double* from, double* to) const {
-    const char* marks = marked.data();
-    if (count == 1 && marks[0] != 0) std::copy_n(from, rows, to);
-    for (int first = 0, lanes = count, end = entries(); lanes > 1 && first < end; first += lanes) {
-      for (int lane = 0; lane < lanes; ++lane)
-        to[first + lane] = marks[lane] != 0 ? from[first + lane] : to[first + lane];
-    }
+    if (count > 1) return Versions<blend>::best()(marked.data(), count, rows, from, to);
+    if (marked[0] != 0) std::copy_n(from, rows, to);
   }
 
   /// Ends a lane with a failure.
@@ -130,7 +146,7 @@ struct Lanes {
   std::vector<char> fresh, accepted, arriving;
 
   // Matrices. `slope` is the stepper's own: whatever it leaves there stays with the lane.
-  std::vector<double> y, y_next, slope, context, atol, work, base;
+  AlignedDoubles y, y_next, slope, context, atol, work, base;
 
   // The stages and the interpolant of the last round, in the stepper's memory. There are no terms if no lane
   // has asked for them.
@@ -147,16 +163,18 @@ struct LaneGroup {
 
   template <class Visit>
   COSTATE_PORTABLE void each(const Visit& visit) const {
+    const Lane<Alone> first = lanes.at<Alone>(0);  // A copy, which no store in the loop can change.
     for (int index = 0, end = count(); index < end; ++index) {
-      Lane<Alone> lane = lanes.at<Alone>(index);
+      Lane<Alone> lane = first.next(index);
       visit(lane);
     }
   }
 
   template <class Test>
   COSTATE_PORTABLE bool any(const Test& test) const {
+    const Lane<Alone> first = lanes.at<Alone>(0);
     for (int index = 0, end = count(); index < end; ++index) {
-      if (test(lanes.at<Alone>(index))) return true;
+      if (test(first.next(index))) return true;
     }
     return false;
   }
@@ -165,9 +183,10 @@ struct LaneGroup {
   const StepFacts& model;
 };
 
-/// Calls `body` with std::true_type if there is one lane, and else with std::false_type.
+/// Calls `body` with std::true_type if there is one lane, and else with std::false_type. All that it calls is
+/// inlined, so that a Lane is never built in memory.
 template <class Body>
-COSTATE_PORTABLE void with_lane_count(const Lanes& lanes, const Body& body) {
+[[gnu::flatten]] void with_lane_count(const Lanes& lanes, const Body& body) {
   if (lanes.count == 1) {
     body(std::true_type());
   } else {

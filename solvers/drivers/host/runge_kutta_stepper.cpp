@@ -95,13 +95,14 @@ class RungeKuttaStepper final : public Stepper {
   CompiledStep* compiled_ = nullptr;
   const std::function<void()> meanwhile_ = [this] { work_ahead(); };
   int sized_for_ = 0;  // Lanes.
+  const CompiledStep* cleared_for_ = nullptr;
   int under_way_ = 0;
   int prepared_ = 0;  // The stage whose times are in times_, and whose earlier terms are in spare_.
   bool asked_ = false;
   std::vector<char> wants_;
   std::vector<double> earliest_,
       latest_;  // Each lane's LaneControl::interior, where a loop can vectorise over it.
-  std::vector<double> h_, k_, terms_, spare_, times_, errors_;  // Matrices.
+  AlignedDoubles h_, k_, terms_, spare_, times_, errors_;  // Matrices.
 };
 
 /// The group that `attempt_step` works on.
@@ -148,12 +149,13 @@ struct RungeKuttaStepper::Attempt : LaneGroup<Alone> {
     }
     double* errors = stepper.errors_.data();
     stepper.compiled_->take(lanes, stepper.arguments(1, method().last), errors);
-    each([&, directions = stepper.compiled_->directions()](Lane<Alone>& m) {
-      const Column<double, Alone> own{errors + m.index, count()};
-      m.trial.state_error = own[0];
-      m.trial.tangent_error = own[1];
-      for (int i = 2; i <= directions; ++i) m.trial.tangent_error = worse(m.trial.tangent_error, own[i]);
-    });
+    const int directions = stepper.compiled_->directions();
+    double* of_tangents = errors + count();
+    if (directions > 1) {
+      Versions<worst_of_rows>::best()(of_tangents, directions, count(), stepper.spare_.data());
+      of_tangents = stepper.spare_.data();
+    }
+    keep_errors(errors, of_tangents);
   }
 
   void measure_errors() {
@@ -164,9 +166,13 @@ struct RungeKuttaStepper::Attempt : LaneGroup<Alone> {
     const int rows = lanes.model.rows;
     Versions<worst_of_rows>::best()(entries, rows, count(), errors);
     Versions<worst_of_rows>::best()(entries + rows * count(), lanes.rows - rows, count(), errors + count());
+    keep_errors(errors, errors + count());
+  }
+
+  void keep_errors(const double* of_states, const double* of_tangents) {
     each([&](Lane<Alone>& m) {
-      m.trial.state_error = errors[m.index];
-      m.trial.tangent_error = errors[count() + m.index];
+      m.trial.state_error = of_states[m.index];
+      m.trial.tangent_error = of_tangents[m.index];
     });
   }
 
@@ -212,7 +218,7 @@ void RungeKuttaStepper::attempt(Problem& problem, Lanes& lanes) {
   problem_ = &problem;
   lanes_ = &lanes;
   compiled_ = method_.diagonal == 0 ? problem.compiled_step(method_) : nullptr;
-  if (sized_for_ != lanes.count) resize();
+  if (sized_for_ != lanes.count || cleared_for_ != compiled_) resize();
   lanes.k = {k_.data(), skewed(lanes.entries())};
   lanes.terms = {terms_.data(), lanes.k.stride};
   with_lane_count(lanes, [&](auto alone) {
@@ -230,7 +236,12 @@ void RungeKuttaStepper::resize() {
   grow(times_, lanes * method_.stages);
   grow(k_, skewed(size) * method_.stages);
   grow(terms_, skewed(size) * method_.terms);
+  if (compiled_ != nullptr) {
+    std::fill_n(k_.begin(), skewed(size) * method_.stages, 0);
+    std::fill_n(terms_.begin(), skewed(size) * method_.terms, 0);
+  }
   sized_for_ = lanes_->count;
+  cleared_for_ = compiled_;
 }
 
 CompiledStep::Arguments RungeKuttaStepper::arguments(int first, int last) {

@@ -48,9 +48,10 @@ struct HostScales::OfJob {
     return {&all.roundings_[m.index], lanes->count};
   }
 
-  void write_tolerances(const auto& atol) const {
+  void write_tolerances(const auto& atol, bool only_changes = false) const {
     for (int g = 0; g < count; ++g) {
       const double tolerance = at(g).tolerance(all.rtol_);
+      if (only_changes && atol[group(g).first] == tolerance) continue;
       for (const ScaleGroup& rows : {group(g), tangents_of(group(g))}) {
         for (int i = 0; i < rows.count; ++i) atol[rows.first + i] = tolerance;
       }
@@ -103,7 +104,7 @@ void HostScales::follow(Lanes& lanes) {
       const OfJob scales = of(m.job, &lanes);
       follow_step(scales, m,
                   static_cast<int>(rejections - std::exchange(memory.rejections[m.job], rejections)));
-      scales.write_tolerances(m.atol);
+      scales.write_tolerances(m.atol, true);
     });
   });
 }

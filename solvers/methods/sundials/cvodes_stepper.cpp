@@ -284,7 +284,7 @@ class CvodesStepper final : public ForeignStepper {
     int order = 0;
     CVodeGetLastOrder(memory(), &order);
     const Rows<double> terms = interpolates ? make_terms(order) : Rows<double>{};
-    std::vector<double>& y_next = lanes_->y_next;
+    AlignedDoubles& y_next = lanes_->y_next;
     std::ranges::copy(entries(state_.get()), y_next.begin());
     const double* derivative = entries(derivative_.get()).data();
     double factor = 1, power = 1;  // last^k / k!, and (to / last)^k

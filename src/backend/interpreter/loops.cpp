@@ -1,6 +1,7 @@
 #include "src/backend/interpreter/loops.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "src/backend/interpreter/vector_functions.hpp"
 #include "src/base/isa.hpp"
@@ -59,6 +60,37 @@ template <std::size_t Columns, class T>
 void separate(std::size_t rows, const T* from, T* __restrict to) {
   for (std::size_t i = 0; i < rows; ++i) {
     for (std::size_t j = 0; j < Columns; ++j) to[j * rows + i] = from[i * Columns + j];
+  }
+}
+
+/// Four rows by four columns at a time, in registers.
+template <class T>
+COSTATE_PORTABLE void transpose_in_blocks(std::size_t rows, std::size_t columns, const T* from,
+                                          T* __restrict to) {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
+  typedef T Four __attribute__((vector_size(4 * sizeof(T))));
+  constexpr std::size_t band = 16;
+  const std::size_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  for (std::size_t top = 0; top < whole_rows; top += band) {
+    for (std::size_t j = 0; j < whole_columns; j += 4) {
+      for (std::size_t i = top; i < std::min(whole_rows, top + band); i += 4) {
+        Four block[4];
+        for (std::size_t k = 0; k < 4; ++k)
+          std::memcpy(&block[k], from + (i + k) * columns + j, sizeof(Four));
+        for (int round = 0; round < 2; ++round) {
+          const Four a = block[0], b = block[1], c = block[2], d = block[3];
+          block[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5);
+          block[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
+          block[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5);
+          block[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
+        }
+        for (std::size_t k = 0; k < 4; ++k) std::memcpy(to + (j + k) * rows + i, &block[k], sizeof(Four));
+      }
+    }
+  }
+  for (std::size_t i = 0; i < rows; ++i) {
+    for (std::size_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j)
+      to[j * rows + i] = from[i * columns + j];
   }
 }
 
@@ -161,13 +193,7 @@ void transpose(Precision precision, std::size_t rows, std::size_t columns, const
     if (columns == 2) return separate<2>(rows, from, to);
     if (columns == 3) return separate<3>(rows, from, to);
     if (columns == 4) return separate<4>(rows, from, to);
-    constexpr std::size_t band = 8;
-    for (std::size_t top = 0; top < rows; top += band) {
-      const std::size_t bottom = std::min(rows, top + band);
-      for (std::size_t j = 0; j < columns; ++j) {
-        for (std::size_t i = top; i < bottom; ++i) to[j * rows + i] = from[i * columns + j];
-      }
-    }
+    Versions<transpose_in_blocks<T>>::best()(rows, columns, from, to);
   });
 }
 

@@ -8,6 +8,7 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm/Config/llvm-config.h>
 
+#include <llvm-c/Support.h>
 #include <array>
 #include <string>
 
@@ -35,6 +36,10 @@ State& state() {
   static State* const only = [] {
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
+    // Scheduling instructions adds a fifth to the time of compiling, and the processor reorders anyway. This
+    // LLVM is the module's own, so its options touch no other.
+    constexpr std::array options{"costate", "-enable-misched=false"};
+    LLVMParseCommandLineOptions(options.size(), options.data(), nullptr);
     auto* made = new State;
     made->triple = taken(LLVMGetDefaultTargetTriple());
     made->processor = taken(LLVMGetHostCPUName());

@@ -47,7 +47,8 @@ struct StepSettings {
   double rtol = 0;
   double max_step = 0;
   unsigned long long most_steps =
-      0;  ///< The limit of trial steps is raised up to this while a solve progresses.
+      0;             ///< The limit of trial steps is raised up to this while a solve progresses.
+  float safety = 0;  ///< See Controller.
   float stiffness_limit = 0, stable_limit = 0;  ///< See StiffnessTest.
 };
 

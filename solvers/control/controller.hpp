@@ -96,15 +96,12 @@ COSTATE_PORTABLE float rough_exp2(float x) {
 /// Proportional-integral control, with gains 0.17 and 0.04 at order 5.
 class Controller {
  public:
-  /// What to multiply a step by for the next trial.
-  COSTATE_PORTABLE float factor(bool accepted, float error, int order) {
+  /// What to multiply a step by for the next trial. `safety` keeps that short of what would just pass.
+  COSTATE_PORTABLE float factor(bool accepted, float error, int order, float safety) {
     const float gain = 1.0F / static_cast<float>(order);
     const float log_error = rough_log2(error < 1e-10F  ? 1e-10F
                                        : error < 1e10F ? error
                                                        : 1e10F);  // NaN is large.
-    // The error of a high order changes so fast from step to step that a quarter of the steps would be
-    // rejected.
-    const float safety = order > 5 ? 0.76F : 0.9F;
     const float wanted =
         safety * rough_exp2(gain * (accepted ? 0.2F * log_previous_ - 0.85F * log_error : -log_error));
     const float largest = rejected_ ? 1 : largest_factor;

@@ -136,7 +136,8 @@ COSTATE_PORTABLE void judge_step(Member& m, const Tableau& method) {
     return;
   }
 
-  const float factor = control.controller.factor(accepted, static_cast<float>(trial.error), method.order);
+  const float factor =
+      control.controller.factor(accepted, static_cast<float>(trial.error), method.order, m.settings.safety);
   control.resize(taken * (trial.error <= 1 && !accepted ? trial.share : factor), accepted, m.t_next);
 
   if (control.size < control.least_step(m.t) && !(accepted && m.t_next == control.end)) {

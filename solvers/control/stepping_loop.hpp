@@ -29,7 +29,10 @@ template <class Member>
 COSTATE_PORTABLE void check_interpolant(Member& m, const Tableau& method) {
   if (!m.trial.interpolates || method.stages == method.last + 1) return;
   m.control.outcome.stats.rhs_evals += method.stages - method.last - 1;
-  if (!all_finite(m.terms[method.terms - 1], m.model.rows)) m.trial.state_error = m.trial.error = COSTATE_NAN;
+  COSTATE_EACH(extra, method.stages - method.last - 1) {
+    if (!all_finite(m.k[method.last + 1 + extra], m.model.rows))
+      m.trial.state_error = m.trial.error = COSTATE_NAN;
+  }
 }
 
 /// Tries a Runge-Kutta step, and judges it. The group has

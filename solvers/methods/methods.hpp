@@ -15,8 +15,11 @@ const Tableau* tableau_of(Method method, bool fixed_step = false);
 const Tableau* tableau_of(const Stepping& stepping);
 
 inline StepSettings settings_of(const Stepping& stepping) {
-  return {stepping.rtol, stepping.max_step, stepping.extends ? SIZE_MAX : stepping.max_steps,
-          stepping.stiffness_limit(), static_cast<float>(stepping.stable_limit())};
+  // At a high order the error changes so fast from step to step that the usual margin loses a quarter of
+  // them.
+  const float safety = stepping.kind == Method::automatic && stepping.suits_high_order ? 0.76F : 0.9F;
+  return {stepping.rtol, stepping.max_step,          stepping.extends ? SIZE_MAX : stepping.max_steps,
+          safety,        stepping.stiffness_limit(), static_cast<float>(stepping.stable_limit())};
 }
 
 }  // namespace costate::detail

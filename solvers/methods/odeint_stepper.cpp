@@ -107,7 +107,8 @@ class Pair : public OdeintStepper {
   }
 
   Verdict judge(double error) {
-    return {error <= 1, control().controller.factor(error <= 1, static_cast<float>(error), order)};
+    return {error <= 1, control().controller.factor(error <= 1, static_cast<float>(error), order,
+                                                    lanes_->settings.safety)};
   }
 
   Rows<double> cubic_terms() {

@@ -54,6 +54,8 @@ struct Turn {
   using T = typename M::T;
   using Rough = float;
   static constexpr int width = M::width;
+  /// Otherwise only the outputs need the interpolant, and its terms take no registers until then.
+  static constexpr bool judges_by_terms = M::has_events || M::features_read_states;
 
   const Member<M>& member;
   Cursor<M>& at;
@@ -132,13 +134,15 @@ struct Turn {
   }
 
   COSTATE_PORTABLE bool needs_interpolant(const Turn& /*m*/) const {
-    return M::has_events || M::features_read_states || member.before(client.next_time, t_next);
+    return judges_by_terms || member.before(client.next_time, t_next);
   }
 
   COSTATE_PORTABLE void interpolate() {
     step.extend(member);
-    interpolant_terms<T>(method(), width, step.h, y, y_next, k, terms);
+    if (judges_by_terms) find_terms();
   }
+
+  COSTATE_PORTABLE void find_terms() { interpolant_terms<T>(method(), width, step.h, y, y_next, k, terms); }
 
   COSTATE_PORTABLE void look_for_features() {
     if constexpr (M::has_features && !M::fixed) {
@@ -204,7 +208,9 @@ struct Turn {
   }
 
   COSTATE_PORTABLE void record() {
-    if (accepted) client.accept(*this);
+    if (!accepted) return;
+    if (!judges_by_terms && trial.interpolates) find_terms();
+    client.accept(*this);
   }
 
   COSTATE_PORTABLE void keep_states() {

@@ -13,7 +13,7 @@ namespace costate {
 
 /// New methods are added at the end.
 enum class Method {
-  automatic,  ///< tsit5, and esdirk for a member that proves stiff.
+  automatic,  ///< tsit5, or dop853 where that suits; and esdirk for a member that proves stiff.
   tsit5,      ///< Tsitouras 5(4).
   dopri5,     ///< Dormand-Prince 5(4).
   dop853,     ///< Dormand-Prince 8(5, 3), for tolerances below about 1e-8.
@@ -71,19 +71,20 @@ struct PerState {
   std::vector<double> values;
 };
 
-/// Runs a batch as an ensemble: each member's whole solve, and its gradient, in one thread of a generated
-/// kernel. Networks and transfers are inlined wherever the model placed them. A model that is too large for a
-/// thread is solved stage by stage instead, and Choices::note says so.
+/// Runs a batch as an ensemble. On a GPU each member's whole solve, and its gradient, is one thread of a
+/// generated kernel. Networks and transfers are inlined wherever the model placed them. A model that is too
+/// large for a thread is solved on the host instead, and Choices::note says so. On the CPU all cores share
+/// the members.
 struct Ensemble {
   /// GPUs that share the members, or the CPU alone. With none, the batch is no ensemble.
   std::vector<Device> devices{};
-  /// Of all the kernel's arithmetic, except that time is always double.
+  /// Of the results, and on a GPU of all arithmetic but that of time.
   Precision precision = Precision::f64;
   /// Bytes to use on each GPU; a larger ensemble runs in chunks. Zero means what the GPU has.
   std::size_t max_bytes = 0;
   /// On the CPU. Zero means one for each core.
   int threads = 0;
-  /// The steps that a member's tape holds for the discrete adjoint. Others are recomputed from checkpoints.
+  /// The steps that a member's tape holds on a GPU. Others are recomputed from checkpoints.
   int tape_steps = 256;
 };
 
@@ -134,8 +135,8 @@ struct Options {
   /// Bytes on each device for activations that the discrete adjoint keeps. It recomputes the others.
   std::size_t activation_bytes = std::size_t{1} << 30;
 
-  /// Lets a Solver or an Objective compile a small model that lies wholly on the CPU, if a C++ compiler is
-  /// found. That takes a second or two the first time, and is cached on disk.
+  /// Lets a prepared model compile its equations for the CPU. That takes some hundredths of a second for a
+  /// small model, and is cached on disk.
   bool compile = true;
   /// Lets a network's GPU kernel stay running between the stages of one call, which saves a launch for each.
   /// It occupies the whole GPU meanwhile, so other work there waits.

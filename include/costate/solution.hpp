@@ -52,7 +52,7 @@ struct Outcome {
 
 enum class Backend : unsigned char {
   interpreter,  ///< Stage by stage, with all members as one matrix.
-  kernel,       ///< Compiled, with a thread for each member.
+  kernel,       ///< Compiled throughout, for the CPU or as the kernel of a GPU.
 };
 
 /// How a result was computed.
@@ -66,7 +66,7 @@ struct Choices {
   Precision precision = Precision::f64;
   int threads = 1;  ///< On the CPU.
   std::size_t chunks = 1;
-  std::string note{};  ///< Why no kernel ran, where one was asked for or might have been expected.
+  std::string note{};  ///< Why nothing was compiled, or why an ensemble did not run on its GPUs.
   std::optional<LinearSolver> linear_solver{};  ///< None if no implicit step was taken.
   std::string reason{};  ///< For what Sensitivity::automatic and Device::automatic chose.
 };

@@ -52,7 +52,7 @@ struct Observer {
   }
 
   /// Takes an accepted step. If the member arrives at events, the outputs at that time are left for `pass`.
-  COSTATE_PORTABLE void accept(const Turn<M, Observer>& m) {
+  COSTATE_PORTABLE void accept(const Turn<M, Observer>& m, const T (*terms)[M::width]) {
     const Step<M, M::width>& step = m.step;
     if constexpr (M::reverses) {
       tape.write(slot, step, m.control.count == 0, m.trial.interpolates ? M::stages : M::last + 1);
@@ -63,8 +63,8 @@ struct Observer {
     while ((arrives ? member.before(next_time, m.t_end) : !member.before(m.t_end, next_time)) && m.at.ok()) {
       const Basis<T, M::terms> basis(static_cast<T>(next_time - m.t) / step.h.value);
       T y[width];
-      COSTATE_EACH(i, width) y[i] = next_time == m.t_next ? m.y_next[i] : basis.value(m.y[i], m.terms, i);
-      observe(y, m.slope, m.control);
+      COSTATE_EACH(i, width) y[i] = next_time == m.t_next ? m.y_next[i] : basis.value(m.y[i], terms, i);
+      observe(y, step.k[M::last], m.control);
     }
   }
 

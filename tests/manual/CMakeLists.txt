@@ -17,12 +17,12 @@ target_compile_options(manual PRIVATE -O0 -Wno-unused-variable -Wno-unused-but-s
 target_link_libraries(manual PRIVATE costate::costate)
 costate_use_libraries(manual)
 
-# The pages read examples/, and write files of their own. With no compiler, their models are interpreted.
+# The pages read examples/, and write files of their own.
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples ${CMAKE_CURRENT_BINARY_DIR}/examples SYMBOLIC)
 foreach(page IN LISTS run ITEMS model-blocks)
   add_test(NAME manual_${page} COMMAND manual ${page})
   set_tests_properties(manual_${page} PROPERTIES
-                       ENVIRONMENT "COSTATE_CXX=false;COSTATE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernels")
+                       ENVIRONMENT COSTATE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernels)
 endforeach()
 # The figures that the tutorial promises: the loss that the noise explains, and the true wing's peak.
 set_tests_properties(manual_tutorial PROPERTIES PASS_REGULAR_EXPRESSION "loss 0\\.003[0-9]*\npeak 0\\.17[0-9]*, true 0\\.17")

@@ -56,6 +56,8 @@ struct Turn {
   static constexpr int width = M::width;
   /// Otherwise only the outputs need the interpolant, and its terms take no registers until then.
   static constexpr bool judges_by_terms = M::has_events || M::features_read_states;
+  /// Otherwise the new slope is kept together with the new state, which takes fewer registers too.
+  static constexpr bool inspects_slope = M::has_events || M::implicit;
 
   const Member<M>& member;
   Cursor<M>& at;
@@ -139,10 +141,12 @@ struct Turn {
 
   COSTATE_PORTABLE void interpolate() {
     step.extend(member);
-    if (judges_by_terms) find_terms();
+    if (judges_by_terms) find_terms(terms);
   }
 
-  COSTATE_PORTABLE void find_terms() { interpolant_terms<T>(method(), width, step.h, y, y_next, k, terms); }
+  COSTATE_PORTABLE void find_terms(T (*found)[width]) const {
+    interpolant_terms<T>(method(), width, step.h, y, y_next, k, found);
+  }
 
   COSTATE_PORTABLE void look_for_features() {
     if constexpr (M::has_features && !M::fixed) {
@@ -167,7 +171,7 @@ struct Turn {
   }
 
   COSTATE_PORTABLE void keep_last_stages() {
-    if (accepted) COSTATE_EACH(i, width) slope[i] = k[M::last][i];
+    if (accepted && inspects_slope) COSTATE_EACH(i, width) slope[i] = k[M::last][i];
   }
 
   // For `solve_implicit_stages`.
@@ -209,12 +213,19 @@ struct Turn {
 
   COSTATE_PORTABLE void record() {
     if (!accepted) return;
-    if (!judges_by_terms && trial.interpolates) find_terms();
-    client.accept(*this);
+    if constexpr (judges_by_terms) {
+      client.accept(*this, terms);
+    } else {
+      T own_terms[M::terms][width]{};
+      if (trial.interpolates) find_terms(own_terms);
+      client.accept(*this, own_terms);
+    }
   }
 
   COSTATE_PORTABLE void keep_states() {
-    if (accepted) COSTATE_EACH(i, width) y[i] = y_next[i];
+    if (!accepted) return;
+    COSTATE_EACH(i, width) y[i] = y_next[i];
+    if (!inspects_slope) COSTATE_EACH(i, width) slope[i] = k[M::last][i];
   }
 
   /// MemberLoop takes the events, since it may have to pause between them.

@@ -145,6 +145,7 @@ class ModelText {
     const Exprs rates = model_.with_tangents(model_.rhs);
     const Effort effort = effort_of(model_.graph, rates);
     limit_thread("operations with its tangents", effort.operations, 3 * most_kernel_operations);
+    operations_ = effort.operations;
     const bool is_plain = !implicit() && !effort.multiplies_matrices;
     rolled_ = effort.operations > (is_plain ? most_unrolled_plain_operations : most_unrolled_operations) ||
               (implicit() && model_.width() > most_unrolled_implicit_width);
@@ -344,12 +345,22 @@ struct Model : Functions<{}> {{
   static COSTATE_PORTABLE const Tableau& method() {{ return tableau; }}
 {}{}}};
 #if defined(__CUDA_ARCH__)
-extern "C" __global__ void __launch_bounds__(block_threads, 1) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
+extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
 #endif
 )",
                                rolled_ ? "ROLLED" : "UNROLLED",
                                implicit() && options_.fixed_step > 0 ? "fixed_esdirk" : name(method_),
-                               number_type(), number_type(), declarations_of(facts()), body_);
+                               number_type(), number_type(), declarations_of(facts()), body_, least_blocks());
+  }
+
+  /// The compiler takes all the registers that it may. A small explicit step does as well with two thirds of
+  /// them, and then more blocks run at once.
+  int least_blocks() const {
+    constexpr std::size_t most_stage_bytes = 320, most_operations = 60;
+    const std::size_t stage_bytes =
+        bytes_of(plan_.precision) * (tableau_of(method_)->last + 1) * model_.width();
+    const bool is_plain = !implicit() && !system_.events.any() && !system_.features.any() && scales() == 0;
+    return is_plain && stage_bytes <= most_stage_bytes && operations_ <= most_operations ? 6 : 1;
   }
 
   std::string_view number_type() const { return plan_.precision == Precision::f32 ? "float" : "double"; }
@@ -429,6 +440,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, 1) members(const __g
   std::vector<Tile> tiles_;
   bool rolled_ = false, whole_jacobian_ = false;
   int scratch_ = 0;
+  std::size_t operations_ = 0;  // Of the right-hand side with its tangents.
   std::string body_;
   KernelPlan plan_;
 };

@@ -11,11 +11,11 @@
 //   model, settings              the facts below, and StepSettings
 //   control, trial               its StepControl, and what is known of its Trial step
 //   t, t_next, t_end             where the trial step starts, where it ends, and up to where it counts
-//   fresh, accepted, arriving    its slope must be evaluated; the step passed; the step ends at a stop or an
-//   event y, slope, y_next, atol       arrays of `model.width` entries k[stage], terms[term]        the
-//   slopes of the stages, and the `term_count` terms of the interpolant stage_time, work             the time
-//   and the result of an evaluation that is no stage of an explicit step inside(t)                    the
-//   nearest time at which the right-hand side may be evaluated
+//   fresh, accepted, arriving    its slope must be evaluated; the step passed; it ends at a stop or an event
+//   y, slope, y_next, atol       arrays of `model.width` entries
+//   k[stage], terms[term]        the slopes of the stages, and the `term_count` terms of the interpolant
+//   stage_time, work             time and result of an evaluation that is no stage of an explicit step
+//   inside(t)                    the nearest time at which the right-hand side may be evaluated
 //
 // A group has `each(visit)` and `any(test)` over its members, and does for all of them at once whatever calls
 // the model. The functions that take a group say which of its operations they use.

@@ -1,3 +1,5 @@
+// A strided view of the caller's own array, on the CPU or a GPU. Function and the solvers that run inside
+// your time loop take their arrays in this form.
 #pragma once
 
 #include <concepts>

@@ -1,3 +1,5 @@
+// A model gives the equations, and a batch says which problems to solve with them. Each problem is a member
+// of the batch, with its own output times, initial state and data.
 #pragma once
 
 #include <costate/buffer.hpp>

@@ -1,3 +1,5 @@
+// An array that owns its memory on the CPU or a GPU, so that large inputs and results can stay on the device
+// that uses them.
 #pragma once
 
 #include <costate/device.hpp>

@@ -1,3 +1,5 @@
+// The devices, precisions and kinds of memory that a computation can use, and the counters that show what it
+// has transferred and allocated.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The exceptions that costate throws. A solve that fails numerically throws none: its result has a status.
 #pragma once
 
 #include <stdexcept>

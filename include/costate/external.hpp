@@ -1,3 +1,4 @@
+// An external call puts code that cannot be written as expressions, such as a Fortran routine, into a model.
 #pragma once
 
 #include <costate/expr.hpp>

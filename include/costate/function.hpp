@@ -1,3 +1,5 @@
+// Evaluates a model's expressions and their derivatives without solving anything, for a program that has an
+// integrator of its own.
 #pragma once
 
 #include <costate/array_view.hpp>

@@ -1,3 +1,5 @@
+// A loss is written as expressions of the model, so costate can differentiate it together with the solve.
+// This header has its four terms, and the usual measures of misfit, which allow for missing data.
 #pragma once
 
 #include <costate/expr.hpp>

@@ -1,3 +1,5 @@
+// Every use of costate starts with a Model. It declares states, parameters, networks, inputs and events, and
+// records the equations that are written with them.
 #pragma once
 
 #include <costate/events.hpp>

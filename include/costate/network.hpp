@@ -1,3 +1,5 @@
+// A neural network as a part of a model. Calling it on an expression records its layers in the model's graph,
+// and its weights are one block of the model's parameters.
 #pragma once
 
 #include <costate/expr.hpp>

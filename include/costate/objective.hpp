@@ -1,3 +1,5 @@
+// An objective joins a model, a batch and a loss into one function of the parameters, with its gradient. It
+// is what `train` minimises, and an optimiser of your own can call it too.
 #pragma once
 
 #include <costate/loss.hpp>

@@ -1,3 +1,5 @@
+// The settings of the optimisers that `train` offers, schedules for Adam's learning rate, and single steps of
+// Adam for a training loop of your own.
 #pragma once
 
 #include <costate/parameters.hpp>

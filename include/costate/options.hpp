@@ -1,3 +1,5 @@
+// How a model is solved and differentiated: the method, the tolerances, the sensitivity mode and the
+// hardware. Options is a plain struct, and every field has a default.
 #pragma once
 
 #include <costate/device.hpp>

@@ -1,3 +1,5 @@
+// The values of a model's parameters are kept apart from the model, so that one prepared solver serves any
+// values. Gradients have the same type and layout.
 #pragma once
 
 #include <costate/buffer.hpp>

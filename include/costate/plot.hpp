@@ -1,3 +1,4 @@
+// Simple charts of lines, points and bands as SVG, to look at a result without a plotting library.
 #pragma once
 
 #include <string>

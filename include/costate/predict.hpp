@@ -1,3 +1,5 @@
+// Evaluates any expression of a model along its solution, such as a sensor's reading or a flux, where `solve`
+// gives only the states.
 #pragma once
 
 #include <costate/solver.hpp>

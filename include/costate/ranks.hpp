@@ -1,3 +1,5 @@
+// To share an objective among processes, costate needs only their number, this one's rank and a sum over all
+// of them. The library itself therefore does not depend on MPI.
 #pragma once
 
 #include <functional>

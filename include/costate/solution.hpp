@@ -1,3 +1,5 @@
+// What a solve returns: the states at the output times, whether each member succeeded, the work that it took,
+// and the choices that costate made.
 #pragma once
 
 #include <costate/buffer.hpp>

@@ -1,3 +1,5 @@
+// Means, variances and quantiles over the members of a solution, as for propagating uncertainty through an
+// ensemble.
 #pragma once
 
 #include <costate/solution.hpp>

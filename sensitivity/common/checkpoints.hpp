@@ -13,7 +13,7 @@ class Checkpoints {
   Checkpoints(ForwardPass& pass, const PreparedModel& prepared);
 
   void solve(ForwardPass::Task task);
-  /// Calls `reverse` for each segment from the last to the first, with its record in the flow.
+  /// Calls `reverse` for each segment from the last to the first, with its record in the forward pass.
   void backward(const std::function<void()>& reverse);
 
  private:

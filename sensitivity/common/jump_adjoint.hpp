@@ -1,10 +1,11 @@
+// The adjoint of events. The forward pass logs each jump of the state and each output that was taken between
+// steps. Both the discrete and the interpolating adjoint take their costate back through that log with this.
 #pragma once
 
 #include "solvers/drivers/prepared_model.hpp"
 
 namespace costate::detail {
 
-/// Takes a costate back through a log's items, for both adjoints.
 class JumpAdjoint {
  public:
   explicit JumpAdjoint(PreparedModel& prepared);

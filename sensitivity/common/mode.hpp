@@ -1,15 +1,16 @@
+// The interface of the three sensitivity modes: forward sensitivities, the interpolating adjoint and the
+// discrete adjoint. Each pulls the cotangents of a run's outputs back to its parameters and initial states.
 #pragma once
 
 #include "solvers/drivers/prepared_model.hpp"
 
 namespace costate::detail {
 
-/// A way to pull the cotangents of a run's outputs back to its parameters and initial states.
 class Mode {
  public:
   virtual ~Mode() = default;
 
-  /// Solves the simulator's run, and keeps what `backward` needs.
+  /// Solves the prepared model's run, and keeps what `backward` needs.
   virtual void forward() = 0;
 
   /// `cotangents` is laid out like Run::outputs. Leaves out members that have failed.

@@ -1,3 +1,5 @@
+// Computes the gradient of a run by the chosen sensitivity mode. It does the work that all modes share: the
+// derivatives through the initial states and by the ends of the span, and the handling of failed members.
 #pragma once
 
 #include <functional>
@@ -7,8 +9,6 @@
 
 namespace costate::detail {
 
-/// The gradient of a run, by the chosen mode. It does what all modes share: the
-/// initial states, the ends of the span, and failures.
 class Pullback {
  public:
   /// Gives the cotangents of Run::outputs. It may add to the workspace's gradient and to ResultData::by_span,

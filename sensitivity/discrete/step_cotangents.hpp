@@ -1,11 +1,12 @@
+// The discrete adjoint reverses a step from the cotangents of its start y0, its end y1 and its stages. These
+// begin with the cotangents of the outputs in the step. Those depend on no later step, so they can be taken
+// in a part at a time while a GPU works on a later one.
 #pragma once
 
 #include "sensitivity/discrete/tape.hpp"
 
 namespace costate::detail {
 
-/// The cotangents of one tape entry's y0, y1 and stages. They start from those of the outputs in the step,
-/// which depend on no later step, and so can be taken in a part at a time while a GPU works on one.
 class StepCotangents {
  public:
   /// What stays the same through a backward pass.

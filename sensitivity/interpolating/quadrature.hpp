@@ -1,11 +1,12 @@
+// The interpolating adjoint's gradient by the parameters is the integral of (df/dp)' lambda, where lambda is
+// the costate. This integrates it over the steps of the backward solve by Gauss quadrature. The nodes are
+// collected, so that many are evaluated in one call.
 #pragma once
 
 #include "solvers/drivers/prepared_model.hpp"
 
 namespace costate::detail {
 
-/// The integral of (df/dp)' lambda over the steps of a backward solve, by Gauss's rule. Nodes are collected,
-/// and go through the program many at a time.
 class Quadrature {
  public:
   /// The program takes time, state, context and costate, and adds to the workspace's gradient.

@@ -60,7 +60,7 @@ void load_members(const System& system, const BatchData& batch, std::size_t firs
   }
 }
 
-/// Writes the agendas of one batch.
+/// Writes the event schedules of one batch.
 class EventPlanner::Writer {
  public:
   /// `moving` has a row for each time that is an expression, and `lanes` columns.

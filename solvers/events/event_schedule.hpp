@@ -1,3 +1,5 @@
+// Timed events and the knots of inputs need no root finding, since their times are known before the solve.
+// They are listed beforehand for each member, in the order in which the solve will reach them.
 #pragma once
 
 #include "src/backend/program.hpp"
@@ -7,8 +9,8 @@ namespace costate::detail {
 
 /// The jumps whose times are known before a solve: timed events and the knots of inputs.
 ///
-/// A member's agenda is the given values of the inputs' rows, then an entry for each jump in the order of the
-/// solve, then one whose time is NaN. Entries are laid out like cues; see instant.hpp.
+/// A member's schedule is the given values of the inputs' rows, then an entry for each jump in the order of
+/// the solve, then one whose time is NaN. Entries are laid out like cues; see instant.hpp.
 struct EventSchedule {
   std::vector<double> numbers;
   std::vector<std::size_t>

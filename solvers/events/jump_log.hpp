@@ -1,3 +1,5 @@
+// Records in order what happened to each job between its steps: the jumps of its state, and the outputs that
+// were taken there. An adjoint goes through this log backward.
 #pragma once
 
 #include <span>
@@ -7,7 +9,6 @@
 
 namespace costate::detail {
 
-/// What happened to jobs between their steps, in order: jumps, and the outputs that were taken there.
 class JumpLog {
  public:
   struct Item {

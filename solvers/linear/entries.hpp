@@ -1,3 +1,6 @@
+// Assembles the Jacobian J of each lane from Jacobian-vector products, by colouring its columns. Columns of
+// one colour share no row, so one product gives them all. The products are evaluated side by side, with one
+// lane for each colour of each lane.
 #pragma once
 
 #include "solvers/linear/products.hpp"
@@ -12,8 +15,6 @@ struct Structure {
   Pattern pattern, colours;
 };
 
-/// The entries of J for each lane. One product gives all columns of a colour, because they share no row, and
-/// each colour of each lane is a lane of that product.
 class JacobianEntries {
  public:
   JacobianEntries(const System& system, Workspace& workspace, Structure structure);

@@ -1,3 +1,5 @@
+// Jacobian-vector products of the right-hand side, for implicit methods. They come from automatic
+// differentiation, and need no stored Jacobian.
 #pragma once
 
 #include "src/backend/program.hpp"

@@ -1,3 +1,5 @@
+// Writes the state at the output times as a solve reaches them. An output inside a step is interpolated, and
+// with many lanes that work is put off until the host has to wait for a stage.
 #pragma once
 
 #include <cmath>

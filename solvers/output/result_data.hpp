@@ -1,3 +1,5 @@
+// The data behind Solution, Gradient, Evaluation and the other public results, which share it by pointer.
+// What a GPU has computed stays there until it is asked for.
 #pragma once
 
 #include <costate/parameters.hpp>

@@ -1,3 +1,5 @@
+// Dense output: the interpolating polynomial of each accepted step of each job is stored, so that the
+// solution can be evaluated at any time of its span.
 #pragma once
 
 #include <span>
@@ -8,7 +10,6 @@
 
 namespace costate::detail {
 
-/// Stored solutions: a polynomial for each accepted step of each job.
 class Trajectory {
  public:
   struct Piece {

@@ -1,3 +1,5 @@
+// Checks the derivatives that a user wrote for external calls, so that a wrong gradient can be traced to the
+// routine that causes it.
 #pragma once
 
 #include "src/graph/routine_samples.hpp"

@@ -1,3 +1,5 @@
+// The memory that the segments of one program share: values, the channels between devices and the sparse
+// matrices on GPUs. Each piece is allocated when it is first asked for.
 #pragma once
 
 #include "src/backend/external/evaluator.hpp"
@@ -7,7 +9,6 @@
 
 namespace costate::detail {
 
-/// The memory of one program that its segments share. Each piece is allocated when first asked for.
 class Storage {
  public:
   /// A sparse matrix on a GPU.

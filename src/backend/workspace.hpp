@@ -1,3 +1,5 @@
+// What the programs of one solver share: the parameters, their gradient and a queue on each GPU. The vectors
+// never move, so compiled programs can hold their addresses. A workspace belongs to one thread at a time.
 #pragma once
 
 #include <map>
@@ -9,8 +11,6 @@
 
 namespace costate::detail {
 
-/// What the programs of one solver share: the parameters, their gradient and a queue on each GPU.
-/// The vectors never move, so compiled programs hold their addresses. Belongs to one thread at a time.
 class Workspace {
  public:
   explicit Workspace(std::shared_ptr<const Layout> layout, bool allows_resident = false);

@@ -1,3 +1,4 @@
+// Helpers that report misuse by throwing an Error whose message holds the offending values.
 #pragma once
 
 #include <fmt/core.h>

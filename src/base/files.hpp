@@ -1,3 +1,4 @@
+// Reads and writes whole files. A write is atomic, so that an interrupted program leaves the old file intact.
 #pragma once
 
 #include <filesystem>

@@ -1,3 +1,5 @@
+// Seeded random numbers from Steele, Lea and Flood's SplitMix64. Unlike the distributions of <random>, they
+// are the same on every platform.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +8,6 @@
 
 namespace costate::detail {
 
-/// Steele, Lea and Flood's SplitMix64. Unlike <random>'s distributions it is the same on every platform.
 class Random {
  public:
   explicit Random(std::uint64_t seed) : state_(seed) {}

@@ -1,3 +1,4 @@
+// The subcommands of the `costate` program. Each carries out a parsed command line.
 #pragma once
 
 #include "src/cli/request.hpp"

@@ -1,3 +1,5 @@
+// Joins the model file and the tables that a command line names into the problem that the subcommands solve
+// or fit.
 #pragma once
 
 #include <costate/train.hpp>

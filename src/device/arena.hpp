@@ -1,3 +1,5 @@
+// A bump allocator on one device. It grows in chunks from the device's pool, so what it has handed out never
+// moves. Rewinding keeps the chunks, so a repeated run allocates nothing.
 #pragma once
 
 #include <algorithm>
@@ -8,8 +10,6 @@
 
 namespace costate::detail {
 
-/// Memory that grows in pooled chunks and never moves. Rewinding keeps the chunks, so a repeated run
-/// allocates nothing.
 class Arena {
  public:
   struct Mark {

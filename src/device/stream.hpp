@@ -1,3 +1,5 @@
+// A caller's array on a GPU may still have work pending on the caller's CUDA stream. These calls wait for
+// that work, and need no CUDA header.
 #pragma once
 
 #include "src/device/driver.hpp"

@@ -1,3 +1,5 @@
+// A pool in which each thread takes the same part of the job in every call, and so keeps its caches and its
+// state in CUDA. The threads sleep between calls. A forked child starts threads of its own.
 #pragma once
 
 #include <functional>
@@ -5,8 +7,6 @@
 
 namespace costate::detail {
 
-/// Threads that each keep their own part of a job from call to call, and with it their caches and their state
-/// in CUDA. They sleep in between. A forked child starts threads of its own.
 class ThreadPool {
  public:
   using Job = std::function<void(int part)>;

@@ -31,7 +31,7 @@ std::vector<Expr> assigned_parameters(const Declarations& model) {
   return found;
 }
 
-/// The agenda of one member, without the timed events at `time`.
+/// The event schedule of one member, without the timed events at `time`.
 std::shared_ptr<const detail::EventSchedule> without_events_at(double time,
                                                                const detail::EventSchedule& schedule,
                                                                const detail::EventEquations& events) {
@@ -92,7 +92,7 @@ struct TimeStepper::State {
     return batch;
   }
 
-  /// Solves from the simulator's start, and gives the course as it ended.
+  /// Solves from the prepared model's start, and gives the step control as it ended.
   detail::LaneControl solve() {
     detail::Run& run = prepared->run;
     const detail::System& system = prepared->system;

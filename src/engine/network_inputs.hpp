@@ -6,10 +6,10 @@
 
 namespace costate::detail {
 
-/// The ranges at the starts and the outputs of the simulator's run.
+/// The ranges at the starts and the outputs of the prepared model's run.
 InputRanges input_ranges(PreparedModel& prepared);
 
-/// Adds to the record of the simulator's run where it left the ranges that the parameters carry.
+/// Adds to the record of the prepared model's run where it left the ranges that the parameters carry.
 void note_extrapolations(PreparedModel& prepared, const Parameters& parameters, const ResultData& record);
 
 }  // namespace costate::detail

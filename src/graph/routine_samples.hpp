@@ -1,3 +1,5 @@
+// Collects some of the inputs that external routines get during a solve, so that their derivatives can be
+// checked at points that really occur.
 #pragma once
 
 #include "src/graph/routine.hpp"

@@ -1,3 +1,5 @@
+// The constant sparse matrices of a graph. Slices and gathers are such matrices too, with a single 1 in each
+// row, and the transpose gives their adjoint.
 #pragma once
 
 #include <costate/expr.hpp>

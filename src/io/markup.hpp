@@ -1,3 +1,4 @@
+// Escapes text for the SVG plots and the HTML report.
 #pragma once
 
 #include <string>

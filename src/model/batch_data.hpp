@@ -1,3 +1,4 @@
+// The data behind the public Batch, and the view of one member's output times that the solvers step through.
 #pragma once
 
 #include <costate/batch.hpp>

@@ -1,3 +1,5 @@
+// The data behind the public Model: its expression graph, and its symbols and events as the user declared
+// them. A System is made from these before anything is solved.
 #pragma once
 
 #include <costate/model.hpp>
@@ -9,7 +11,6 @@
 
 namespace costate::detail {
 
-/// What a Model holds.
 struct Declarations {
   struct State {
     std::string name;

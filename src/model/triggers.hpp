@@ -1,3 +1,5 @@
+// Refuses, when it is declared, a crossing that could never trigger its event, such as a square that is to
+// pass through zero.
 #pragma once
 
 #include "src/graph/graph.hpp"

@@ -380,7 +380,7 @@ class Builder {
       result_.longest_steps.push_back(distances[i] / (4 * abs(speeds[i])));
   }
 
-  /// The agenda gives it, after the first pieces of the inputs.
+  /// The event schedule gives it, after the first pieces of the inputs.
   void add_span_row(const Expr& leaf) {
     cue(cue_event);
     still_.insert(still_.begin() + out_.input_rows, leaf);

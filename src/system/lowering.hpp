@@ -1,3 +1,5 @@
+// Lowering copies a model's expressions into the graph of a System. On the way, each of the model's symbols
+// is replaced by what stands for it in the solve, such as a row of the state.
 #pragma once
 
 #include <map>
@@ -7,7 +9,6 @@
 
 namespace costate::detail {
 
-/// Copies a model's expressions into a system.
 class Lowering {
  public:
   enum class Use {

@@ -1,3 +1,5 @@
+// Automatic tolerances and parameter scales need only the magnitudes of the rates. They take them from an
+// outline of the equations, which evaluates no network.
 #pragma once
 
 #include "src/graph/graph.hpp"

@@ -1,3 +1,5 @@
+// The settings of the step control. They are derived from the user's Options and checked once, before any
+// step is taken.
 #pragma once
 
 #include <climits>

@@ -1,3 +1,5 @@
+// The solvers work on a System, not on the user's Model. It joins a model, a loss and the symbols that a
+// batch sets into one ODE, whose state has further rows for integrals, inputs and members' own parameters.
 #pragma once
 
 #include <costate/loss.hpp>
@@ -83,7 +85,7 @@ struct System {
   std::vector<Expr> state, context, data;  ///< Leaves. The context is the members' own constants.
   std::vector<Expr> rhs;
   /// The initial state, with `time` at the start. Here the `state` leaves stand for what the batch and the
-  /// agenda give, or zero.
+  /// event schedule give, or zero.
   std::vector<Expr> initial;
   /// The loss at one output, and the leaves that say what kind it is; see Mark.
   Expr observed;

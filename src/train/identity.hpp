@@ -1,3 +1,5 @@
+// Describes a training run, so that a checkpoint which another run has written can be refused with the
+// reason.
 #pragma once
 
 #include "src/train/plan.hpp"

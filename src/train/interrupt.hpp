@@ -1,3 +1,4 @@
+// Lets training stop in good order, and write its checkpoint, when the process is asked to end.
 #pragma once
 
 namespace costate::detail {

@@ -1,3 +1,6 @@
+// The function that an optimiser minimises in one phase of training, which is a stage at one gap weight. It
+// is the user's objective as a function of the unknowns, with the stage's horizon, multiple shooting,
+// mini-batches and dropout applied.
 #pragma once
 
 #include "src/train/optimisers/minimiser.hpp"
@@ -6,7 +9,6 @@
 
 namespace costate::detail {
 
-/// What one phase minimises, as a function of its unknowns.
 class PhaseObjective {
  public:
   PhaseObjective(Objective& objective, const Phase& phase, const TrainOptions& options);

@@ -1,3 +1,5 @@
+// Shows the progress of training. On a terminal it rewrites one line; elsewhere it adds a line every few
+// seconds.
 #pragma once
 
 #include <chrono>
@@ -7,7 +9,6 @@
 
 namespace costate::detail {
 
-/// Shows how training goes. On a terminal it rewrites one line; elsewhere it adds a line every few seconds.
 class ProgressLine {
  public:
   struct Figures {

@@ -1,3 +1,6 @@
+// An optimiser works on one vector, but training fits shared parameters, members' own parameters and the
+// initial states of shooting segments. This header maps between that vector and the parameters and batch that
+// an objective takes.
 #pragma once
 
 #include <costate/objective.hpp>

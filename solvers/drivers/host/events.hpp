@@ -1,3 +1,5 @@
+// The event logic of event_driver.hpp is a template over an environment, which supplies the equations and the
+// memory. This is that environment for solves on the host. It serves one job at a time.
 #pragma once
 
 #include "solvers/events/event_driver.hpp"
@@ -10,7 +12,6 @@ namespace costate::detail {
 
 struct PreparedModel;
 
-/// The environment of event_driver.hpp on the host. It attends to one job at a time.
 class HostEvents {
  public:
   using T = double;
@@ -19,7 +20,7 @@ class HostEvents {
   struct Memory {
     std::vector<History> histories;
     std::vector<Watch<double>> watches;
-    std::vector<const double*> due;  ///< The next entry of each agenda.
+    std::vector<const double*> due;  ///< The next entry of each job's event schedule.
   };
 
   explicit HostEvents(PreparedModel& prepared);

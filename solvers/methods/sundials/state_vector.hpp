@@ -1,3 +1,5 @@
+// The N_Vector that costate gives to CVODES. It makes CVODES measure errors in the maximum norm, as costate's
+// own methods do.
 #pragma once
 
 #include "solvers/methods/sundials/handles.hpp"

@@ -1,3 +1,5 @@
+// Rewrites a model and its loss with one expression in place of another. Sparse regression uses it to replace
+// a trained network by a candidate equation.
 #pragma once
 
 #include <costate/loss.hpp>

@@ -1,3 +1,5 @@
+// Compiles generated CUDA source at run time with NVRTC, and loads its kernels onto a GPU. Both results are
+// cached.
 #pragma once
 
 #include <costate/device.hpp>

@@ -1,3 +1,5 @@
+// Orders a workspace's work on one GPU. To save a launch for each stage, a kernel may stay resident and serve
+// one request after another; it has to end before other work in the queue can run.
 #pragma once
 
 #include <costate/buffer.hpp>

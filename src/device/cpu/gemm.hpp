@@ -1,3 +1,5 @@
+// Describes a matrix product by sizes and strides, in the same way for every device, and computes it on the
+// CPU.
 #pragma once
 
 #include <costate/device.hpp>

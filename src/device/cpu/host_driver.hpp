@@ -1,10 +1,11 @@
+// The Driver of the CPU. It does the vector operations of a GPU's driver with ordinary memory and serial
+// loops.
 #pragma once
 
 #include "src/device/driver.hpp"
 
 namespace costate::detail {
 
-/// The CPU: ordinary memory and serial loops.
 class HostDriver : public Driver {
  public:
   int count() override { return 1; }

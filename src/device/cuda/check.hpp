@@ -1,3 +1,4 @@
+// Turns the error codes of the CUDA runtime into exceptions. Wrap a call in COSTATE_CHECK.
 #pragma once
 
 #include <cuda_runtime_api.h>

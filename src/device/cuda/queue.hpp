@@ -1,10 +1,10 @@
+// The Queue of a real GPU: a CUDA stream on the current device, with cuBLAS and CUDA graphs.
 #pragma once
 
 #include "src/device/driver.hpp"
 
 namespace costate::detail {
 
-/// A stream on the current GPU, with cuBLAS and CUDA graphs.
 std::unique_ptr<Queue> open_cuda_queue(Device device);
 
 }  // namespace costate::detail

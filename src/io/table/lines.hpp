@@ -1,3 +1,5 @@
+// Collects the numbers of the lines of a table that were treated alike, so that one note covers them all. The
+// note lists the first three and counts the rest.
 #pragma once
 
 #include <fmt/core.h>
@@ -7,7 +9,6 @@
 
 namespace costate::detail {
 
-/// Lines of a file that were treated alike, for one note on them all.
 class Lines {
  public:
   void add(std::size_t line) {

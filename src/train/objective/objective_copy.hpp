@@ -1,3 +1,5 @@
+// An objective's model, loss and batch, copied into a graph of their own so that training can rewrite them.
+// The caller's graph does not grow, and other threads may read it meanwhile.
 #pragma once
 
 #include <costate/objective.hpp>
@@ -6,12 +8,10 @@
 
 namespace costate::detail {
 
-/// An objective's model, loss and batch in a graph of their own, for training to rewrite. The caller's graph
-/// does not grow, and other threads may read it meanwhile.
 struct ObjectiveCopy {
   explicit ObjectiveCopy(const Objective& objective);
 
-  /// The draft's copy of an expression of the objective's model.
+  /// This graph's copy of an expression of the objective's model.
   Expr own(const Expr& expr) const;
   /// Multiplies each of the loss's terms that belong to members.
   void weigh(const Expr& factor);

@@ -1,3 +1,5 @@
+// Marks an objective as in use throughout a public call that evaluates it many times, so that a call from
+// another thread is refused between the evaluations too.
 #pragma once
 
 #include <costate/objective.hpp>
@@ -6,7 +8,6 @@
 
 namespace costate::detail {
 
-/// Keeps other threads from an objective throughout a public call that uses it many times.
 class ObjectiveUse {
  public:
   explicit ObjectiveUse(Objective& objective);

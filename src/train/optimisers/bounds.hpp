@@ -1,3 +1,5 @@
+// Box constraints for the optimisers, which keep to them by projection. This also converts values and
+// derivatives between parameters and their logarithms.
 #pragma once
 
 #include <costate/train.hpp>

@@ -19,7 +19,7 @@ std::vector<Passage> segments_of(const BatchData& batch, int points);
 
 class Segments {
  public:
-  /// Rewrites the draft's model, loss and batch.
+  /// Rewrites the model, loss and batch of the objective's copy.
   Segments(ObjectiveCopy& draft, const Shooting& shooting, double gap_weight);
 
   /// The entries of all initial states that are fitted.
@@ -32,7 +32,7 @@ class Segments {
 
   /// Initial states for all segments. Each is moved to fit the data at its time, from the end of the segment
   /// before if it `follows` and else from its member's initial state: that is what unmeasured states keep.
-  /// `own` is the draft's batch with the members' present parameters.
+  /// `own` is that copy's batch with the members' present parameters.
   std::vector<double> guess(const Parameters& parameters, const BatchData& own, Options options,
                             bool follows) const;
 

@@ -1,3 +1,5 @@
+// Writes the CUDA source of one launch of a GPU segment from its instructions. The kernel's twin runs the
+// same instructions on the CPU, so that they can be tested without a GPU.
 #pragma once
 
 #include <string>

@@ -1,3 +1,6 @@
+// Runs one GPU segment of a program and waits for it. Latency matters most here, so several launches go as
+// one CUDA graph, and the host does not ask the driver whether they are done: it marks the outputs in mapped
+// memory, and polls until the marks have been overwritten.
 #pragma once
 
 #include <optional>
@@ -6,9 +9,6 @@
 
 namespace costate::detail {
 
-/// Runs one GPU segment of a program and waits for it. Latency decides here, so several launches go as one
-/// CUDA graph, and the host does not ask the driver whether they are done: it marks the outputs in mapped
-/// memory, and watches the marks disappear.
 class GpuSegment {
  public:
   GpuSegment(const Schedule& schedule, const Segment& segment, Workspace& workspace, Storage& storage,

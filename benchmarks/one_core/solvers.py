@@ -1,7 +1,7 @@
 """The peers on one core. Each takes a workload and a tolerance, compiles, and gives a call for the gradient."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import diffrax
@@ -77,6 +77,12 @@ class Text(str):
         return Text(f"(-{self})")
 
 
+@cache
+def compiled_ode(code: str, method: str, sparse: bool) -> Any:
+    matrix = pydiffsol.faer_sparse if sparse else pydiffsol.nalgebra_dense
+    return pydiffsol.Ode(code, matrix_type=matrix, ode_solver=getattr(pydiffsol, method))
+
+
 def diffsol(workload: Workload, tolerance: float, method: str, adjoint: bool, sparse: bool = False) -> Gradient:
     y = [Text(f"y{i}") for i in range(len(workload.start))]
     p = [Text(f"p{i}") for i in range(len(workload.parameters))]
@@ -85,8 +91,7 @@ def diffsol(workload: Workload, tolerance: float, method: str, adjoint: bool, sp
         ", ".join(f"{name} = {value}" for name, value in zip(y, workload.start, strict=True)),
         ", ".join(workload.rates(y, p)),
     )
-    matrix = pydiffsol.faer_sparse if sparse else pydiffsol.nalgebra_dense
-    ode = pydiffsol.Ode(code, matrix_type=matrix, ode_solver=getattr(pydiffsol, method))
+    ode = compiled_ode(code, method, sparse)
     ode.rtol, ode.atol, times = tolerance, tolerance / 100, workload.times
     ode.sens_rtol, ode.sens_atol = ode.rtol, ode.atol
 

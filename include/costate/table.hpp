@@ -22,7 +22,7 @@ enum class TimeUnit { second, minute, hour, day, year };
 
 /// Settles what a file leaves open. What is zero or empty is found from the file.
 struct TableOptions {
-  char separator = 0;  ///< ',', ';', '\t', '|', or ' ' for runs of blanks.
+  char separator = 0;  ///< ',', ';', a tab, '|', or ' ' for runs of blanks.
   char decimal = 0;    ///< '.' or ','.
   DateOrder date_order = DateOrder::automatic;
   std::string sheet{};  ///< Of a workbook.

@@ -4,6 +4,23 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
 
+is_installed() {
+  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# Runs apt-get as root.
+run_apt() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing and there is no sudo. Run this script once as root." >&2
+      return 1
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+  "${apt[@]}" "$@" >&2
+}
+
 # Installs those of the named Debian packages that are missing.
 install_missing() {
   if ! command -v apt-get >/dev/null; then
@@ -12,34 +29,28 @@ install_missing() {
   fi
 
   local package missing=()
-  for package in "$@"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
-      missing+=("$package")
-  done
+  for package in "$@"; do is_installed "$package" || missing+=("$package"); done
   ((${#missing[@]})) || return 0
 
-  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "Packages are missing and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
-      return 1
-    fi
-    apt=(sudo "${apt[@]}")
-  fi
   echo "Installing with apt: ${missing[*]}" >&2
-  "${apt[@]}" update >&2
-  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
+  run_apt update
+  run_apt install -y --no-install-recommends "${missing[@]}"
 }
 
-# The first of the named packages that apt knows.
-first_known_package() {
+# Unless one of the named packages is installed, installs the first that apt knows.
+install_one_of() {
   local package
-  for package in "$@"; do
-    if apt-cache show "$package" >/dev/null 2>&1; then
-      echo "$package"
-      return
-    fi
-  done
+  for package in "$@"; do ! is_installed "$package" || return 0; done
+  if command -v apt-get >/dev/null; then
+    run_apt update
+    for package in "$@"; do
+      if apt-cache show "$package" >/dev/null 2>&1; then
+        install_missing "$package"
+        return
+      fi
+    done
+  fi
+  echo "None of these could be installed: $*" >&2
 }
 
 install_build_packages() {
@@ -48,9 +59,7 @@ install_build_packages() {
     zlib1g-dev libzstd-dev
 
   # LLVM compiles models. Each release of Debian and Ubuntu has its own versions.
-  local llvm
-  llvm=$(first_known_package llvm-{19,20,21,22,18}-dev)
-  [[ -z $llvm ]] || install_missing "$llvm"
+  install_one_of llvm-{19,20,21,22,18}-dev
 }
 
 # Installs what the build needs, configures build/, and builds the named targets, or all.

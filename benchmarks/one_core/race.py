@@ -87,7 +87,10 @@ def run_peer(name: str, workload: str, tolerance: float) -> Run:
 
 def race(run: Callable[[float], Run], reference: Any, target: float) -> tuple[float, float]:
     """Prints the loosest run that reaches the target, and gives its warm and first seconds."""
+    most = np.inf
     for tolerance in target * 10 ** np.arange(3, -4.1, -0.25):
+        if tolerance > most:
+            continue
         result = run(float(tolerance))
         error = np.max(np.abs(np.ravel(result.gradient) - reference)) / np.max(np.abs(reference))
         if error <= target:
@@ -95,6 +98,8 @@ def race(run: Callable[[float], Run], reference: Any, target: float) -> tuple[fl
             times = f"{1e3 * seconds:10.4f} ms, first {first:7.3f} s"
             print(f"  {result.name:34} {times}, error {error:.1e} at tolerance {tolerance:.0e}", flush=True)
             return seconds, first
+        if error < 1:  # No rung is tried whose error should still be 30 times too large.
+            most = tolerance * 30 * target / error
     print(f"  {result.name:34} does not reach it", flush=True)
     return np.inf, np.inf
 

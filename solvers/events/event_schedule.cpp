@@ -90,12 +90,12 @@ class EventPlanner::Writer {
     write_members(shared_ ? 1 : batch_.count);
     if (shared_ && snaps_for_some()) {
       shared_ = false;
-      agenda_ = {};
+      schedule_ = {};
       taken_.assign(taken_.size(), 0);
       write_members(batch_.count);
     }
-    if (shared_) agenda_.offsets.clear();
-    return std::move(agenda_);
+    if (shared_) schedule_.offsets.clear();
+    return std::move(schedule_);
   }
 
  private:
@@ -111,21 +111,22 @@ class EventPlanner::Writer {
 
   void write_members(std::size_t count) {
     for (std::size_t member = 0; member < count; ++member) {
-      agenda_.offsets.push_back(agenda_.numbers.size());
+      schedule_.offsets.push_back(schedule_.numbers.size());
       line_ = batch_.timeline(member);
       entries_.clear();
       for (std::size_t i = 0; i < events_.inputs.size(); ++i)
         add_input(events_.inputs[i], pieces_[i], member);
-      if (events_.has_span_row) agenda_.numbers.push_back(std::abs(line_.span.end - line_.span.start));
+      if (events_.has_span_row) schedule_.numbers.push_back(std::abs(line_.span.end - line_.span.start));
       for (std::size_t i = 0, row = 0; i < events_.timed.size(); ++i) add_timed(i, member, row);
       order_.clear();
       for (std::size_t at = 0; at < entries_.size(); at += width_) order_.push_back(&entries_[at]);
       std::ranges::stable_sort(order_, {},
                                [&](const double* entry) { return line_.stride * entry[cue_time]; });
-      for (const double* entry : order_) agenda_.numbers.insert(agenda_.numbers.end(), entry, entry + width_);
-      agenda_.numbers.insert(agenda_.numbers.end(), cue_data, NAN);
+      for (const double* entry : order_)
+        schedule_.numbers.insert(schedule_.numbers.end(), entry, entry + width_);
+      schedule_.numbers.insert(schedule_.numbers.end(), cue_data, NAN);
     }
-    agenda_.offsets.push_back(agenda_.numbers.size());
+    schedule_.offsets.push_back(schedule_.numbers.size());
   }
 
   const Series& list(int schedule, std::size_t member) const {
@@ -191,7 +192,7 @@ class EventPlanner::Writer {
     std::size_t piece = (forward ? std::ranges::upper_bound(times, line_.span.start)
                                  : std::ranges::lower_bound(times, line_.span.start)) -
                         times.begin();
-    agenda_.numbers.insert(agenda_.numbers.end(), &pieces[piece * size], &pieces[piece * size] + size);
+    schedule_.numbers.insert(schedule_.numbers.end(), &pieces[piece * size], &pieces[piece * size] + size);
     while (piece != (forward ? times.size() : 0)) {
       const double knot = instant_of(times[forward ? piece++ : --piece]);
       if (!is_reached(knot)) return;
@@ -228,7 +229,7 @@ class EventPlanner::Writer {
   Timeline line_{};
   std::vector<double> entries_, given_times_;
   std::vector<const double*> order_;
-  EventSchedule agenda_;
+  EventSchedule schedule_;
 };
 
 EventPlanner::EventPlanner(const System& system, Workspace& workspace)
@@ -239,7 +240,7 @@ EventPlanner::EventPlanner(const System& system, Workspace& workspace)
 
 std::shared_ptr<const EventSchedule> EventPlanner::plan(const std::shared_ptr<const BatchData>& batch) {
   if (!system_.events.any()) return nullptr;
-  if (batch == batch_ && moving_times_.empty()) return agenda_;
+  if (batch == batch_ && moving_times_.empty()) return schedule_;
   const bool per_member =
       std::ranges::any_of(moving_times_, [](const Expr& times) { return node_of(times).per_lane; });
   const std::size_t lanes = per_member ? batch->count : 1;
@@ -248,9 +249,9 @@ std::shared_ptr<const EventSchedule> EventPlanner::plan(const std::shared_ptr<co
   if (per_member) load_members(system_, *BatchData::on_host(batch), 0, lanes, given, context);
   if (!times.empty()) times_.run(static_cast<int>(lanes), {given.data(), context.data()}, {times.data()});
   require_finite("the time of an event", times);
-  agenda_ = std::make_shared<EventSchedule>(Writer(system_.events, *batch, times, lanes).write());
+  schedule_ = std::make_shared<EventSchedule>(Writer(system_.events, *batch, times, lanes).write());
   batch_ = batch;
-  return agenda_;
+  return schedule_;
 }
 
 }  // namespace costate::detail

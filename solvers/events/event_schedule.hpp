@@ -40,7 +40,7 @@ class EventPlanner {
   std::vector<Expr> moving_times_;
   Program times_;
   std::shared_ptr<const BatchData> batch_;
-  std::shared_ptr<const EventSchedule> agenda_;
+  std::shared_ptr<const EventSchedule> schedule_;
 };
 
 }  // namespace costate::detail

@@ -46,6 +46,7 @@ struct Problem {
   }
 
   Batch batch(std::size_t members) const { return {members, {0.1, 0.2}}; }
+  Loss loss() const { return {.observed = square(x), .penalty = square(k)}; }
 
   Model model;
   Expr k = model.parameter("k", 0.5), x = model.state("x", 2 * k), y = model.state("y", 0.5);
@@ -66,8 +67,7 @@ void keep(Trial& trial, const Evaluation& evaluation) {
 
 /// Prepares and differentiates, and then again for more members, so that what was allocated has to grow.
 auto gradients(const Problem& problem, const Options& options, std::size_t members = 2) {
-  return [=, loss = Loss{.observed = square(problem.x), .penalty = square(problem.k)}, one = problem.batch(1),
-          more = problem.batch(members)](Trial& trial) {
+  return [=, loss = problem.loss(), one = problem.batch(1), more = problem.batch(members)](Trial& trial) {
     Parameters parameters = trial([&] { return problem.model.parameters(); });
     Objective objective = trial([&] {
       Objective made(problem.model, one, loss, options);
@@ -186,10 +186,15 @@ TEST_F(FailingHeap, ANetworkOnAGpu) {
 }
 
 TEST_F(FailingHeap, AnEnsembleOnTwoThreads) {
-  const Ensemble ensemble{.devices = {Device::cpu()}, .threads = 2};
-  sweep(gradients(
-      Problem(Device::cpu()),
-      loose({.method = Method::tsit5, .sensitivity = Sensitivity::discrete, .ensemble = ensemble}), 33));
+  const Problem problem(Device::cpu());
+  const Options options = loose({.method = Method::tsit5,
+                                 .sensitivity = Sensitivity::discrete,
+                                 .ensemble = {.devices = {Device::cpu()}, .threads = 2}});
+  // These keep the code in memory, since LLVM does not survive a failed allocation.
+  Objective one(problem.model, problem.batch(1), problem.loss(), options),
+      many(problem.model, problem.batch(70), problem.loss(), options);
+  for (Objective* objective : {&one, &many}) objective->evaluate(problem.model.parameters());
+  sweep(gradients(problem, options, 70));
 }
 
 TEST_F(FailingHeap, StagesOnTwoThreads) {

@@ -10,8 +10,9 @@ namespace costate::detail {
 
 namespace {
 
-/// Beyond this cost, optimising would take over a second.
-constexpr std::size_t most_optimised_cost = 40000;
+/// Beyond this cost, optimising would take a good part of a second. Such a model is mostly stiff, and gains a
+/// tenth.
+constexpr std::size_t most_optimised_cost = 8000;
 
 }  // namespace
 

@@ -36,10 +36,9 @@ State& state() {
   static State* const only = [] {
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
-    // These take a third off the time of compiling, and the code is as fast. This LLVM is the module's own, so
-    // its options touch no other.
-    constexpr std::array options{"costate", "-enable-misched=false", "-combiner-store-merging=false",
-                                 "-greedy-reverse-local-assignment"};
+    // Scheduling instructions adds a fifth to the time of compiling, and the processor reorders them anyway.
+    // This LLVM is the module's own, so its options touch no other.
+    constexpr std::array options{"costate", "-enable-misched=false"};
     LLVMParseCommandLineOptions(options.size(), options.data(), nullptr);
     auto* made = new State;
     made->triple = taken(LLVMGetDefaultTargetTriple());

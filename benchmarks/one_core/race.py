@@ -1,9 +1,9 @@
 """Times costate beside heyoka, pydiffsol and diffrax on one core, at equal achieved error.
 
-Each side goes down a ladder of tolerances until its gradient is within the target of the reference, and is timed
-there. The error is that of the worst entry, over the largest. The reference is costate's at a far tighter tolerance,
-so a peer that reaches the target also confirms it. A first call is made in a new process, with empty caches and
-the libraries loaded.
+Each side goes down a ladder of tolerances until its gradient is within the target of the reference, and is
+timed there. The error is that of the worst entry, over the largest. The reference is costate's at a far
+tighter tolerance, so a peer that reaches the target also confirms it. A first call is made in a new process,
+with empty caches and the libraries loaded.
 """
 
 import argparse
@@ -47,8 +47,13 @@ class Run:
 def run_costate(program: str, workload: str, tolerance: float) -> Run:
     def line(*words: str) -> Any:
         with tempfile.TemporaryDirectory() as cache:
-            command, environment = [program, workload, str(tolerance), *words], {**os.environ, "COSTATE_CACHE_DIR": cache}
-            return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+            command, environment = (
+                [program, workload, str(tolerance), *words],
+                {**os.environ, "COSTATE_CACHE_DIR": cache},
+            )
+            return json.loads(
+                subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+            )
 
     first = line("once")
     return Run(first["peer"], first["gradient"], lambda: itemgetter("seconds", "first_call")(line()))
@@ -118,7 +123,8 @@ def main() -> None:
         reference = np.array(ours(tightest).gradient)
         own = race(ours, reference, target)
         best = np.min([race(partial(run_peer, peer, workload), reference, target) for peer in peers], axis=0)
-        print(f"  costate is {best[0] / own[0]:.2f} times as fast, and {best[1] / own[1]:.2f} times for a first call")
+        warm, first = best / own
+        print(f"  costate is {warm:.2f} times as fast, and {first:.2f} times for a first call")
 
 
 if __name__ == "__main__":

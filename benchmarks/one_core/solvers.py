@@ -1,4 +1,4 @@
-"""The peers on one core. Each takes a workload and a tolerance, compiles, and gives a call for the gradient."""
+"""The peers on one core. Each takes a workload and a tolerance, compiles, and gives a gradient to call."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -29,7 +29,11 @@ def variational_system(workload: Workload) -> Any:
 def taylor(workload: Workload, tolerance: float, compact: bool) -> Gradient:
     states, times = len(workload.start), np.append(0, workload.times)
     integrator = heyoka.taylor_adaptive(
-        variational_system(workload), workload.start, pars=workload.parameters, tol=tolerance, compact_mode=compact
+        variational_system(workload),
+        workload.start,
+        pars=workload.parameters,
+        tol=tolerance,
+        compact_mode=compact,
     )
     start = integrator.state.copy()
 
@@ -83,7 +87,9 @@ def compiled_ode(code: str, method: str, sparse: bool) -> Any:
     return pydiffsol.Ode(code, matrix_type=matrix, ode_solver=getattr(pydiffsol, method))
 
 
-def diffsol(workload: Workload, tolerance: float, method: str, adjoint: bool, sparse: bool = False) -> Gradient:
+def diffsol(
+    workload: Workload, tolerance: float, method: str, adjoint: bool, sparse: bool = False
+) -> Gradient:
     y = [Text(f"y{i}") for i in range(len(workload.start))]
     p = [Text(f"p{i}") for i in range(len(workload.parameters))]
     code = "in_i {{ {} }}\nu_i {{ {} }}\nF_i {{ {} }}".format(
@@ -108,15 +114,24 @@ def diffsol(workload: Workload, tolerance: float, method: str, adjoint: bool, sp
 
 def runge_kutta(workload: Workload, tolerance: float, method: str, in_float: bool = False) -> Gradient:
     kind = jnp.float32 if in_float else jnp.float64
-    start, times, parameters = (jnp.asarray(x, kind) for x in (workload.start, workload.times, workload.parameters))
+    start, times, parameters = (
+        jnp.asarray(x, kind) for x in (workload.start, workload.times, workload.parameters)
+    )
 
     def rates(_: Any, y: Any, p: Any) -> Any:
         return workload.rates(y, p) if in_float else jnp.stack(workload.rates(y, p))
 
     def loss(p: Any) -> Any:
         solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(rates), getattr(diffrax, method)(), jnp.zeros((), kind), times[-1], None, start, p,
-            saveat=diffrax.SaveAt(ts=times), stepsize_controller=diffrax.PIDController(tolerance, tolerance / 100),
+            diffrax.ODETerm(rates),
+            getattr(diffrax, method)(),
+            jnp.zeros((), kind),
+            times[-1],
+            None,
+            start,
+            p,
+            saveat=diffrax.SaveAt(ts=times),
+            stepsize_controller=diffrax.PIDController(tolerance, tolerance / 100),
             max_steps=256 if in_float else 4096,
         )
         return jnp.sum(solution.ys**2) / 2

@@ -81,7 +81,9 @@ def hires() -> Workload:
 def species() -> Workload:
     count, reactions, reach = 300, 1000, 8
     first = np.arange(reactions)
-    partners = [(first - reach + ((2 * reach + 1) * uniform(reactions, s)).astype(int)) % count for s in (3, 4, 5)]
+    partners = [
+        (first - reach + ((2 * reach + 1) * uniform(reactions, s)).astype(int)) % count for s in (3, 4, 5)
+    ]
 
     def rates(y: Terms, k: Terms) -> Terms:
         result: list[Any] = [0.0] * count
@@ -107,7 +109,9 @@ def brusselator() -> Workload:
 
         u, v = y[:cells], y[cells:]
         made = [u[i] * u[i] * v[i] - p[0] * u[i] for i in range(cells)]
-        return [diffusion(u, i) + p[1] + made[i] - u[i] for i in range(cells)] + [diffusion(v, i) - made[i] for i in range(cells)]
+        return [diffusion(u, i) + p[1] + made[i] - u[i] for i in range(cells)] + [
+            diffusion(v, i) - made[i] for i in range(cells)
+        ]
 
     hump = (np.arange(side) * (side - np.arange(side)) / cells) ** 1.5
     start = np.concatenate([22 * np.tile(hump, side), 27 * np.repeat(hump, side)])
@@ -122,7 +126,11 @@ def network() -> Workload:
 
     def rates(y: Any, flat: Any) -> Any:
         for layer, (inputs, outputs) in enumerate(WIDTHS):
-            weights, bias, flat = flat[: inputs * outputs], flat[inputs * outputs :][:outputs], flat[(inputs + 1) * outputs :]
+            weights, bias, flat = (
+                flat[: inputs * outputs],
+                flat[inputs * outputs :][:outputs],
+                flat[(inputs + 1) * outputs :],
+            )
             y = y @ weights.reshape(outputs, inputs).T + bias
             y = y.__array_namespace__().tanh(y) if layer < 2 else y
         return y

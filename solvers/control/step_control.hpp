@@ -140,7 +140,9 @@ COSTATE_PORTABLE void judge_step(Member& m, const Tableau& method) {
       control.controller.factor(accepted, static_cast<float>(trial.error), method.order, m.settings.safety);
   control.resize(taken * (trial.error <= 1 && !accepted ? trial.share : factor), accepted, m.t_next);
 
-  if (control.size < control.least_step(m.t) && !(accepted && m.t_next == control.end)) {
+  // Only a step that asks for a shorter one ends the solve, so that the failure is blamed on the right one.
+  const bool holds = accepted && (m.t_next == control.end || (factor >= 1 && taken > 0));
+  if (control.size < control.least_step(m.t) && !holds) {
     fail_step(m, is_finite(trial.error) ? Status::step_too_small : fault);
   } else if (!accepted) {
     // No shorter step can mend the first stage.

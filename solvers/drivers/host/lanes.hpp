@@ -5,6 +5,8 @@
 // `Lane` and `LaneGroup` are the member and the group of solvers/equations.hpp.
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <vector>
 
 #include "solvers/control/step_control.hpp"
@@ -76,7 +78,10 @@ COSTATE_PORTABLE void blend(const char* marks, int lanes, int rows, const double
                             double* __restrict to) {
   for (int row = 0; row < rows; ++row, from += lanes, to += lanes) {
     for (int lane = 0; lane < lanes; ++lane) {
-      if (marks[lane] != 0) to[lane] = from[lane];
+      // On the bits, since a choice would become a masked store, which is slow on some processors.
+      const std::uint64_t marked = marks[lane] != 0 ? ~std::uint64_t{0} : 0;
+      to[lane] = std::bit_cast<double>((std::bit_cast<std::uint64_t>(from[lane]) & marked) |
+                                       (std::bit_cast<std::uint64_t>(to[lane]) & ~marked));
     }
   }
 }

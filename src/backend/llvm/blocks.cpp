@@ -38,7 +38,7 @@ bool is_one_block(const LaneLayout& layout, const Signature& signature) {
 /// Knows where a block finds its matrices.
 class CompiledBlocks::BlockWriter {
  public:
-  BlockWriter(CompiledBlocks& blocks, const std::map<Id, std::size_t>& offsets)
+  BlockWriter(CompiledBlocks& blocks, const std::map<Id, std::size_t>& offsets, bool has_masks)
       : blocks_(blocks),
         layout_(blocks.layout_),
         graph_(blocks.schedule_.graph),
@@ -52,7 +52,12 @@ class CompiledBlocks::BlockWriter {
     if (along_members && layout_.directions > 1) direction_ = field("i64", offsetof(Frame, direction));
     if (along_members || layout_.width < layout_.directions) {
       first_ = field("i64", offsetof(Frame, first));
-      write_mask(along_members ? lanes_ : std::to_string(layout_.directions));
+      if (has_masks) {
+        const std::string count = along_members ? lanes_ : std::to_string(layout_.directions);
+        counted_ = mask_ = compare_places("sgt", ir_.assign("sub i64 {}, {}", count, first_));
+      } else {
+        counted_ = compare_places("sle", field("i64", offsetof(Frame, done)));
+      }
     }
   }
 
@@ -71,6 +76,11 @@ class CompiledBlocks::BlockWriter {
 
   const IrText& ir() const { return ir_; }
 
+  std::optional<Padding> padding() const {
+    if (!mask_.empty()) return std::nullopt;
+    return Padding(read_, written_, layout_.width);
+  }
+
  private:
   std::string invariant(std::string_view type, const std::string& pointer, std::size_t offset) {
     const auto [found, is_new] = loaded_.try_emplace({pointer, offset});
@@ -81,15 +91,15 @@ class CompiledBlocks::BlockWriter {
 
   std::string field(std::string_view type, std::size_t offset) { return invariant(type, "%frame", offset); }
 
-  void write_mask(const std::string& count) {
+  /// Compares a number with each place in a vector.
+  std::string compare_places(std::string_view comparison, const std::string& number) {
     const int width = layout_.width;
     std::vector<int> places(width);
     std::iota(places.begin(), places.end(), 0);
-    const std::string left = ir_.assign("sub i64 {}, {}", count, first_);
-    const std::string one = ir_.assign("insertelement <{} x i64> poison, i64 {}, i32 0", width, left);
+    const std::string one = ir_.assign("insertelement <{} x i64> poison, i64 {}, i32 0", width, number);
     const std::string all = ir_.assign(
         "shufflevector <{0} x i64> {1}, <{0} x i64> poison, <{0} x i32> zeroinitializer", width, one);
-    mask_ = ir_.assign("icmp sgt <{} x i64> {}, <i64 {}>", width, all, fmt::join(places, ", i64 "));
+    return ir_.assign("icmp {} <{} x i64> {}, <i64 {}>", comparison, width, all, fmt::join(places, ", i64 "));
   }
 
   /// The rows of a group that all directions share.
@@ -122,13 +132,20 @@ class CompiledBlocks::BlockWriter {
       };
       return {.address = address, .has_one_lane = true};
     }
-    if (row < common) return rows_from(start, row * sizeof(double), 1, Precision::f64);
-    if (direction_ != "0") {
+    const int copies = row < common ? 1 : layout_.directions;
+    if (copies > 1 && direction_ != "0") {
       const std::string skipped = ir_.assign("mul i64 {}, {}", direction_, lanes_);
       start = ir_.assign("getelementptr double, ptr {}, i64 {}", start, skipped);
     }
-    const std::size_t first_row = common + static_cast<std::size_t>(row - common) * layout_.directions;
-    return rows_from(start, first_row * sizeof(double), layout_.directions, Precision::f64);
+    const int first_row = row < common ? row : common + (row - common) * copies;
+    Matrix matrix = rows_from(start, first_row * sizeof(double), copies, Precision::f64);
+    if (layout_.kind != LaneLayout::Kind::members) return matrix;
+    std::set<Padding::Row>* used = groups == offsetof(Frame, inputs) ? &read_ : &written_;
+    matrix.address = [=, address = std::move(matrix.address)](int i) {
+      for (int copy = 0; copy < copies; ++copy) used->emplace(group, first_row + i * copies + copy);
+      return address(i);
+    };
+    return matrix;
   }
 
   Matrix locate(Id id) {
@@ -152,7 +169,7 @@ class CompiledBlocks::BlockWriter {
     const std::string start =
         ir_.offset(field("ptr", offsetof(Frame, sums)), sizeof(double) * sum.first_row * layout_.width);
     writer_.accumulate(sorted, graph_[step.node].type.precision,
-                       writer_.entries.packed_at(start, Precision::f64), mask_);
+                       writer_.entries.packed_at(start, Precision::f64), counted_);
     blocks_.sum_rows_ += static_cast<int>(terms.size());
     blocks_.targets_.push_back(std::move(sum));
   }
@@ -164,7 +181,9 @@ class CompiledBlocks::BlockWriter {
   IrText ir_;
   std::map<std::pair<std::string, std::size_t>, std::string> loaded_;
   NodeWriter writer_;
-  std::string lanes_ = "1", first_ = "0", direction_ = "0", mask_;
+  std::string lanes_ = "1", first_ = "0", direction_ = "0";
+  std::string mask_, counted_;  // The places that are loaded and stored, and those that are summed.
+  std::set<Padding::Row> read_, written_;
 };
 
 CompiledBlocks::CompiledBlocks(const Schedule& schedule, const Signature& signature, LaneLayout layout,
@@ -184,13 +203,38 @@ CompiledBlocks::CompiledBlocks(const Schedule& schedule, const Signature& signat
 }
 
 int CompiledBlocks::add(std::span<const Step> steps, const std::map<Id, std::size_t>& offsets) {
-  BlockWriter writer(*this, offsets);
+  const auto is_in_scratch = [&](Id id) {
+    return schedule_.graph[id].per_lane && offsets.contains(id) && !inputs_.contains(id);
+  };
+  const bool uses_scratch = std::ranges::any_of(steps, [&](const Step& step) {
+    return is_in_scratch(step.node) || std::ranges::any_of(schedule_.reads(step), is_in_scratch);
+  });
+  BlockWriter writer(*this, offsets, uses_scratch || vector_bytes() == 64);
   for (const Step& step : steps) {
     writer.write(step);
     cost_ += cost_of(layout_, schedule_.graph, step).value_or(0);
   }
   module_.define(fmt::format("@block{}", blocks_), "ptr %frame", writer.ir());
+  paddings_.push_back(writer.padding());
   return blocks_++;
+}
+
+void CompiledBlocks::run_vectors(int block, const Call& call, std::byte* scratch) {
+  const auto function = code_->function<void(const Frame*)>(block);
+  const bool along_members = layout_.kind == LaneLayout::Kind::members;
+  const int width = layout_.width, count = along_members ? call.lanes : layout_.directions;
+  std::optional<Padding>& padding = paddings_[block];
+  const bool pads = padding && count < width;
+  const Call wide = pads ? padding->widen(call) : call;
+  Frame frame{wide.inputs, wide.outputs, pool_.data(), scratch, sums_.data(), wide.lanes};
+  for (; frame.direction < (along_members ? layout_.directions : 1); ++frame.direction) {
+    for (int first = 0; first < count; first += width) {
+      frame.done = padding ? std::max(first + width - count, 0) : 0;
+      frame.first = pads ? 0 : first - frame.done;
+      function(&frame);
+    }
+  }
+  if (pads) padding->narrow(call);
 }
 
 void CompiledBlocks::compile() {

@@ -3,10 +3,15 @@
 // A block is one function, which does its steps for one vector of lanes. It reads the program's inputs and
 // writes its outputs where the caller has them. What it shares with other steps lies in the interpreter's
 // scratch area, and all else stays in registers. So a small program is one block and touches no scratch.
+//
+// The lanes rarely fill their last vector. AVX-512 masks the loads and stores there at no cost, but on other
+// processors a masked store is many times slower than a plain one. There a block with no scratch has no
+// masks: its last vector overlaps the one before, and a call with less than a vector is padded.
 #pragma once
 
 #include "src/backend/llvm/machine_code.hpp"
 #include "src/backend/llvm/node_writer.hpp"
+#include "src/backend/llvm/padding.hpp"
 #include "src/backend/storage.hpp"
 
 namespace costate::detail {
@@ -37,13 +42,10 @@ class CompiledBlocks {
   void refresh() { pool_.refresh(); }
 
   void run(int block, const Call& call, std::byte* scratch) {
-    Frame frame{call.inputs, call.outputs, pool_.data(), scratch, sums_.data(), call.lanes, 0, 0};
-    const auto function = code_->function<void(const Frame*)>(block);
-    const bool along_directions = layout_.kind == LaneLayout::Kind::directions;
-    const int lanes = along_directions ? layout_.directions : call.lanes;
-    for (; frame.direction < (along_directions ? 1 : layout_.directions); ++frame.direction) {
-      for (frame.first = 0; frame.first < lanes; frame.first += layout_.width) function(&frame);
-    }
+    if (layout_.kind == LaneLayout::Kind::members || layout_.width < layout_.directions)
+      return run_vectors(block, call, scratch);
+    const Frame frame{call.inputs, call.outputs, pool_.data(), scratch, sums_.data()};
+    code_->function<void(const Frame*)>(block)(&frame);
   }
 
   /// Forgets what Step::accumulate has summed.
@@ -59,9 +61,10 @@ class CompiledBlocks {
     const void* pool;
     std::byte* scratch;
     double* sums;
-    std::int64_t lanes;
-    std::int64_t first;      ///< Of the lanes, or with LaneLayout::Kind::directions of the directions.
-    std::int64_t direction;  ///< Otherwise.
+    std::int64_t lanes = 1;
+    std::int64_t first = 0;      ///< Of the lanes, or with LaneLayout::Kind::directions of the directions.
+    std::int64_t direction = 0;  ///< Otherwise.
+    std::int64_t done = 0;       ///< The places at the start of the vector that must not be summed again.
   };
 
   /// The rows of `sums_` from `first_row` on belong to these entries of a parameter.
@@ -73,6 +76,8 @@ class CompiledBlocks {
 
   class BlockWriter;
 
+  void run_vectors(int block, const Call& call, std::byte* scratch);
+
   const Schedule& schedule_;
   const Signature& signature_;
   LaneLayout layout_;
@@ -82,6 +87,7 @@ class CompiledBlocks {
   std::map<Id, std::pair<int, int>> inputs_;  // The group of each, and its first row there.
   int blocks_ = 0, sum_rows_ = 0;
   std::size_t cost_ = 0;
+  std::vector<std::optional<Padding>> paddings_;  // For each block that has no masks.
   std::vector<Sum> targets_;
   std::vector<double> sums_;  // A row has a number for each lane of a vector.
   std::optional<MachineCode> code_;

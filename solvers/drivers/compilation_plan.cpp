@@ -19,6 +19,9 @@ constexpr std::size_t most_network_cost_in_lanes = 150, most_network_cost_alone 
 /// Beyond this a member is so much work that a few of them are worth a thread.
 constexpr std::size_t most_cheap_cost = 1000;
 
+/// With 64 lanes, the rows of a matrix would compete for the same few sets of the cache.
+constexpr int cheap_lanes = 56, costly_lanes = 16;
+
 }  // namespace
 
 CompilationPlan plan_compilation(const System& system, const Options& options) {
@@ -36,7 +39,7 @@ CompilationPlan plan_compilation(const System& system, const Options& options) {
   if (!alone) return {.compiles = !has_network || system.devices.size() > 1};
   int lanes = 1;
   if (in_lanes && (!has_network || *in_lanes <= most_network_cost_in_lanes)) {
-    lanes = *in_lanes <= most_cheap_cost ? 64 : 16;
+    lanes = *in_lanes <= most_cheap_cost ? cheap_lanes : costly_lanes;
   } else if (has_network && *alone > most_network_cost_alone) {
     lanes = INT_MAX;
   }

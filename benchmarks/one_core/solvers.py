@@ -74,7 +74,7 @@ def infix(symbol: str, reflected: bool = False) -> Callable[["Text", Any], "Text
 class Text(str):
     """An expression of DiffSL."""
 
-    __add__, __radd__, __sub__, __rsub__ = infix("+"), infix("+", True), infix("-"), infix("-", True)  # type: ignore[assignment]
+    __add__, __radd__, __sub__, __rsub__ = infix("+"), infix("+", True), infix("-"), infix("-", True)
     __mul__, __rmul__, __truediv__ = infix("*"), infix("*", True), infix("/")
 
     def __neg__(self) -> "Text":

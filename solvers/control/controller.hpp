@@ -76,7 +76,7 @@ COSTATE_PORTABLE T rough_inverse_root(T x) {
 }
 
 template <class T>
-COSTATE_PORTABLE T rough_quotient(T a, T b) {
+COSTATE_PORTABLE T rough_quotient(const T& a, const T& b) {
   return a / b;
 }
 

@@ -1,5 +1,7 @@
 #include "solvers/drivers/compilation_plan.hpp"
 
+#include <algorithm>
+
 #include "src/backend/llvm/lane_layout.hpp"
 #include "src/backend/llvm/machine_code.hpp"
 

@@ -69,7 +69,7 @@ struct PreparedModel {
                    const std::shared_ptr<const BatchData>& batch);
 
   /// Starts a run, and finds its initial states. The workspace must have the parameters.
-  void begin(const LoadedBatch& loaded, MemberRange members, bool dense, bool moves_end = false);
+  void begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end = false);
 
   /// Both, for all members.
   void begin(std::string_view where, const Parameters& parameters,

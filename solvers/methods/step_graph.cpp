@@ -1,5 +1,7 @@
 #include "solvers/methods/step_graph.hpp"
 
+#include <algorithm>
+
 namespace costate::detail {
 
 namespace {

@@ -12,6 +12,7 @@
 
 namespace costate::detail {
 
+// NOLINTBEGIN(performance-unnecessary-value-param): a specialisation has its template's signature.
 template <>
 inline Expr worse(Expr a, Expr b) {
   return max(a, b);
@@ -33,6 +34,7 @@ template <>
 inline Expr rough_inverse_root(Expr x) {
   return 1 / sqrt(x);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 /// A state as the arrays that a step's sums work on. Few leaves are each an array, so that scalars stay
 /// scalars. Many are joined, so that they fill vectors; but the tangents stay apart from the rest, and so do

@@ -35,7 +35,7 @@ inline int vector_bytes() {
 /// Starts an array on a cache line, so that no wide vector of it lies across two.
 template <class T>
 struct LineAllocator {
-  using value_type = T;
+  using value_type = T;  // NOLINT(readability-identifier-naming)
   static constexpr std::align_val_t line{64};
 
   LineAllocator() = default;

@@ -1,5 +1,7 @@
 #include "src/graph/subgraph.hpp"
 
+#include <algorithm>
+
 #include "src/graph/build.hpp"
 
 namespace costate::detail {

@@ -1,5 +1,6 @@
 #include "src/system/tangents.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "src/base/random.hpp"

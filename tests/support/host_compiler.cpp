@@ -40,6 +40,7 @@ void* load(const std::string& source, std::size_t serial) {
   detail::write_atomically(
       library, detail::cached_on_disk(command + text, [&] {
         detail::write_atomically(stem + ".cpp", text);
+        // NOLINTNEXTLINE(bugprone-command-processor)
         if (std::system(fmt::format("{} '{}.cpp' -o '{}'", command, stem, library).c_str()) != 0)
           detail::fail("c++ could not compile {}.cpp", stem);
         std::filesystem::remove(stem + ".cpp");

@@ -28,7 +28,8 @@ std::size_t ConstantPool::place(const void* function) {
 void ConstantPool::allocate(const std::function<const std::byte*(Id)>& address_of) {
   area_.resize(size_ / sizeof(CacheLine) + 1);
   auto* area = reinterpret_cast<std::byte*>(area_.data());
-  for (const auto& [function, offset] : functions_) std::memcpy(area + offset, &function, sizeof function);
+  for (const auto& [function, offset] : functions_)
+    std::memcpy(area + offset, static_cast<const void*>(&function), sizeof function);
   for (const auto& [sources, placed] : entries_) {
     const std::size_t bytes = placed.entry_bytes;
     std::byte* to = area + placed.offset;

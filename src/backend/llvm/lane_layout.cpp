@@ -39,13 +39,12 @@ std::optional<std::size_t> LaneLayout::cost_of(const Graph& graph, Id id) const 
   if (node.op == Op::matmul) {
     const Gemm product = product_of(graph, id);
     cost = vectors(product.m * product.n * product.k);
-  } else if (node.size() > most_entries()) {
+  } else if (node.size() > most_entries() ||
+             !(is_elementwise(node.op) || node.op == Op::cast || node.op == Op::map)) {
     return std::nullopt;
   } else if (node.op == Op::map) {
     if (graph[node.operands[0]].size() > most_listed_entries()) return std::nullopt;
     cost = node.table->is_gather() ? cost : node.table->indices.size();
-  } else if (!is_elementwise(node.op) && node.op != Op::cast) {
-    return std::nullopt;
   }
   return cost <= most_node_cost ? std::optional(cost) : std::nullopt;
 }

@@ -111,6 +111,7 @@ MachineCode::MachineCode(std::string text, bool optimises) {
   table_ = code.linked.symbol;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): process() throws only on its first call, in the constructor.
 MachineCode::~MachineCode() {
   const std::lock_guard lock(process_mutex<Process>());
   Process& all = process();

@@ -24,15 +24,15 @@ struct Condition {
   Traced compared;
 };
 
-const Traced& register_among(const Traced& a, const Traced& b) { return a.ir != nullptr ? a : b; }
+Traced register_among(const Traced& a, const Traced& b) { return a.ir != nullptr ? a : b; }
 
 Traced arithmetic(std::string_view instruction, const Traced& a, const Traced& b) {
-  const Traced& typed = register_among(a, b);
+  const Traced typed = register_among(a, b);
   return {*typed.ir, typed.ir->arithmetic(instruction, a.like(typed), b.like(typed))};
 }
 
 Condition compare(std::string_view predicate, const Traced& a, const Traced& b) {
-  const Traced& typed = register_among(a, b);
+  const Traced typed = register_among(a, b);
   return {typed.ir->assign("fcmp {} {}, {}", predicate, a.like(typed).typed(), b.like(typed).name), typed};
 }
 

@@ -357,8 +357,10 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
   /// them, and then more blocks run at once.
   int least_blocks() const {
     constexpr std::size_t most_stage_bytes = 320, most_operations = 60;
-    const std::size_t stage_bytes =
-        bytes_of(plan_.precision) * (tableau_of(method_)->last + 1) * model_.width();
+    const Tableau& method = *tableau_of(method_);
+    const int forward_entries = (method.last + 1) * model_.width();
+    const int reverse_entries = model_.reverses ? 2 * method.stages * model_.rows : 0;
+    const std::size_t stage_bytes = bytes_of(plan_.precision) * std::max(forward_entries, reverse_entries);
     const bool is_plain = !implicit() && !system_.events.any() && !system_.features.any() && scales() == 0;
     return is_plain && stage_bytes <= most_stage_bytes && operations_ <= most_operations ? 6 : 1;
   }

@@ -31,6 +31,7 @@ struct Workload {
   cs::Model model;
   cs::Batch batch;
   Exprs y, p;
+  Values weights;  ///< Of its network, if it has one.
   bool has_own_parameters = false;
 };
 
@@ -105,6 +106,18 @@ Workload species() {
   return w;
 }
 
+/// The five-point Laplacian on a periodic grid of the unit square.
+cs::Expr laplacian(const cs::Expr& field, int side) {
+  const int cells = side * side;
+  cs::Expr total = -4 * field;
+  for (const auto& [down, right] : {std::pair(1, 0), {side - 1, 0}, {0, 1}, {0, side - 1}}) {
+    std::vector<int> neighbours(cells);
+    for (int i = 0; i < cells; ++i) neighbours[i] = (i / side + down) % side * side + (i + right) % side;
+    total += gather(field, neighbours);
+  }
+  return cells * total;
+}
+
 Workload brusselator() {
   constexpr int side = 32, cells = side * side;
   const auto hump = [](int i) { return std::pow(i * (side - i) / double{cells}, 1.5); };
@@ -112,43 +125,67 @@ Workload brusselator() {
   for (int i = 0; i < cells; ++i) u0[i] = 22 * hump(i % side), v0[i] = 27 * hump(i / side);
   Workload w({}, {3.4, 1, 10}, 11.5, 10);
   const cs::Expr u = w.model.state("u", u0), v = w.model.state("v", v0), reaction = u * u * v;
-  const auto diffusion = [&](const cs::Expr& field) {
-    cs::Expr total = -4 * field;
-    for (const auto& [down, right] : {std::pair(1, 0), {side - 1, 0}, {0, 1}, {0, side - 1}}) {
-      std::vector<int> neighbours(cells);
-      for (int i = 0; i < cells; ++i) neighbours[i] = (i / side + down) % side * side + (i + right) % side;
-      total += gather(field, neighbours);
-    }
-    return w.p[2] * cells * total;
-  };
   w.y = {u, v};
-  w.set_rates({diffusion(u) + w.p[1] + reaction - (w.p[0] + 1) * u, diffusion(v) + w.p[0] * u - reaction});
+  w.set_rates({w.p[2] * laplacian(u, side) + w.p[1] + reaction - (w.p[0] + 1) * u,
+               w.p[2] * laplacian(v, side) + w.p[0] * u - reaction});
   return w;
+}
+
+/// Glorot's uniform weights, from the streams that the peers use. Biases are zero.
+Values glorot(const std::vector<int>& widths, std::size_t window = 1) {
+  Values weights;
+  for (int layer = 1; layer < std::ssize(widths); ++layer) {
+    const std::size_t in = widths[layer - 1], out = widths[layer];
+    const double bound = std::sqrt(6.0 / static_cast<double>(window * (in + out)));
+    for (const double weight : drawn(window * in * out, layer, -bound, bound)) weights.push_back(weight);
+    weights.resize(weights.size() + out);
+  }
+  return weights;
 }
 
 Workload network() {
   constexpr std::size_t members = 128, states = 64;
+  const std::vector<int> widths{64, 256, 256, 64};
   Workload w({}, {}, 10, 10, members);
   w.y = {w.model.state("y", Values(states))};
-  w.set_rates({w.model.network(
-      "net", cs::mlp({64, 256, 256, 64}, cs::Activation::tanh, {cs::Precision::f32}))(w.y[0])});
+  w.set_rates({w.model.network("net", cs::mlp(widths, cs::Activation::tanh, {cs::Precision::f32}))(w.y[0])});
+  w.batch.set(w.y[0], drawn(members * states, 9, -1, 1));
+  w.weights = glorot(widths);
+  return w;
+}
+
+/// Periodic 3 x 3 convolutions of the workload's state, with tanh between them.
+cs::Expr convolve(Workload& w, const std::vector<int>& channels, int side, cs::Precision precision) {
+  cs::Sequence sequence{.input = {channels[0], side, side}, .layers = {}, .options = {precision}};
+  for (std::size_t layer = 1; layer < channels.size(); ++layer) {
+    if (layer > 1) sequence.layers.emplace_back(cs::Activation::tanh);
+    sequence.layers.emplace_back(
+        cs::Conv{.channels = channels[layer], .size = 3, .padding = 1, .border = cs::Border::periodic});
+  }
+  w.weights = glorot(channels, 9);
+  return w.model.network("net", sequence)(w.y[0]);
+}
+
+Workload convolutions() {
+  constexpr std::size_t members = 8, side = 32, states = 8 * side * side;
+  Workload w({}, {}, 1, 4, members);
+  w.y = {w.model.state("y", Values(states))};
+  w.set_rates({convolve(w, {8, 16, 8}, side, cs::Precision::f32) - w.y[0] / 2});
   w.batch.set(w.y[0], drawn(members * states, 9, -1, 1));
   return w;
 }
 
-/// Networks get Glorot's uniform weights, from the streams that the peers use, and no biases.
-cs::Parameters parameters_of(const cs::Model& model) {
-  cs::Parameters parameters = model.parameters();
-  if (!parameters.blocks()[0].is_network) return parameters;
-  Values weights;
-  int stream = 0;
-  for (const auto& [in, out] : {std::pair(64U, 256U), {256, 256}, {256, 64}}) {
-    const double bound = std::sqrt(6.0 / (in + out));
-    for (const double weight : drawn(std::size_t{in} * out, ++stream, -bound, bound))
-      weights.push_back(weight);
-    weights.resize(weights.size() + out);
-  }
-  return parameters.set(weights);
+/// A heat equation with a source and a learned term. The source has the shape of the initial state.
+Workload closure() {
+  constexpr int side = 64;
+  const auto angle = [](int i) { return 2 * std::numbers::pi * i / side; };
+  Values shape(side * side);
+  for (int i = 0; i < side * side; ++i) shape[i] = std::sin(angle(i / side)) * std::cos(angle(i % side));
+  Workload w({}, {}, 1, 4);
+  w.y = {w.model.state("u", shape)};
+  w.set_rates({laplacian(w.y[0], side) + convolve(w, {1, 16, 16, 1}, side, cs::Precision::f64) +
+               50 * w.model.array(shape, w.y[0].shape())});
+  return w;
 }
 
 Values gradient_of(const Workload& workload, const cs::Evaluation& result) {
@@ -177,7 +214,9 @@ int main(int argc, char** argv) try {
       {"hires", hires},
       {"species", species},
       {"brusselator", brusselator},
-      {"network", network}};
+      {"network", network},
+      {"convolutions", convolutions},
+      {"closure", closure}};
   if (argc < 3 || !workloads.contains(argv[1]))
     throw std::invalid_argument("usage: costate-one-core NAME RTOL [once]");
   load_libraries();
@@ -192,7 +231,8 @@ int main(int argc, char** argv) try {
       cs::Expr loss = 0;
       for (const cs::Expr& state : workload->y) loss += sum(square(state));
       objective.emplace(workload->model, workload->batch, loss / 2, cs::Options{.rtol = std::stod(argv[2])});
-      parameters = parameters_of(workload->model);
+      parameters = workload->model.parameters();
+      if (!workload->weights.empty()) parameters.set(workload->weights);
     }
     result = objective->evaluate(parameters);
   };

@@ -1,9 +1,9 @@
-"""Times costate beside heyoka, pydiffsol and diffrax on one core, at equal achieved error.
+"""Times costate beside heyoka, pydiffsol, diffrax and PyTorch on one core, at equal achieved error.
 
 Each side goes down a ladder of tolerances until its gradient is within the target of the reference, and is
 timed there. The error is that of the worst entry, over the largest. The reference is costate's at a far
-tighter tolerance, so a peer that reaches the target also confirms it. A first call is made in a new process,
-with empty caches and the libraries loaded.
+tighter tolerance, so a peer that reaches the target also confirms it. For `closure` it is the peer's, which
+is far faster. A first call is made in a new process, with empty caches and the libraries loaded.
 """
 
 import argparse
@@ -34,6 +34,8 @@ RACES = [
     ("pleiades", 1e-10, 1e-14, ["heyoka, compact", "diffrax, Dopri8"]),
     ("species", 1e-5, 1e-9, ["pydiffsol, sparse bdf, adjoint"]),
     ("brusselator", 1e-5, 1e-8, ["pydiffsol, sparse bdf, forward"]),
+    ("convolutions", 1e-4, 1e-7, ["torchdiffeq, dopri5"]),
+    ("closure", 1e-4, 1e-7, ["PyTorch, exponential"]),
 ]
 
 
@@ -120,7 +122,9 @@ def main() -> None:
             continue
         print(f"{workload}, to an error of {target:.0e}", flush=True)
         ours = partial(run_costate, arguments.program, workload)
-        reference = np.array(ours(tightest).gradient)
+        reference = np.array(
+            (partial(run_peer, peers[0], workload) if workload == "closure" else ours)(tightest).gradient
+        )
         own = race(ours, reference, target)
         best = np.min([race(partial(run_peer, peer, workload), reference, target) for peer in peers], axis=0)
         warm, first = best / own

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pydiffsol
+import torch_solvers
 from workloads import Workload
 
 Gradient = Callable[[], Any]
@@ -151,4 +152,6 @@ PEERS: dict[str, Peer] = {
     "pydiffsol, sparse bdf, adjoint": partial(diffsol, method="bdf", adjoint=True, sparse=True),
     "diffrax, Dopri8": partial(runge_kutta, method="Dopri8"),
     "diffrax, Tsit5": partial(runge_kutta, method="Tsit5", in_float=True),
+    "torchdiffeq, dopri5": torch_solvers.dopri5,
+    "PyTorch, exponential": torch_solvers.exponential,
 }

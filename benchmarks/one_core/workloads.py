@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ class Workload:
     parameters: Doubles  # With a column for each member, if they have their own.
     end: float
     outputs: int
-    rates: Callable[[Terms, Terms], Terms]
+    rates: Callable[[Terms, Terms], Terms] = lambda y, p: []  # Convolutions are in torch_solvers.py.
 
     @property
     def times(self) -> Doubles:
@@ -118,14 +119,23 @@ def brusselator() -> Workload:
     return Workload(start, np.array([3.4, 1, 10]), 11.5, 10, rates)
 
 
-WIDTHS = (64, 256), (256, 256), (256, 64)
+WIDTHS, IMAGE_CHANNELS, CLOSURE_CHANNELS = (64, 256, 256, 64), (8, 16, 8), (1, 16, 16, 1)
+
+
+def glorot(widths: Sequence[int], window: int = 1) -> Doubles:
+    """Each layer's uniform weights, and then its biases, which are zero."""
+    blocks = []
+    for stream, (inputs, outputs) in enumerate(pairwise(widths), 1):
+        bound = np.sqrt(6 / (window * (inputs + outputs)))
+        blocks += [drawn(window * inputs * outputs, stream, -bound, bound), np.zeros(outputs)]
+    return np.concatenate(blocks)
 
 
 def network() -> Workload:
     """Its right-hand side takes JAX's arrays."""
 
     def rates(y: Any, flat: Any) -> Any:
-        for layer, (inputs, outputs) in enumerate(WIDTHS):
+        for layer, (inputs, outputs) in enumerate(pairwise(WIDTHS)):
             weights, bias, flat = (
                 flat[: inputs * outputs],
                 flat[inputs * outputs :][:outputs],
@@ -135,11 +145,16 @@ def network() -> Workload:
             y = y.__array_namespace__().tanh(y) if layer < 2 else y
         return y
 
-    blocks = []
-    for stream, (inputs, outputs) in enumerate(WIDTHS, 1):
-        bound = np.sqrt(6 / (inputs + outputs))
-        blocks += [drawn(inputs * outputs, stream, -bound, bound), np.zeros(outputs)]
-    return Workload(drawn(128 * 64, 9, -1, 1).reshape(128, 64), np.concatenate(blocks), 10, 10, rates)
+    return Workload(drawn(128 * 64, 9, -1, 1).reshape(128, 64), glorot(WIDTHS), 10, 10, rates)
+
+
+def convolutions() -> Workload:
+    return Workload(drawn(8 * 8 * 32 * 32, 9, -1, 1).reshape(8, 8, 32, 32), glorot(IMAGE_CHANNELS, 9), 1, 4)
+
+
+def closure() -> Workload:
+    angles = 2 * np.pi * np.arange(64) / 64
+    return Workload(np.outer(np.sin(angles), np.cos(angles))[None], glorot(CLOSURE_CHANNELS, 9), 1, 4)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -150,4 +165,6 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "species": species,
     "brusselator": brusselator,
     "network": network,
+    "convolutions": convolutions,
+    "closure": closure,
 }

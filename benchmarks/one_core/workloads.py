@@ -106,7 +106,7 @@ def brusselator() -> Workload:
         def diffusion(field: Terms, i: int) -> Any:
             moves = (1, 0), (-1, 0), (0, 1), (0, -1)
             near = [field[(i // side + down) % side * side + (i + right) % side] for down, right in moves]
-            return p[2] * float(cells) * sum(near, -4.0 * field[i])
+            return p[2] * float(cells) * (near[0] + near[1] + near[2] + near[3] - 4.0 * field[i])
 
         u, v = y[:cells], y[cells:]
         made = [u[i] * u[i] * v[i] - p[0] * u[i] for i in range(cells)]

@@ -13,15 +13,15 @@
 
 namespace costate {
 
-/// New methods are added at the end.
+/// Those of CVODES and Odeint take members one at a time, and have no discrete adjoint. New methods are added
+/// at the end.
 enum class Method {
-  automatic,  ///< tsit5, or dop853 where that suits; and esdirk for a member that proves stiff.
-  tsit5,      ///< Tsitouras 5(4).
-  dopri5,     ///< Dormand-Prince 5(4).
-  dop853,     ///< Dormand-Prince 8(5, 3), for tolerances below about 1e-8.
-  rk4,        ///< The classical method. It needs a `fixed_step`.
-  esdirk,     ///< An L-stable implicit Runge-Kutta method, for stiff models.
-  // These take members one at a time, and have no discrete adjoint.
+  automatic,              ///< tsit5, or dop853 where that suits; and esdirk for a member that proves stiff.
+  tsit5,                  ///< Tsitouras 5(4).
+  dopri5,                 ///< Dormand-Prince 5(4).
+  dop853,                 ///< Dormand-Prince 8(5, 3), for tolerances below about 1e-8.
+  rk4,                    ///< The classical method. It needs a `fixed_step`.
+  esdirk,                 ///< An L-stable implicit Runge-Kutta method, for stiff models.
   bdf,                    ///< CVODES, for large stiff models.
   adams,                  ///< CVODES, for smooth models with a costly right-hand side.
   odeint_dopri5,          ///< Boost.Odeint's Dormand-Prince 5(4).

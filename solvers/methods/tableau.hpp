@@ -11,13 +11,13 @@ namespace costate::detail {
 struct Tableau {
   static constexpr int most_stages = 16, most_terms = 7;
 
-  int order;
-  int last;
-  int stages;
-  int terms;  ///< The interpolant's degree and order; see runge_kutta.hpp.
+  int order;   ///< Of the step's result.
+  int last;    ///< Counted from 0. Where a method has no stage at its result, as rk4 has not, one is added.
+  int stages;  ///< `last` + 1, and any that serve only the interpolant.
+  int terms;   ///< The interpolant's degree and order; 3 is cubic Hermite. See runge_kutta.hpp.
   double c[most_stages];
   double a[most_stages][most_stages];
-  double error[most_stages];                  ///< The weights less those of the embedded method.
+  double error[most_stages];                  ///< The weights less the embedded ones. Zeros mean fixed steps.
   double coarse_error[most_stages];           ///< Of a second one, of lower order, which tempers the first.
   double dense[most_terms - 3][most_stages];  ///< The interpolant's terms beyond cubic Hermite.
 

@@ -1,6 +1,7 @@
 // Solving: batches, tolerances, dense output and what a solution says about itself.
 #include <fmt/format.h>
 
+#include "solvers/methods/methods.hpp"
 #include "tests/support/settings.hpp"
 
 namespace costate::test {
@@ -116,7 +117,7 @@ TEST_P(InterpretedSolving, CountersAndReportTellTheWork) {
   // One evaluation starts each member. After that, a step's last is the next one's first. On a linear model
   // an implicit stage takes one to be solved, and one more to confirm that.
   const bool implicit = options.method == Method::esdirk;
-  const std::size_t stages = options.method == Method::dop853 ? 12 : options.method == Method::rk4 ? 4 : 6;
+  const std::size_t stages = detail::tableau_of(options.method)->last;
   const std::size_t evaluations = 2 + 12 * stages * (implicit ? 2 : 1);
   EXPECT_EQ(
       solution.report(),

@@ -59,6 +59,19 @@ def cases() -> dict[str, tuple[tuple[int, ...], nn.Module]]:
                 nn.Linear(8, 2),
             ),
         ),
+        "oblong": (
+            (2, 7, 9),
+            chain(nn.Conv2d(2, 2, (2, 3), (2, 1), (0, 2), dilation=(1, 2)), nn.MaxPool2d((1, 2), (2, 3))),
+        ),
+        "groups": (
+            (4, 12),
+            chain(
+                nn.Conv1d(4, 6, 3, padding=2, dilation=2, groups=2, padding_mode="circular"),
+                nn.Tanh(),
+                nn.Conv1d(6, 6, 2, stride=2, groups=6),
+            ),
+        ),
+        "volume": ((2, 3, 4, 5), chain(nn.Conv3d(2, 2, (2, 3, 2), padding=(1, 0, 1)), nn.AvgPool3d(2))),
     }
 
 

@@ -1,8 +1,9 @@
 // What networks are made of. Each layer computes what its namesake in PyTorch does, from weights in the same
-// layout. A value between layers is {features}, {channels, length} or {channels, height, width}, with the
-// last index running fastest.
+// layout. A value between layers is {features}, {channels, length}, {channels, height, width} or
+// {channels, depth, height, width}, with the last index running fastest.
 #pragma once
 
+#include <array>
 #include <costate/device.hpp>
 #include <cstdint>
 #include <variant>
@@ -21,26 +22,41 @@ struct Dense {
 
 enum class Border { zeros, periodic };
 
+/// One number for all axes of a window, as in `.size = 3`, or one for each, as in `.size = {3, 5}`.
+struct PerAxis {
+  constexpr PerAxis(int all) : values{all, all, all} {}
+  constexpr PerAxis(int height, int width) : values{height, width, width}, axes(2) {}
+  constexpr PerAxis(int depth, int height, int width) : values{depth, height, width}, axes(3) {}
+
+  constexpr int operator[](int axis) const { return values.at(axis); }
+  constexpr bool operator==(const PerAxis& other) const { return values == other.values; }
+
+  std::array<int, 3> values;
+  int axes = 0;  ///< Zero if one number is for all.
+};
+
 /// A convolution in as many dimensions as its input has beside the channels. The kernel is not flipped.
 struct Conv {
   int channels = 0;  ///< Of the output.
-  int size = 0;      ///< Of the kernel, along each axis.
-  int stride = 1;
-  int padding = 0;  ///< Cells added at each end of each axis.
+  PerAxis size = 0;  ///< Of the kernel.
+  PerAxis stride = 1;
+  PerAxis padding = 0;  ///< Cells added at each end.
   Border border = Border::zeros;
   bool bias = true;
+  PerAxis dilation = 1;  ///< Cells from one entry of the kernel to the next.
+  int groups = 1;  ///< The channels form this many groups, and an output reads only the inputs of its own.
 };
 
 /// The largest entry of each window of each channel. A window that does not fit is left out.
 struct MaxPool {
-  int size = 2;
-  int stride = 0;  ///< Zero means `size`.
+  PerAxis size = 2;
+  PerAxis stride = 0;  ///< Zero means `size`.
 };
 
 /// The same with the mean.
 struct AveragePool {
-  int size = 2;
-  int stride = 0;
+  PerAxis size = 2;
+  PerAxis stride = 0;
 };
 
 /// Turns channels into features. No entry moves.
@@ -87,7 +103,7 @@ struct NetworkOptions {
 
 /// Layers that are applied in turn. Give it to Model::network.
 struct Sequence {
-  std::vector<int> input;  ///< {features}, {channels, length} or {channels, height, width}.
+  std::vector<int> input;  ///< {features}, or channels followed by one to three extents.
   std::vector<Layer> layers;
   NetworkOptions options{};
 };

@@ -36,7 +36,7 @@ CompilationPlan plan_compilation(const System& system, const Options& options) {
   const std::optional<std::size_t> alone = LaneLayout::of(false, 1).cost_of(system.rhs),
                                    in_lanes = LaneLayout::of(true, 1).cost_of(system.rhs);
   const bool has_network =
-      std::ranges::any_of(nodes, [&](Id id) { return graph[id].per_lane && graph[id].op == Op::matmul; });
+      std::ranges::any_of(nodes, [&](Id id) { return graph[id].per_lane && is_product(graph[id].op); });
   // A large network's time is in its products, which are the library's either way.
   if (!alone) return {.compiles = !has_network || system.devices.size() > 1};
   int lanes = 1;

@@ -6,6 +6,7 @@
 #include "src/backend/cuda/segment/segment.hpp"
 #include "src/backend/interpreter/interpreter.hpp"
 #include "src/backend/llvm/blocks.hpp"
+#include "src/graph/convolution.hpp"
 
 namespace costate::detail {
 namespace {
@@ -97,8 +98,9 @@ struct GradientTerms {
     for (const auto& [leaf, cotangent] : layout ? signature.gradients : std::vector<ParameterCotangent>()) {
       for (const Term& term : terms_of(cotangent)) {
         const Expr value = term.is_product ? matmul(term.left, term.right, {.a = true}) : term.left;
-        const bool is_small = type_of(leaf).place == host && leaf.size() <= layout->most_listed_entries() &&
-                              (!term.is_product || layout->cost_of(graph, id_of(value)));
+        const bool is_small =
+            type_of(leaf).place == host && leaf.size() <= layout->most_listed_entries() &&
+            (term.is_product ? layout->cost_of(graph, id_of(value)).has_value() : !is_kernel_gradient(value));
         (is_small ? accumulated : deferred).push_back({leaf, value});
       }
     }
@@ -116,7 +118,7 @@ struct Program::Parts {
       : workspace(workspace),
         terms(graph, signature, layout),
         deferred(workspace, terms.deferred),
-        schedule(graph, signature, deferred.stored(), terms.accumulated),
+        schedule(graph, signature, deferred.stored(), terms.accumulated, deferred.kernels()),
         storage(graph, workspace),
         blocks(layout ? std::make_unique<CompiledBlocks>(schedule, signature, *layout, storage) : nullptr),
         shared(schedule, schedule.shared, {}, workspace, storage, deferred, nullptr),

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "src/device/transfer.hpp"
+#include "src/graph/convolution.hpp"
 #include "src/graph/derivatives.hpp"
 
 namespace costate::detail {
@@ -14,6 +15,11 @@ WeightGradientBuffer::WeightGradientBuffer(Workspace& workspace,
   for (const auto& [leaf, cotangent] : cotangents) {
     const Numbers target = Vectors::entries(workspace.gradient(), node_of(leaf).offset, leaf.size());
     for (const Term& term : terms_of(cotangent)) {
+      if (!term.is_product && is_kernel_gradient(term.left)) {
+        kernels_.push_back(term.left);
+        kernel_gradients_.push_back(target);
+        continue;
+      }
       const int first = store(term.left);
       sums_.push_back(term.is_product ? Sum{first, store(term.right), target} : Sum{-1, first, target});
     }

@@ -1,6 +1,7 @@
 // A parameter's gradient is a sum over all lanes of all calls. Forming a weight's share in each call
 // would be a thin product that rewrites the whole matrix. Instead each call appends its layer inputs and
-// cotangents as rows of a fixed buffer, and a few large GEMMs empty the buffer into the gradient.
+// cotangents as rows of a fixed buffer, and a few large GEMMs empty the buffer into the gradient. A
+// convolution's share is no thin product, so each call adds that at once.
 #pragma once
 
 #include "src/backend/workspace.hpp"
@@ -15,6 +16,9 @@ class WeightGradientBuffer {
   /// The values that each call stores, a row for each lane.
   const std::vector<Expr>& stored() const { return stored_; }
   std::byte* rows(int index) { return static_cast<std::byte*>(rows_[index].data()); }
+  /// The cotangents of kernels, which each call adds to the gradient.
+  const std::vector<Expr>& kernels() const { return kernels_; }
+  std::byte* kernel_gradient(int index) { return static_cast<std::byte*>(kernel_gradients_[index].data); }
   /// The first free row.
   std::size_t row() const { return row_; }
 
@@ -39,7 +43,8 @@ class WeightGradientBuffer {
   std::size_t rows_for(std::size_t lanes) const;
 
   Workspace& workspace_;
-  std::vector<Expr> stored_;
+  std::vector<Expr> stored_, kernels_;
+  std::vector<Numbers> kernel_gradients_;
   std::vector<Sum> sums_;
   std::vector<Buffer> rows_;
   std::map<std::pair<Place, Precision>, Buffer> ones_;

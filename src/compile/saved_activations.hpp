@@ -18,7 +18,7 @@ int padded_lanes(int lanes);
 /// Which values are kept, and where each lies in a lane's record.
 class ActivationLayout {
  public:
-  /// Keeps what `reverse` reads directly of `forward`, if that took a matrix product or an external call to
+  /// Keeps what `reverse` reads directly of `forward`, if that took a product or an external call to
   /// compute.
   ActivationLayout(const Graph& graph, std::span<const Id> forward, std::span<const Id> reverse);
 

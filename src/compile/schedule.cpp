@@ -1,14 +1,16 @@
 #include "src/compile/schedule.hpp"
-#include "src/graph/build.hpp"
 
 #include <algorithm>
+
+#include "src/graph/build.hpp"
 
 namespace costate::detail {
 namespace {
 
-/// The steps that copy each node somewhere, other than through a transfer.
+/// The steps that take each node somewhere, other than through a transfer.
 std::multimap<Id, Step> exports_of(const Signature& signature, const std::vector<Expr>& deferred,
-                                   const std::vector<ParameterCotangent>& accumulated) {
+                                   const std::vector<ParameterCotangent>& accumulated,
+                                   const std::vector<Expr>& kernels) {
   std::multimap<Id, Step> exports;
   const auto add = [&](Step step) { exports.emplace(step.node, step); };
   for (int group = 0; group < std::ssize(signature.outputs); ++group) {
@@ -21,6 +23,10 @@ std::multimap<Id, Step> exports_of(const Signature& signature, const std::vector
   for (int index = 0; index < std::ssize(deferred); ++index)
     add({Step::defer, id_of(deferred[index]), index});
   for (const auto& [leaf, cotangent] : accumulated) add({Step::accumulate, id_of(cotangent), id_of(leaf)});
+  for (int index = 0; index < std::ssize(kernels); ++index) {
+    exports.emplace(std::ranges::max(node_of(kernels[index]).operands),
+                    Step{Step::add_kernel, id_of(kernels[index]), index});
+  }
   if (signature.keeps != nullptr) {
     for (const Id id : signature.keeps->nodes()) add({Step::keep, id});
   }
@@ -60,15 +66,16 @@ std::vector<bool> feeds_transfers(const Graph& graph, const std::vector<Id>& ord
 }  // namespace
 
 Schedule::Schedule(const Graph& graph, const Signature& signature, const std::vector<Expr>& deferred,
-                   const std::vector<ParameterCotangent>& accumulated)
+                   const std::vector<ParameterCotangent>& accumulated, const std::vector<Expr>& kernels)
     : graph(graph),
       kept(signature.keeps != nullptr ? signature.keeps : signature.restores),
       restores(signature.restores != nullptr),
       views(graph.size()),
       escapes(graph.size()) {
-  const std::multimap<Id, Step> exports = exports_of(signature, deferred, accumulated);
+  const std::multimap<Id, Step> exports = exports_of(signature, deferred, accumulated, kernels);
   std::vector<Id> roots, restored;
   for (const auto& [id, step] : exports) roots.push_back(id);
+  for (const Expr& kernel : kernels) roots.push_back(std::ranges::min(node_of(kernel).operands));
   if (restores) restored = kept->nodes();
 
   Phases shared_phases, lane_phases;
@@ -102,6 +109,9 @@ Schedule::Schedule(const Graph& graph, const Signature& signature, const std::ve
     for (auto [at, end] = exports.equal_range(id); at != end; ++at) {
       if (at->second.kind == Step::output && place != host) {
         escapes[id] = true;  // The program copies it from its home.
+      } else if (at->second.kind == Step::add_kernel) {
+        const std::vector<Id>& read = graph[at->second.node].operands;
+        lane_phases.add(std::max({phase[read[0]], phase[read[1]], 1}), place, at->second);
       } else {
         lane_phases.add(node.per_lane ? std::max(phase[id], 1) : 1, place, at->second);
       }
@@ -122,10 +132,11 @@ Schedule::Schedule(const Graph& graph, const Signature& signature, const std::ve
 }
 
 std::vector<Id> Schedule::reads(const Step& step) const {
-  if (!step.defines()) return {views[step.node].root};
   std::vector<Id> roots;
-  if (step.kind == Step::compute) {
+  if (step.kind == Step::compute || step.kind == Step::add_kernel) {
     for (const Id from : graph[step.node].operands) roots.push_back(views[from].root);
+  } else if (!step.defines()) {
+    roots.push_back(views[step.node].root);
   }
   return roots;
 }

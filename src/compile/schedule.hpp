@@ -54,6 +54,7 @@ struct Step {
     keep,
     defer,       ///< `target` indexes WeightGradientBuffer::stored.
     accumulate,  ///< Compiled code adds it to the gradient of the leaf `target`.
+    add_kernel,  ///< Reads the operands of a convolution. `target` indexes WeightGradientBuffer::kernels.
   };
   Kind kind = compute;
   Id node = 0;
@@ -80,10 +81,10 @@ struct View {
 };
 
 struct Schedule {
-  /// Of the signature's gradients, `deferred` is stored for later products, and `accumulated` is summed at
-  /// once.
+  /// Of the signature's gradients, `deferred` is stored for later products, and `accumulated` and `kernels`
+  /// are summed at once.
   Schedule(const Graph& graph, const Signature& signature, const std::vector<Expr>& deferred,
-           const std::vector<ParameterCotangent>& accumulated = {});
+           const std::vector<ParameterCotangent>& accumulated = {}, const std::vector<Expr>& kernels = {});
 
   /// The roots of what a step reads.
   std::vector<Id> reads(const Step& step) const;

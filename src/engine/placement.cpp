@@ -64,9 +64,9 @@ Work work_at(Place place, const Graph& graph, const std::vector<Id>& nodes, doub
     if (node.op == Op::transfer) {
       work.round_trips += leaves ? 1 : 0;
       work.crossing_bytes += members * bytes(node);
-    } else if (node.op == Op::matmul) {
-      const int depth = graph[node.operands[0]].size() / node.type.shape.rows;
-      work.multiply_adds += members * depth * bytes(node) / sizeof(double);
+    } else if (is_product(node.op)) {
+      const double share = node.type.precision == Precision::f32 ? 0.5 : 1;
+      work.multiply_adds += members * share * static_cast<double>(multiplications(graph, node));
       for (const Id factor : node.operands)
         work.weight_bytes += bytes(graph[factor]) * (graph[factor].per_lane ? 0 : 1);
     } else {

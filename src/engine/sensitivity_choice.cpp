@@ -46,7 +46,7 @@ Costs::Costs(const PreparedModel& prepared)
                                    by_entries = LaneLayout::of(true, 1).cost_of(system_.rhs);
   if (alone && by_entries) unpacked_ = static_cast<double>(*by_entries + 1) / static_cast<double>(*alone + 1);
   keeps_values_ = std::ranges::any_of(graph.reachable(ids_of(system_.rhs)), [&](Id id) {
-    return graph[id].per_lane && (graph[id].op == Op::matmul || is_external(graph[id].op));
+    return graph[id].per_lane && (is_product(graph[id].op) || is_external(graph[id].op));
   });
 }
 

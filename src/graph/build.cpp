@@ -8,6 +8,7 @@
 #include "src/base/fail.hpp"
 #include "src/base/guest.hpp"
 #include "src/device/numbers.hpp"
+#include "src/graph/convolution.hpp"
 #include "src/graph/lookup.hpp"
 #include "src/graph/rewrites/overflow.hpp"
 #include "src/graph/routine.hpp"
@@ -208,6 +209,7 @@ Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands) {
     case Op::map: return apply_map(*node.table, operands[0], type.shape);
     case Op::concat: return concat(operands);
     case Op::matmul: return matmul(operands[0], operands[1], node.transposed);
+    case Op::convolve: return convolve(*node.convolution, operands[0], operands[1]);
     case Op::lookup: return entry_at(operands[0], operands[1]);
     case Op::cast: return cast(operands[0], type.precision);
     case Op::transfer: return move_to(operands[0], type.place, node.memory);

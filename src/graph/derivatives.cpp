@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/graph/build.hpp"
+#include "src/graph/convolution.hpp"
 #include "src/graph/lookup.hpp"
 #include "src/graph/routine.hpp"
 
@@ -33,7 +34,7 @@ class Rules {
   }
 };
 
-/// A factor for the derivative of a matrix product. GEMM knows nothing of a zero that wins, so entries that
+/// A factor for the derivative of a product. Its loops know nothing of a zero that wins, so entries that
 /// are not finite become zero. That hides nothing: such an entry spoils the product's own value, and so can
 /// only meet a zero cotangent or a result that is reported.
 Expr factor(const Expr& value) {
@@ -59,6 +60,7 @@ Expr cotangent_of(const Expr& y, int index, int first, const Expr& d) {
       if (index == 0) return ta ? matmul(other, d, {tb, true}) : matmul(d, other, {false, !tb});
       return tb ? matmul(d, other, {true, ta}) : matmul(other, d, {!ta, false});
     }
+    case Op::convolve: return convolution_cotangent(y, index, factor(operand(y, 1 - index)), d);
     default: return Rules::chain(y, index, d);
   }
 }
@@ -102,9 +104,9 @@ Expr tangent_of(const Expr& y, std::vector<Expr> d) {
     for (int i = 0; i < std::ssize(d); ++i) {
       if (!is_zero(d[i])) total += call_tangent(y, i, d[i]);
     }
-  } else if (node.op == Op::matmul) {
-    if (!is_zero(d[0])) total += matmul(d[0], factor(operand(y, 1)), node.transposed);
-    if (!is_zero(d[1])) total += matmul(factor(operand(y, 0)), d[1], node.transposed);
+  } else if (is_product(node.op)) {
+    if (!is_zero(d[0])) total += rebuild(node, node.type, {d[0], factor(operand(y, 1))});
+    if (!is_zero(d[1])) total += rebuild(node, node.type, {factor(operand(y, 0)), d[1]});
   } else if (node.op == Op::lookup) {
     total = entry_at(d[0], operand(y, 1));
   } else {  // A linear operation is its own derivative.

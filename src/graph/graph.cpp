@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "src/base/guest.hpp"
+#include "src/device/windows.hpp"
 
 namespace costate::detail {
 namespace {
@@ -34,6 +35,12 @@ std::size_t hash(const Node& node, std::size_t table_hash) {
   mix(node.symbol);
   mix(node.offset);
   for (const Id id : node.operands) mix(id);
+  if (node.convolution) {
+    mix(node.convolution->windows.periodic);
+    for (const Axis& axis : node.convolution->windows.axes) {
+      for (const int part : {axis.extent, axis.size, axis.stride, axis.dilation, axis.padding}) mix(part);
+    }
+  }
   return mixed(result, table_hash);
 }
 
@@ -43,7 +50,8 @@ bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.type == b.type && a.operands == b.operands && bits(a.value) == bits(b.value) &&
          a.symbol == b.symbol && a.offset == b.offset && a.transposed == b.transposed &&
          a.memory == b.memory && a.routine == b.routine && a.callee == b.callee &&
-         (a.table == b.table || *a.table == *b.table);
+         (a.table == b.table || *a.table == *b.table) &&
+         (a.convolution == b.convolution || *a.convolution == *b.convolution);
 }
 
 }  // namespace
@@ -144,6 +152,11 @@ std::vector<bool> Graph::dependents(std::span<const Id> sources) const {
       result[id] = true;
   }
   return result;
+}
+
+std::size_t multiplications(const Graph& graph, const Node& product) {
+  if (const Convolution* c = product.convolution.get()) return c->window_entries() * (c->outputs / c->groups);
+  return static_cast<std::size_t>(graph[product.operands[0]].size()) * product.type.shape.columns;
 }
 
 std::size_t structure_hash(std::span<const Expr> exprs) {

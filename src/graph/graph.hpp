@@ -19,6 +19,7 @@
 namespace costate::detail {
 
 using Id = int;
+struct Convolution;
 struct Routine;
 
 /// Where a value lives: 0 is the host and i + 1 is cuda:i. In a model's own graph each network has a
@@ -50,16 +51,17 @@ struct Node {
   Op op = Op::constant;
   Type type{};
   std::vector<Id> operands{};
-  double value = 0;                             ///< constant
-  int symbol = 0;                               ///< input: which one; parameter: which block or set
-  std::size_t offset = 0;                       ///< parameter: its first entry
-  Transposed transposed{};                      ///< matmul
-  Memory memory = Memory::mapped;               ///< transfer
-  std::shared_ptr<const SparseMatrix> table{};  ///< table, map
-  std::shared_ptr<const Routine> routine{};     ///< external and its derivatives
-  std::shared_ptr<const Callee> callee{};       ///< call
-  bool is_data = false;                         ///< input: a model's data, which may be missing
-  bool per_lane = false;                        ///< Depends on an input. Set by the graph.
+  double value = 0;                                  ///< constant
+  int symbol = 0;                                    ///< input: which one; parameter: which block or set
+  std::size_t offset = 0;                            ///< parameter: its first entry
+  Transposed transposed{};                           ///< matmul
+  Memory memory = Memory::mapped;                    ///< transfer
+  std::shared_ptr<const SparseMatrix> table{};       ///< table, map
+  std::shared_ptr<const Convolution> convolution{};  ///< convolve
+  std::shared_ptr<const Routine> routine{};          ///< external and its derivatives
+  std::shared_ptr<const Callee> callee{};            ///< call
+  bool is_data = false;                              ///< input: a model's data, which may be missing
+  bool per_lane = false;                             ///< Depends on an input. Set by the graph.
 
   int size() const { return type.shape.size(); }
 };
@@ -171,6 +173,9 @@ inline int rows_of(std::span<const Expr> group) {
   for (const Expr& value : group) rows += value.size();
   return rows;
 }
+
+/// The multiplications of a product, in one lane.
+std::size_t multiplications(const Graph& graph, const Node& product);
 
 /// Tells whether two lists of expressions are the same, whatever else their graphs hold. It may differ
 /// between builds.

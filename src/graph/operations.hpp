@@ -72,10 +72,11 @@ enum class Op : unsigned char {
   reshape,
   map,  ///< A constant sparse matrix: slices, gathers, scatter-adds, sums and broadcasts.
   concat,
-  matmul,
   cast,
   transfer,
-  lookup,  ///< Entry b of the array a, which all lanes share; see lookup.hpp.
+  matmul,
+  convolve,  ///< See convolution.hpp.
+  lookup,    ///< Entry b of the array a, which all lanes share; see lookup.hpp.
   // The user's routine f, on the host; see routine.hpp.
   external,      ///< f(a)
   external_jvp,  ///< f'(a) b
@@ -84,6 +85,8 @@ enum class Op : unsigned char {
 };
 
 COSTATE_PORTABLE constexpr bool is_elementwise(Op op) { return op < Op::input; }
+/// Each entry of a product is a sum of products of an entry of one operand and an entry of the other.
+COSTATE_PORTABLE constexpr bool is_product(Op op) { return op == Op::matmul || op == Op::convolve; }
 COSTATE_PORTABLE constexpr bool is_external(Op op) { return op >= Op::external && op <= Op::external_vjp; }
 
 /// op::name(a, b, c) is the value of an operation, and also the text that generated code calls.

@@ -13,8 +13,7 @@ std::vector<Expr> outline(const System& system, std::span<const Expr> exprs) {
   return rewrite(exprs, [&](const Expr& y, const std::vector<Expr>& operands) -> std::optional<Expr> {
     const Node& node = node_of(y);
     const Type type{node.type.shape, node.type.precision, host};
-    if (node.op == Op::matmul && in_network[id_of(y)])
-      return broadcast(cast(one, type.precision), type.shape);
+    if (is_product(node.op) && in_network[id_of(y)]) return broadcast(cast(one, type.precision), type.shape);
     if (node.op == Op::parameter && (node.type.place != host || in_network[id_of(y)]))
       return graph.constant(in_network[id_of(y)] ? 0 : 1, type);
     if (node.op == Op::constant) return graph.constant(node.value, type);

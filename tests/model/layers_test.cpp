@@ -146,7 +146,12 @@ TEST(LayerRules, ALayerThatDoesNotFitIsRefusedAndLeavesTheModelAsItWas) {
   EXPECT_TRUE(refused({{1, 8}, {Conv{1, 3, 0}}}, {"stride 0"}));
   EXPECT_TRUE(refused({{1, 8}, {Conv{0, 3}}}, {"0 x 1 x 3"}));
   EXPECT_TRUE(refused({{1, 8}, {Conv{1, 3}, MaxPool{0}}}, {"layer 1", "size 0"}));
-  EXPECT_TRUE(refused({{1, 9000, 9000}, {Conv{1, 9}}}, {"2^31"}));
+  EXPECT_TRUE(refused({{1, 9000, 9000}, {Conv{30, 1}}}, {"2^31"}));
+  EXPECT_TRUE(refused({{1, 8}, {Conv{1, {3, 3}}}}, {"size is for 2 axes", "has 1"}));
+  EXPECT_TRUE(refused({{1, 8}, {Conv{.channels = 1, .size = 3, .dilation = 4}}}, {"window of 9", "8 cells"}));
+  EXPECT_TRUE(
+      refused({{4, 8}, {Conv{.channels = 3, .size = 3, .groups = 2}}}, {"2 groups", "the 3 that it gives"}));
+  EXPECT_TRUE(refused({{1, 2, 2, 2, 2}, {Conv{1, 1}}}, {"one to three extents"}));
   EXPECT_TRUE(refused({{3}, {Dense{3}, Residual{{Dense{2}}}}}, {"layer 1:", "keep the shape 3", "give 2"}));
   EXPECT_TRUE(refused({{3}, {Residual{{Dense{3}, Dropout{1}}}}}, {"layer 0.1", "rate is 1"}));
   EXPECT_TRUE(refused({{3}, {LayerNorm{0}}}, {"epsilon is 0"}));

@@ -29,7 +29,17 @@ std::map<std::string, Sequence> layer_cases() {
       {"together",
        {{1, 6, 7},
         {Conv{.channels = 2, .size = 3, .padding = 1}, MaxPool{2}, Residual{{periodic, tanh}},
-         AveragePool{2, 1}, Flatten{}, Dropout{0.5}, LayerNorm{}, Dense{2}}}}};
+         AveragePool{2, 1}, Flatten{}, Dropout{0.5}, LayerNorm{}, Dense{2}}}},
+      {"oblong",
+       {{2, 7, 9},
+        {Conv{.channels = 2, .size = {2, 3}, .stride = {2, 1}, .padding = {0, 2}, .dilation = {1, 2}},
+         MaxPool{{1, 2}, {2, 3}}}}},
+      {"groups",
+       {{4, 12},
+        {Conv{.channels = 6, .size = 3, .padding = 2, .border = Border::periodic, .dilation = 2, .groups = 2},
+         tanh, Conv{.channels = 6, .size = 2, .stride = 2, .groups = 6}}}},
+      {"volume",
+       {{2, 3, 4, 5}, {Conv{.channels = 2, .size = {2, 3, 2}, .padding = {1, 0, 1}}, AveragePool{2}}}}};
 }
 
 std::vector<double> from_pytorch(const std::string& name, const std::string& part) {

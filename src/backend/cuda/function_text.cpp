@@ -7,6 +7,7 @@
 
 #include "src/compile/schedule.hpp"
 #include "src/compile/source_text.hpp"
+#include "src/device/windows.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate::detail {
@@ -138,11 +139,14 @@ Effort effort_of(const Graph& graph, std::span<const Expr> values) {
     if (node.op == Op::input || node.op == Op::parameter || node.op == Op::constant ||
         needs_no_statement(node))
       continue;
-    effort.operations += node.op == Op::map
-                             ? node.table->indices.size()
-                             : node.size() * (node.op == Op::matmul ? product_of(graph, id).k : 1);
-    effort.multiplies_matrices = effort.multiplies_matrices || node.op == Op::matmul;
-    if (node.op != Op::table) effort.largest_array = std::max(effort.largest_array, node.size());
+    effort.operations += node.op == Op::map    ? node.table->indices.size()
+                         : is_product(node.op) ? multiplications(graph, node)
+                                               : node.size();
+    effort.multiplies_matrices = effort.multiplies_matrices || is_product(node.op);
+    if (node.op == Op::convolve)  // Text would need a copy of every window.
+      effort.largest_array = std::max(effort.largest_array, node.convolution->window_entries());
+    if (node.op != Op::table)
+      effort.largest_array = std::max(effort.largest_array, static_cast<std::size_t>(node.size()));
   }
   return effort;
 }

@@ -48,7 +48,7 @@ class FunctionText {
 /// What computing some values takes in one lane.
 struct Effort {
   std::size_t operations = 0;
-  int largest_array = 0;
+  std::size_t largest_array = 0;
   bool multiplies_matrices = false;
 };
 

@@ -97,7 +97,8 @@ class Interpreter::Compiler {
     if (compiled_cost(step)) return;
     for (const Id root : schedule_.reads(step)) interpreted_.insert(root);
     const Op op = graph_[step.node].op;
-    if (!per_lane || (step.defines() && (step.kind != Step::compute || op == Op::matmul || op == Op::lookup)))
+    if (!per_lane || step.kind == Step::add_kernel ||
+        (step.defines() && (step.kind != Step::compute || is_product(op) || op == Op::lookup)))
       return;
     for (const Id id : step.defines() ? graph_[step.node].operands : std::vector{step.node}) {
       if (graph_[id].per_lane || offsets_.contains(id)) continue;
@@ -128,11 +129,19 @@ class Interpreter::Compiler {
 
   void translate(const Step& step) {
     if (step.kind == Step::compute) return translate_computation(step);
+    if (step.kind == Step::add_kernel)
+      return add_convolution(Action::add_kernel, step, {out_.deferred_.kernel_gradient(step.target), 0});
     constexpr std::array actions{Action::elementwise, Action::receive, Action::restore, Action::send,
                                  Action::output,      Action::keep,    Action::defer};
     Details& details = emit(actions.at(step.kind), step, graph_[step.node].size(), {locate(step.node)});
     if (step.kind == Step::keep || step.kind == Step::restore)
       details.kept_offset = schedule_.kept->offset(step.node);
+  }
+
+  void add_convolution(Action action, const Step& step, Location result) {
+    const Node& node = graph_[step.node];
+    emit(action, step, node.size(), {result, unspread(node.operands[0]), unspread(node.operands[1])})
+        .convolution = std::make_unique<LaneConvolution>(graph_, step.node);
   }
 
   void translate_computation(const Step& step) {
@@ -142,6 +151,8 @@ class Interpreter::Compiler {
       emit(Action::product, step, node.size(),
            {result, unspread(node.operands[0]), unspread(node.operands[1])})
           .gemm = product_of(graph_, step.node);
+    } else if (node.op == Op::convolve) {
+      add_convolution(Action::convolve, step, result);
     } else if (node.op == Op::lookup) {
       emit(Action::lookup, step, graph_[node.operands[0]].size(),
            {result, unspread(node.operands[0]), unspread(node.operands[1])});
@@ -254,6 +265,10 @@ void Interpreter::run_other(const Instruction& instruction, const Details& detai
     case Action::product:
       return multiply_lanes(details.gemm, details.locations[1].fixed == nullptr,
                             details.locations[2].fixed == nullptr, call.lanes);
+    case Action::convolve:
+      return details.convolution->compute(call.lanes, instruction.at[1], instruction.at[2], value, room_);
+    case Action::add_kernel:
+      return details.convolution->add_up(call.lanes, instruction.at[1], instruction.at[2], value, room_);
     case Action::lookup:
       for (std::size_t lane = 0; lane < lanes; ++lane) {
         const std::optional<std::size_t> entry =

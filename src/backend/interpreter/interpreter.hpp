@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "src/backend/interpreter/lane_convolution.hpp"
 #include "src/backend/interpreter/loops.hpp"
 #include "src/backend/storage.hpp"
 
@@ -45,6 +46,8 @@ class Interpreter {
     elementwise,
     map,
     product,
+    convolve,
+    add_kernel,
     lookup,
     call,
     receive,
@@ -70,6 +73,7 @@ class Interpreter {
     Step step;
     std::array<Location, 4> locations{};
     Gemm gemm{};
+    std::unique_ptr<LaneConvolution> convolution{};
     Channel* channel = nullptr;
     std::size_t kept_offset = 0;
     bool broadcasts = false;  ///< The map copies one value to every entry.
@@ -101,6 +105,7 @@ class Interpreter {
   std::vector<Spread> spreads_;
   std::size_t lane_bytes_ = 0;
   Buffer scratch_;
+  LaneConvolution::Room room_;
   int bound_lanes_ = 0;
 };
 

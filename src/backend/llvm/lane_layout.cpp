@@ -37,8 +37,7 @@ std::optional<std::size_t> LaneLayout::cost_of(const Graph& graph, Id id) const 
 
   std::size_t cost = vectors(node.size());
   if (node.op == Op::matmul) {
-    const Gemm product = product_of(graph, id);
-    cost = vectors(product.m * product.n * product.k);
+    cost = vectors(multiplications(graph, node));
   } else if (node.size() > most_entries() ||
              !(is_elementwise(node.op) || node.op == Op::cast || node.op == Op::map)) {
     return std::nullopt;

@@ -33,7 +33,7 @@ class Factors {
     }
     exprs.push_back(model.time);  // It never changes, and stands in for an empty list.
     nodes_ = graph_.reachable(detail::ids_of(roots));
-    constexpr std::array products{Op::multiply, Op::divide, Op::scale, Op::damp, Op::matmul};
+    constexpr std::array products{Op::multiply, Op::divide, Op::scale, Op::damp, Op::matmul, Op::convolve};
     for (const Id id : nodes_) {
       const detail::Node& node = graph_[id];
       if (std::ranges::count(products, node.op) > 0 || (node.op == Op::pow && node.per_lane))

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "src/base/isa.hpp"
-#include "src/base/portable.hpp"
+#include "src/device/cpu/packs.hpp"
 
 namespace costate::detail {
 namespace {
@@ -19,52 +19,44 @@ struct Product {
   /// A tile has six rows of this many packs. AVX-512 has twice the registers.
   static constexpr int tile_packs = Bytes == 64 ? 4 : 2;
 
-  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
-  typedef T Pack __attribute__((vector_size(Bytes)));
-  /// A pack at any address. Clang would not keep a lower alignment of the type itself.
-  struct [[gnu::packed, gnu::may_alias]] Unaligned {
-    Pack all;
-  };
-  static constexpr Index width = Bytes / sizeof(T);
-
-  static COSTATE_PORTABLE const Unaligned& pack(const T* at) {
-    return *reinterpret_cast<const Unaligned*>(at);
-  }
+  using P = Packs<T, Bytes>;
+  using Pack = typename P::Pack;
+  static constexpr Index width = P::width;
 
   static COSTATE_PORTABLE void store(T* to, Index stride, const Pack& sum, bool add) {
     if (stride == 1) {
-      reinterpret_cast<Unaligned*>(to)->all = add ? pack(to).all + sum : sum;
+      P::store(to, add ? P::at(to).all + sum : sum);
     } else {
       for (Index i = 0; i < width; ++i) to[i * stride] = add ? to[i * stride] + sum[i] : sum[i];
     }
   }
 
-  /// A tile of c, `Rows` by `Packs` packs, summed in registers. Rows of b are contiguous.
-  template <int Rows, int Packs>
+  /// A tile of c, `Rows` by `Count` packs, summed in registers. Rows of b are contiguous.
+  template <int Rows, int Count>
   static COSTATE_PORTABLE void tile(const Gemm& g, Index k, const T* a, const T* b, Index b_row, T* c,
                                     bool add) {
-    Pack sum[Rows][Packs] = {};
+    Pack sum[Rows][Count] = {};
     for (Index p = 0; p < k; ++p) {
 #pragma GCC unroll 6
       for (Index i = 0; i < Rows; ++i) {
         const T factor = a[i * g.a.row + p * g.a.column];
 #pragma GCC unroll 8
-        for (Index j = 0; j < Packs; ++j) sum[i][j] += factor * pack(b + p * b_row + j * width).all;
+        for (Index j = 0; j < Count; ++j) sum[i][j] += factor * P::at(b + p * b_row + j * width).all;
       }
     }
 #pragma GCC unroll 6
     for (Index i = 0; i < Rows; ++i) {
 #pragma GCC unroll 8
-      for (Index j = 0; j < Packs; ++j) {
+      for (Index j = 0; j < Count; ++j) {
         store(c + i * g.c.row + j * width * g.c.column, g.c.column, sum[i][j], add);
       }
     }
   }
 
-  /// `Packs` packs of columns of c.
-  template <int Packs>
+  /// `Count` packs of columns of c.
+  template <int Count>
   static COSTATE_PORTABLE void panel(const Gemm& g, Index k, const T* a, const T* b, T* c, bool add) {
-    constexpr Index columns = Packs * width;
+    constexpr Index columns = Count * width;
     alignas(Bytes) T packed[depth * columns];
     Index b_row = g.b.row;
     if (g.b.column != 1 || (g.m > 24 && b_row > columns)) {
@@ -77,11 +69,11 @@ struct Product {
       b_row = columns;
     }
     Index i = 0;
-    if constexpr (Packs <= tile_packs) {
-      for (; i + 6 <= g.m; i += 6) tile<6, Packs>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
-      for (; i + 2 <= g.m; i += 2) tile<2, Packs>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
+    if constexpr (Count <= tile_packs) {
+      for (; i + 6 <= g.m; i += 6) tile<6, Count>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
+      for (; i + 2 <= g.m; i += 2) tile<2, Count>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
     }
-    for (; i < g.m; ++i) tile<1, Packs>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
+    for (; i < g.m; ++i) tile<1, Count>(g, k, a + i * g.a.row, b, b_row, c + i * g.c.row, add);
   }
 
   /// `Rows` entries of one column of c, as dot products with the contiguous x.
@@ -93,7 +85,7 @@ struct Product {
       Pack sum[Rows] = {};
       for (; p + width <= k; p += width) {
 #pragma GCC unroll 8
-        for (Index i = 0; i < Rows; ++i) sum[i] += pack(a + i * g.a.row + p).all * pack(x + p).all;
+        for (Index i = 0; i < Rows; ++i) sum[i] += P::at(a + i * g.a.row + p).all * P::at(x + p).all;
       }
 #pragma GCC unroll 8
       for (Index i = 0; i < Rows; ++i) {

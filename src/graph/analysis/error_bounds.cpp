@@ -17,9 +17,9 @@ Expr inherited_error(const Expr& y, std::vector<Expr> errors) {
   Expr total;
   for (std::size_t i = 0; i < errors.size(); ++i) {
     if (is_zero(errors[i])) continue;
-    if (node.op == Op::matmul) {
-      total += i == 0 ? matmul(errors[0], abs(operand(y, 1)), node.transposed)
-                      : matmul(abs(operand(y, 0)), errors[1], node.transposed);
+    if (is_product(node.op)) {
+      total += i == 0 ? with_operands(y, {errors[0], abs(operand(y, 1))})
+                      : with_operands(y, {abs(operand(y, 0)), errors[1]});
       continue;
     }
     std::vector<Expr> alone(errors.size());

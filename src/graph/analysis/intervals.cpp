@@ -54,8 +54,8 @@ Interval linear(const Expr& y, const std::vector<Interval>& operands) {
     return {centre - radius, centre + radius};
   }
   Expr radius;
-  if (!is_zero(radii[0])) radius += matmul(radii[0], operands[1].farthest(), node.transposed);
-  if (!is_zero(radii[1])) radius += matmul(abs(centres[0]), radii[1], node.transposed);
+  if (!is_zero(radii[0])) radius += with_operands(y, {radii[0], operands[1].farthest()});
+  if (!is_zero(radii[1])) radius += with_operands(y, {abs(centres[0]), radii[1]});
   return {centre - radius, centre + radius};
 }
 
@@ -103,7 +103,8 @@ Interval enclose(const Expr& y, const std::vector<Interval>& operands) {
       return {select(has_pole, -HUGE_VAL, tan(a.low)), select(has_pole, HUGE_VAL, tan(a.high))};
     }
     case Op::map: return node.table->values.empty() ? monotone(node, operands) : linear(y, operands);
-    case Op::matmul: return linear(y, operands);
+    case Op::matmul:
+    case Op::convolve: return linear(y, operands);
     default: return monotone(node, operands);
   }
 }

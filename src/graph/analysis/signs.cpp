@@ -34,7 +34,7 @@ bool is_odd(Op op) {
          op == Op::sinh || op == Op::tanh || op == Op::erf || op == Op::sign;
 }
 
-bool mixes_entries(Op op) { return op == Op::map || op == Op::matmul || op == Op::concat; }
+bool mixes_entries(Op op) { return op == Op::map || is_product(op) || op == Op::concat; }
 
 /// A square matrix that is negative on its diagonal alone, as that of diffusion is.
 bool only_passes_on(const SparseMatrix& table) {
@@ -73,7 +73,8 @@ Sign Signs::value_of(const Node& node, const std::vector<Sign>& known) const {
     case Op::subtract: return either(a, opposite(b));
     case Op::multiply:
     case Op::scale:
-    case Op::matmul: return times(a, b);
+    case Op::matmul:
+    case Op::convolve: return times(a, b);
     case Op::divide: return times(a, b == zero ? plus : b);
     case Op::select: return either(known[node.operands[1]], b);
     case Op::max:
@@ -112,7 +113,8 @@ Sign Signs::slope_of(const Node& node, const std::vector<Sign>& values) const {
     case Op::subtract: return either(da, opposite(db));
     case Op::multiply:
     case Op::scale:
-    case Op::matmul: return either(times(da, b), times(a, db));
+    case Op::matmul:
+    case Op::convolve: return either(times(da, b), times(a, db));
     case Op::divide: return either(times(da, b == zero ? plus : b), opposite(times(a, db)));
     case Op::square:
     case Op::cosh: return times(a, da);

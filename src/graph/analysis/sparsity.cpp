@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "src/device/windows.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate::detail {
@@ -160,6 +161,8 @@ class Propagation {
       });
     }
     if (is_external(node.op)) return through_call(node, from);
+    if (node.op == Op::convolve && node.convolution->gives == Convolution::results)
+      return through_convolution(*node.convolution, from[0], from[1]);
     switch (node.op) {
       case Op::map: return through_map(*node.table, from[0]);
       case Op::concat: return side_by_side(from);
@@ -264,6 +267,22 @@ class Propagation {
     return unions(node.size(), [&](int i) {
       sets_.include(of_rows[i / columns]);
       sets_.include(of_columns[i % columns]);
+    });
+  }
+
+  Entries through_convolution(const Convolution& c, Id images, Id kernel) {
+    const int positions = c.windows.positions(), cells = c.windows.cells(), channels = c.inputs / c.groups;
+    const Entries of_outputs = whole_lines({kernel, c.outputs, c.depth(), true});
+    const Entries of_windows = unions(c.count * c.groups * positions, [&](int i) {
+      for (int tap = 0; tap < c.windows.taps(); ++tap) {
+        const int cell = c.windows.cell(i % positions, tap);
+        for (int channel = 0; cell >= 0 && channel < channels; ++channel)
+          sets_.include(at(images, (i / positions * channels + channel) * cells + cell));
+      }
+    });
+    return unions(c.count * c.outputs * positions, [&](int i) {
+      sets_.include(of_outputs[i / positions % c.outputs]);
+      sets_.include(of_windows[i / positions / (c.outputs / c.groups) * positions + i % positions]);
     });
   }
 

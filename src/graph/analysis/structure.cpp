@@ -19,7 +19,8 @@ Degree degree_of(const Node& node, const std::vector<Degree>& known) {
     case Op::subtract: return highest;
     case Op::multiply:
     case Op::scale:
-    case Op::matmul: return is_constant(0) || is_constant(1) ? highest : Degree::nonlinear;
+    case Op::matmul:
+    case Op::convolve: return is_constant(0) || is_constant(1) ? highest : Degree::nonlinear;
     case Op::divide: return is_constant(1) ? highest : Degree::nonlinear;
     case Op::select: return is_constant(0) ? highest : Degree::nonlinear;
     default: return Degree::nonlinear;
@@ -41,7 +42,8 @@ bool vanishes(const Graph& graph, const Node& node, const std::vector<bool>& kno
     case Op::max: return is_zero(0) && is_zero(1);
     case Op::multiply:
     case Op::scale:
-    case Op::matmul: return at(0) || at(1);
+    case Op::matmul:
+    case Op::convolve: return at(0) || at(1);
     case Op::select: return at(1) || at(2);
     case Op::copy:
     case Op::detach:

@@ -22,7 +22,7 @@ std::vector<bool> vanishing(const Graph& graph, std::span<const Expr> variables)
 std::vector<bool> reading_calls(const Graph& graph);
 
 /// Reshapes, sparse maps, concatenations, casts and transfers, which are linear in their operands.
-inline bool rearranges(Op op) { return op >= Op::reshape && op <= Op::transfer && op != Op::matmul; }
+inline bool rearranges(Op op) { return op >= Op::reshape && op <= Op::transfer; }
 
 inline bool is_comparison(Op op) { return op >= Op::less && op <= Op::not_equal; }
 

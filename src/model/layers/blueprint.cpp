@@ -108,30 +108,34 @@ class Designer {
   }
 
   Function operator()(const Conv& conv) {
-    const Windows windows(where(), extents_, conv.size, conv.stride, conv.padding, conv.border);
-    const int inputs = extents_[0], outputs = conv.channels;
-    std::vector<int> kernel{outputs, inputs};
-    kernel.resize(extents_.size() + 1, conv.size);
+    const Windows windows = windows_of(where(), extents_, conv);
+    const int inputs = extents_[0], outputs = conv.channels, groups = conv.groups;
+    if (groups < 1 || inputs % groups != 0 || outputs % groups != 0) {
+      fail("{}: {} groups do not divide both the {} channels that it gets and the {} that it gives", where(),
+           groups, inputs, outputs);
+    }
     start_drawn_layer();
-    const std::size_t weight = add_weight("weight", kernel, (1.0 * inputs + outputs) * windows.taps());
+    const std::size_t weight = add_weight("weight", kernel_extents(windows, extents_, conv),
+                                          (1.0 * inputs + outputs) / groups * windows.taps());
     const auto bias =
         conv.bias ? std::optional(add(Slot::bias, "bias", {outputs}, {outputs, 1})) : std::nullopt;
-    extents_ = windows.output(outputs);
+    extents_ = result_extents(windows, extents_, outputs);
     entries();
     return [=](const Expr& x, const Slots& slots) {
-      return windows.convolve(x, slots[weight], bias ? slots[*bias] : 0);
+      return convolve_rows(windows, groups, x, slots[weight], bias ? slots[*bias] : 0);
     };
   }
 
   Function operator()(const MaxPool& pool) {
     return [windows = pooling(pool.size, pool.stride)](const Expr& x, const Slots&) {
-      return windows.largest(x);
+      return largest_in_windows(windows, x);
     };
   }
 
   Function operator()(const AveragePool& pool) {
-    return
-        [windows = pooling(pool.size, pool.stride)](const Expr& x, const Slots&) { return windows.mean(x); };
+    return [windows = pooling(pool.size, pool.stride)](const Expr& x, const Slots&) {
+      return mean_in_windows(windows, x);
+    };
   }
 
   Function operator()(const Flatten& /*flatten*/) {
@@ -212,9 +216,10 @@ class Designer {
     return extents_[0];
   }
 
-  Windows pooling(int size, int stride) {
-    Windows windows(where(), extents_, size, stride == 0 ? size : stride);
-    extents_ = windows.output(extents_[0]);
+  Windows pooling(PerAxis size, PerAxis stride) {
+    const Windows windows =
+        windows_of(where(), extents_, {.size = size, .stride = stride == 0 ? size : stride});
+    extents_ = result_extents(windows, extents_, extents_[0]);
     return windows;
   }
 
@@ -243,9 +248,8 @@ class Designer {
 
 Blueprint::Blueprint(std::string network, const Sequence& sequence)
     : name(std::move(network)), input(sequence.input) {
-  if (input.empty() || input.size() > 3) {
-    fail("network '{}': its input must be {{features}}, {{channels, length}} or {{channels, height, width}}",
-         name);
+  if (input.empty() || input.size() > 4) {
+    fail("network '{}': its input must be {{features}}, or channels followed by one to three extents", name);
   }
   inputs = entries_of(fmt::format("network '{}', the input", name), input);
   Designer designer(*this);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <span>
 
 namespace costate::detail {
 namespace {
@@ -18,14 +19,22 @@ std::string text_of(const Dense& dense) {
   return fmt::format("dense {}{}", dense.outputs, dense.bias ? "" : " without bias");
 }
 
-std::string text_of(const Conv& conv) {
-  return fmt::format("conv {} size {} stride {} padding {}{}{}", conv.channels, conv.size, conv.stride,
-                     conv.padding, conv.padding > 0 && conv.border == Border::periodic ? " periodic" : "",
-                     conv.bias ? "" : " without bias");
+/// One number where all axes have the same.
+std::string text_of(PerAxis numbers) {
+  if (numbers == numbers[0]) return std::to_string(numbers[0]);
+  return fmt::format("{}", fmt::join(std::span(numbers.values).first(numbers.axes), " x "));
 }
 
-std::string pool_text(const char* kind, int size, int stride) {
-  return fmt::format("{} pool {} stride {}", kind, size, stride == 0 ? size : stride);
+std::string text_of(const Conv& conv) {
+  return fmt::format(
+      "conv {} size {} stride {} padding {}{}{}{}{}", conv.channels, text_of(conv.size), text_of(conv.stride),
+      text_of(conv.padding), conv.padding != 0 && conv.border == Border::periodic ? " periodic" : "",
+      conv.dilation != 1 ? " dilation " + text_of(conv.dilation) : "",
+      conv.groups != 1 ? fmt::format(" groups {}", conv.groups) : "", conv.bias ? "" : " without bias");
+}
+
+std::string pool_text(const char* kind, PerAxis size, PerAxis stride) {
+  return fmt::format("{} pool {} stride {}", kind, text_of(size), text_of(stride == 0 ? size : stride));
 }
 
 std::string text_of(const MaxPool& pool) { return pool_text("max", pool.size, pool.stride); }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "src/base/fail.hpp"
+#include "src/graph/convolution.hpp"
 
 namespace costate::detail {
 
@@ -21,101 +22,106 @@ int entries_of(std::string_view where, const std::vector<int>& extents) {
   return static_cast<int>(count);
 }
 
-Windows::Windows(std::string_view where, const std::vector<int>& input, int size, int stride, int padding,
-                 Border border)
-    : channels_(input[0]),
-      size_(size),
-      stride_(stride),
-      padding_(padding),
-      border_(border),
-      from_(input.begin() + 1, input.end()) {
-  if (from_.empty()) {
-    fail("{}: it needs {{channels, length}} or {{channels, height, width}}, but gets {} features", where,
-         input[0]);
+Windows windows_of(std::string_view where, const std::vector<int>& input, const Conv& layer) {
+  const int count = static_cast<int>(input.size()) - 1;
+  if (count == 0) {
+    fail(
+        "{}: it needs {{channels, length}}, {{channels, height, width}} or {{channels, depth, height, "
+        "width}}, "
+        "but gets {} features",
+        where, input[0]);
   }
-  if (size < 1 || stride < 1 || padding < 0) {
-    fail("{}: size {} and stride {} must be positive, and padding {} not negative", where, size, stride,
-         padding);
+  for (const auto& [name, given] : {std::pair("size", layer.size),
+                                    {"stride", layer.stride},
+                                    {"padding", layer.padding},
+                                    {"dilation", layer.dilation}}) {
+    if (given.axes != 0 && given.axes != count)
+      fail("{}: its {} is for {} axes, but the input has {} beside its channels", where, name, given.axes,
+           count);
   }
-  for (const int extent : from_) {
-    const std::int64_t padded = extent + std::int64_t{2} * padding;
-    if (padded > INT_MAX) fail("{}: a padding of {} is too large", where, padding);
-    if (padded < size)
-      fail("{}: a window of {} does not fit {} cells with a padding of {}", where, size, extent, padding);
-    to_.push_back(static_cast<int>((padded - size) / stride + 1));
+  Windows windows{.periodic = layer.border == Border::periodic};
+  std::vector<int> padded_extents{input[0]};
+  for (int i = 0; i < count; ++i) {
+    const Axis axis{input[i + 1], layer.size[i], layer.stride[i], layer.dilation[i], layer.padding[i]};
+    if (axis.size < 1 || axis.stride < 1 || axis.dilation < 1 || axis.padding < 0) {
+      fail("{}: size {}, stride {} and dilation {} must be positive, and padding {} not negative", where,
+           axis.size, axis.stride, axis.dilation, axis.padding);
+    }
+    const std::int64_t padded = axis.extent + std::int64_t{2} * axis.padding;
+    const std::int64_t span = std::int64_t{axis.size - 1} * axis.dilation + 1;
+    if (padded > INT_MAX / 2)
+      fail("{}: {} cells with a padding of {} are too many", where, axis.extent, axis.padding);
+    if (padded < span)
+      fail("{}: a window of {} does not fit {} cells with a padding of {}", where, span, axis.extent,
+           axis.padding);
+    padded_extents.push_back(static_cast<int>(padded));
+    windows.axes[windows.axes.size() - count + i] = axis;
   }
-  cells_ = entries_of(where, from_);
-  positions_ = entries_of(where, to_);
-  taps_ = entries_of(where, std::vector(from_.size(), size));
-  entries_of(where, {channels_, taps_, positions_});
+  entries_of(where, padded_extents);
+  return windows;
 }
 
-std::vector<int> Windows::output(int channels) const {
+std::vector<int> result_extents(const Windows& windows, const std::vector<int>& input, int channels) {
   std::vector<int> extents{channels};
-  for (const int extent : to_) extents.push_back(extent);
+  for (const Axis& axis : std::span(windows.axes).last(input.size() - 1)) extents.push_back(axis.positions());
   return extents;
 }
 
-int Windows::source(int row, int channel, int position, int tap) const {
-  int cell = 0, step = 1;
-  for (std::size_t axis = from_.size(); axis-- > 0; position /= to_[axis], tap /= size_) {
-    const int extent = from_[axis];
-    int at = position % to_[axis] * stride_ + tap % size_ - padding_;
-    if (at < 0 || at >= extent) {
-      if (border_ == Border::zeros) return -1;
-      at = (at % extent + extent) % extent;
-    }
-    cell += at * step;
-    step *= extent;
-  }
-  return (row * channels_ + channel) * cells_ + cell;
+std::vector<int> kernel_extents(const Windows& windows, const std::vector<int>& input, const Conv& layer) {
+  std::vector<int> extents{layer.channels, input[0] / layer.groups};
+  for (const Axis& axis : std::span(windows.axes).last(input.size() - 1)) extents.push_back(axis.size);
+  return extents;
 }
 
-// The patches have a row for each channel and tap, and a column for each input and position. So the weight's
-// cotangent is as small as the weight, and on the CPU the lanes are just further columns.
-Expr Windows::convolve(const Expr& x, const Expr& weight, const Expr& bias) const {
-  const int rows = x.shape().rows, outputs = weight.shape().rows;
-  const int count = entries_of("a convolution's patches", {rows, channels_, taps_, positions_});
-  const Shape shape{channels_ * taps_, rows * positions_};
-  std::vector<SparseEntry> copies;
-  for (int i = 0; i < count; ++i) {
-    const int line = i / shape.columns, column = i % shape.columns;
-    const int from = source(column / positions_, line / taps_, column % positions_, line % taps_);
-    if (from >= 0) copies.push_back({i, from, 1});
-  }
-  const Expr y = matmul(weight, reshape(sparse_matmul(count, copies, x), shape)) + bias;
-
-  std::vector<int> by_input(y.size());
-  for (int i = 0; i < y.size(); ++i) {
-    const int row = i / (outputs * positions_), channel = i / positions_ % outputs;
-    by_input[i] = channel * shape.columns + row * positions_ + i % positions_;
-  }
-  return reshape(gather(y, by_input), {rows, outputs * positions_});
+Expr convolve_rows(const Windows& windows, int groups, const Expr& x, const Expr& weight, const Expr& bias) {
+  const auto [rows, entries] = x.shape();
+  const int outputs = weight.shape().rows;
+  const int size = entries_of("a convolution's results", {rows, outputs, windows.positions()});
+  const Expr y = convolve({windows, rows, entries / windows.cells(), outputs, groups}, x, weight);
+  std::vector<int> channels(y.shape().rows);
+  for (int i = 0; i < std::ssize(channels); ++i) channels[i] = i % outputs;
+  return reshape(graph_of(bias) != nullptr ? y + gather(bias, channels) : y, {rows, size / rows});
 }
+
+namespace {
+
+/// The shape of a pool's result, and for each of its entries that of `x` under each tap.
+struct Pool {
+  Pool(const Windows& windows, const Expr& x)
+      : windows(windows), shape{x.shape().rows, x.shape().columns / windows.cells() * windows.positions()} {
+    entries_of("a pool's windows", {shape.size(), windows.taps()});
+  }
+
+  int source(int entry, int tap) const {
+    return entry / windows.positions() * windows.cells() + windows.cell(entry % windows.positions(), tap);
+  }
+
+  Windows windows;
+  Shape shape;
+};
+
+}  // namespace
 
 // Of equal entries the first wins, and so gets the whole cotangent, as in PyTorch.
-Expr Windows::largest(const Expr& x) const {
-  const Shape shape{x.shape().rows, channels_ * positions_};
-  std::vector<int> indices(shape.size());
+Expr largest_in_windows(const Windows& windows, const Expr& x) {
+  const Pool pool(windows, x);
+  std::vector<int> indices(pool.shape.size());
   Expr result;
-  for (int tap = 0; tap < taps_; ++tap) {
-    for (int i = 0; i < shape.size(); ++i)
-      indices[i] = source(i / shape.columns, i % shape.columns / positions_, i % positions_, tap);
+  for (int tap = 0; tap < windows.taps(); ++tap) {
+    for (int i = 0; i < pool.shape.size(); ++i) indices[i] = pool.source(i, tap);
     result = tap == 0 ? gather(x, indices) : max(result, gather(x, indices));
   }
-  return reshape(result, shape);
+  return reshape(result, pool.shape);
 }
 
-Expr Windows::mean(const Expr& x) const {
-  const Shape shape{x.shape().rows, channels_ * positions_};
+Expr mean_in_windows(const Windows& windows, const Expr& x) {
+  const Pool pool(windows, x);
   std::vector<SparseEntry> shares;
-  for (int i = 0; i < shape.size(); ++i) {
-    for (int tap = 0; tap < taps_; ++tap) {
-      shares.push_back(
-          {i, source(i / shape.columns, i % shape.columns / positions_, i % positions_, tap), 1.0 / taps_});
-    }
+  for (int i = 0; i < pool.shape.size(); ++i) {
+    for (int tap = 0; tap < windows.taps(); ++tap)
+      shares.push_back({i, pool.source(i, tap), 1.0 / windows.taps()});
   }
-  return reshape(sparse_matmul(shape.size(), shares, x), shape);
+  return reshape(sparse_matmul(pool.shape.size(), shares, x), pool.shape);
 }
 
 }  // namespace costate::detail

@@ -61,7 +61,7 @@ class Depths {
     const auto own = static_cast<Depth>(needed_[id]);
     if (const auto rate = rates_.find(id); rate != rates_.end()) return raise(rate->second, own);
     // A network's inputs are of order one, or it could not learn.
-    const bool is_layer = node.op == Op::matmul && in_network_[id];
+    const bool is_layer = is_product(node.op) && in_network_[id];
     const Depth inherited = is_layer ? Depth::peak : vanishes_[id] ? own : std::min(own, Depth::far);
     for (std::size_t i = node.op == Op::select ? 1 : 0; i < node.operands.size(); ++i)
       raise(node.operands[i], std::max(inherited, demand(node, i)));
@@ -136,7 +136,7 @@ std::vector<bool> mixing(const Graph& graph, std::span<const Expr> arrays) {
   std::vector<Id> sources;
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (reads[id] && (node.op == Op::matmul || (node.op == Op::map && graph[node.operands[0]].size() > 1)))
+    if (reads[id] && (is_product(node.op) || (node.op == Op::map && graph[node.operands[0]].size() > 1)))
       sources.push_back(id);
   }
   return graph.dependents(sources);

@@ -232,10 +232,27 @@ class Builder {
     return rows;
   }
 
+  /// Those of the model's own events.
+  std::vector<Assignment*> assignments() {
+    std::vector<Assignment*> all;
+    for (std::vector<Jump>* jumps : {&crossings_, &timed_}) {
+      for (Jump& jump : *jumps) {
+        if (jump.is_switch()) continue;
+        for (Assignment& assignment : jump.assignments) all.push_back(&assignment);
+      }
+    }
+    return all;
+  }
+
   void find_positive_states() {
     Exprs rates = system_.rhs;
     std::erase_if(rates, is_zero);
-    result_.positive = {moving_, rates, joined(joined(system_.rhs, out_.guards), result_.readers.results)};
+    Exprs readers = joined(joined(system_.rhs, out_.guards), result_.readers.results);
+    for (const Assignment* assignment : assignments()) {
+      result_.readers.assignments.push_back(*assignment);
+      readers.push_back(assignment->value);
+    }
+    result_.positive = {moving_, rates, readers};
   }
 
   /// A value that only jumps, and does so at an equality, has its other value for no time at all.
@@ -349,8 +366,11 @@ class Builder {
     Exprs distances;
     system_.rhs = result_.positive.protect(with_margins_under_roots(system_.rhs, moving_, rtol, &distances));
     result_.results = result_.readers.results;
-    for (Exprs* exprs : {&out_.guards, &margins_, &result_.results})
+    Exprs assigned;
+    for (const Assignment* assignment : assignments()) assigned.push_back(assignment->value);
+    for (Exprs* exprs : {&out_.guards, &margins_, &result_.results, &assigned})
       *exprs = result_.positive.protect(with_margins_under_roots(*exprs, moving_, rtol));
+    for (std::size_t i = 0; Assignment * assignment : assignments()) assignment->value = assigned[i++];
     close_in_on_roots(distances);
     system_.rhs = result_.positive.with_extinctions(system_.rhs, system_.time, system_.state);
     system_.rhs = with_limits_at_time_zero(system_.rhs, system_.time);

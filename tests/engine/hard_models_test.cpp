@@ -219,6 +219,22 @@ TEST_P(HardModels, HaveAGradientThroughSpikes) {
           {{"a", 2 * v * 5}}});
 }
 
+TEST_P(HardModels, HaveEventsThatReadAStateFarBelowItsPeak) {
+  const std::string decay = "start 0\nparam k = 25\nstate c = 1, u = 0\nc' = -k*c\nu' = 0\n";
+  const double u = 1e11 * std::exp(-25.0);
+  expect({"a logarithm", decay + "at 2: u = log(c)\n", "t,u\n3,0\n", 2500, {{"k", 200}}});
+  expect({"a large factor", decay + "at 1: u = 1e11*c\n", "t,u\n3,0\n", u * u, {{"k", -2 * u * u}}});
+}
+
+TEST_P(HardModels, HaveEventsThatTakeARootOfAStateAfterItsWashout) {
+  expect({"a dose that depends on a Hill term",
+          "start 0\nparam dose = 1\nconst k = 25\nstate c = 1, u = 0\nc' = -k*c\nu' = 0\n"
+          "at 2, 3, 4, 5, 6, 7, 8, 9, 10, 11: u = u + dose/(1 + c^0.7)\n",
+          "t,u\n12,0\n",
+          100,
+          {{"dose", 200}}});
+}
+
 TEST_P(HardModels, HaveALossFarBelowThePeakOfAState) {
   expect({"a late sample",
           "start 0\nparam k = 1\nstate x = 1\nx' = -k*x\n",

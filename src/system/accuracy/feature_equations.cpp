@@ -218,9 +218,9 @@ class Transformation {
     if (!is_linear && !opaque_[id_of(y)]) return through_curve(operands, hidden, intervals_[id_of(y)], rough);
     Exprs centres;
     for (const Interval& a : operands) centres.push_back(a.is_point() ? a.low : (a.low + a.high) / 2);
-    const Expr centre = graph_.add({node.op, node.type, ids_of(centres), 0, 0, 0, node.transposed,
-                                    node.memory, node.table, node.routine});
-    return inherited_error(centre, std::move(hidden));
+    Node centre = node;
+    centre.operands = ids_of(centres);
+    return inherited_error(graph_.add(std::move(centre)), std::move(hidden));
   }
 
   /// A curve passes on about the share of its operands' widths that is hidden.

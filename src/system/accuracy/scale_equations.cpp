@@ -19,11 +19,11 @@ using Exprs = std::vector<Expr>;
 /// A shorter array may well be a list of unlike things.
 constexpr int smallest_field = 16;
 
-/// Spreads the depth that each node is needed to, from what reads it down to the states and on to their
-/// rates.
+/// Spreads the depth that each node is needed to, from what reads it down to the states, and on to their
+/// rates and the values that events give them.
 class Depths {
  public:
-  Depths(const System& system, std::span<const Expr> states, const Exprs& rates,
+  Depths(const System& system, std::span<const Expr> states, const Readers& readers,
          const PositiveStates& positive)
       : graph_(*system.graph),
         moves_(graph_.dependents(ids_of(states))),
@@ -34,7 +34,9 @@ class Depths {
     std::vector<Id> unprotected = ids_of(states);
     std::erase_if(unprotected, [&](Id id) { return positive.contains(id); });
     may_be_negative_ = graph_.dependents(unprotected);
-    for (std::size_t i = 0; i < rates.size(); ++i) rates_[id_of(system.state[i])] = id_of(rates[i]);
+    for (std::size_t i = 0; i < readers.rates.size(); ++i)
+      sources_[id_of(system.state[i])].push_back(id_of(readers.rates[i]));
+    for (const auto& [target, value] : readers.assignments) sources_[id_of(target)].push_back(id_of(value));
   }
 
   bool vanishes(const Expr& value) const { return vanishes_[id_of(value)]; }
@@ -59,7 +61,9 @@ class Depths {
   void pass_on(Id id) {
     const Node& node = graph_[id];
     const auto own = static_cast<Depth>(needed_[id]);
-    if (const auto rate = rates_.find(id); rate != rates_.end()) return raise(rate->second, own);
+    if (const auto sources = sources_.find(id); sources != sources_.end()) {
+      for (const Id source : sources->second) raise(source, own);
+    }
     // A network's inputs are of order one, or it could not learn.
     const bool is_layer = is_product(node.op) && in_network_[id];
     const Depth inherited = is_layer ? Depth::peak : vanishes_[id] ? own : std::min(own, Depth::far);
@@ -98,10 +102,21 @@ class Depths {
   const Graph& graph_;
   const std::vector<bool> moves_, vanishes_, in_network_, is_data_;
   std::vector<bool> may_be_negative_;
-  std::map<Id, Id> rates_;
-  std::vector<int> needed_;  // -1 where nothing has asked yet.
+  std::map<Id, std::vector<Id>> sources_;  // Of each state.
+  std::vector<int> needed_;                // -1 where nothing has asked yet.
   std::vector<Id> pending_;
 };
+
+/// What an event adds to its target, or multiplies it by; or else its whole value. A dose does not make the
+/// small values of its state matter.
+Expr change_of(const Assignment& assignment) {
+  const auto& [target, value] = assignment;
+  const Op op = node_of(value).op;
+  if (op != Op::add && op != Op::subtract && op != Op::multiply) return value;
+  return same(operand(value, 0), target)   ? operand(value, 1)
+         : same(operand(value, 1), target) ? operand(value, 0)
+                                           : value;
+}
 
 /// Which states can lie on a loop: those that are left when all that feed none, or are fed by none, have
 /// gone.
@@ -187,12 +202,13 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
   const Graph& graph = *system.graph;
   const Exprs& rates = readers.rates;
   const std::span<const Expr> states = moving.subspan(1);
-  Depths depths(system, states, rates, positive);
+  Depths depths(system, states, readers, positive);
   for (const Expr& rate : rates) depths.need(rate, Depth::peak);
   for (const Expr& value : readers.surfaces)
     depths.need(value, depths.vanishes(value) ? Depth::full : Depth::far);
   for (const Expr& value : readers.kinks) depths.need(value, Depth::far);
   for (const Expr& term : readers.results) depths.need(term, Depth::far);
+  for (const Assignment& assignment : readers.assignments) depths.need(change_of(assignment), Depth::far);
 
   const bool states_are_result = system.integral_row < 0 && std::ranges::all_of(readers.results, is_zero);
   std::map<Id, int> numbers;

@@ -3,7 +3,8 @@
 // A state's small values matter if something magnifies them. In full, that is a logarithm, a division or a
 // comparison with zero, and growth in proportion to the state itself. Far below the peak, it is any other
 // function with a scale of its own, such as x / (K + x), and the user, who reads the results or the states
-// themselves. What feeds such a state matters as much.
+// themselves. So does an event, which may read a state long after its peak. What feeds such a state matters
+// as much.
 #pragma once
 
 #include <vector>
@@ -30,6 +31,7 @@ struct Readers {
   std::vector<Expr> kinks;     ///< Values whose sign decides a kink.
   std::vector<Expr> results;   ///< Loss::observed and Loss::final. If they and the integral are zero, the
                                ///< states are the result.
+  std::vector<Assignment> assignments;  ///< Of events.
 };
 
 /// `moving` are the leaves that change between events, with time first.

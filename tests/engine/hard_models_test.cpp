@@ -235,6 +235,19 @@ TEST_P(HardModels, HaveEventsThatTakeARootOfAStateAfterItsWashout) {
           {{"dose", 200}}});
 }
 
+TEST_P(HardModels, PassAWholeNumberInShortSteps) {
+  // The fast state keeps the first steps so short that x moves by less than a rounding in an instant.
+  for (const double delay : {1e-7, 1e-5}) {
+    expect({"a floor that rises to zero",
+            fmt::format("start 0\nparam d = {}\nstate x = 0.5 - d, u = 0, f = 1\nx' = 1\n"
+                        "f' = -1e5*f*(t < 1e-4)\nu' = floor(x - 0.5)\n",
+                        delay),
+            "t,u\n0.5,1\n",
+            (1 + delay) * (1 + delay),
+            {{"d", 2 * (1 + delay)}}});
+  }
+}
+
 TEST_P(HardModels, HaveALossFarBelowThePeakOfAState) {
   expect({"a late sample",
           "start 0\nparam k = 1\nstate x = 1\nx' = -k*x\n",

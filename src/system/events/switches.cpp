@@ -153,7 +153,8 @@ Expr Switches::whole_part(const Value& a) {
   return add({.side = side,
               .actual = on_host(floor(a.written)),
               .watched = x,
-              .margin = min(part, 1 - part),
+              // Each distance is taken from its own level, so that both sides of a level round alike.
+              .margin = min(part, detach(side) + 1 - x),
               .guard = {},
               .next = select(part < 0.5, min(side - 1, floor(x)), max(side + 1, floor(x))),
               .level = floor(x),

@@ -169,11 +169,14 @@ struct HostConvolution::Loops {
       }
       weight += rows;
     }
-#pragma GCC unroll 8
-    for (Index i = 0; i < Rows; ++i) {
-#pragma GCC unroll 8
-      for (Index j = 0; j < tile_pieces; ++j)
-        P::store(out + (first_row + i) * row_size + pieces[j]->plain, sum[i][j], pieces[j]->count);
+    // Storing a short piece is a call. Sums that had to outlast one would not be kept in registers.
+    Pack done[tile_pieces][Rows];
+#pragma GCC unroll 24
+    for (Index i = 0; i < Index{Rows} * tile_pieces; ++i) done[i / Rows][i % Rows] = sum[i % Rows][i / Rows];
+#pragma GCC unroll 1
+    for (Index j = 0; j < tile_pieces; ++j) {
+      for (Index i = 0; i < Rows; ++i)
+        P::store(out + (first_row + i) * row_size + pieces[j]->plain, done[j][i], pieces[j]->count);
     }
   }
 

@@ -34,8 +34,7 @@ struct Packs {
     if (count == width) {
       reinterpret_cast<Unaligned*>(to)->all = pack;
     } else {
-      const Pack copy = pack;  // The pack itself stays in its register.
-      std::memcpy(to, &copy, count * sizeof(T));
+      std::memcpy(to, &pack, count * sizeof(T));
     }
   }
 

@@ -24,7 +24,7 @@ enum class Border { zeros, periodic };
 
 /// One number for all axes of a window, as in `.size = 3`, or one for each, as in `.size = {3, 5}`.
 struct PerAxis {
-  constexpr PerAxis(int all) : values{all, all, all} {}
+  constexpr PerAxis(int all) : values{all, all, all} {}  // NOLINT(google-explicit-constructor)
   constexpr PerAxis(int height, int width) : values{height, width, width}, axes(2) {}
   constexpr PerAxis(int depth, int height, int width) : values{depth, height, width}, axes(3) {}
 

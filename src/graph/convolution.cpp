@@ -37,6 +37,7 @@ Expr as_product(const Convolution& c, const Expr& images, const Expr& kernel) {
     fail("on a GPU, a convolution's windows may have 2^31 - 1 entries in all, not {}", c.window_entries());
   const Shape weights{c.outputs / c.groups, c.depth()}, shape = shape_of(c);
   std::vector<Expr> parts;
+  parts.reserve(c.groups);
   for (int group = 0; group < c.groups; ++group) {
     parts.push_back(matmul(reshape(slice(kernel, group * weights.size(), weights.size()), weights),
                            copy_windows(c, images, group)));

@@ -35,7 +35,8 @@ endif()
 # Kernels are compiled when a model is prepared, from these headers and a generated part.
 file(GLOB embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   solvers/control/*.hpp solvers/nonlinear/*.hpp solvers/drivers/kernel/*.hpp sensitivity/kernel/*.hpp
-  src/backend/cuda/segment/*.cuh)
+  src/backend/cuda/segment/*.cuh src/backend/cuda/warp*.hpp src/backend/fused/device/*.hpp
+  solvers/drivers/device/kernels/*.hpp)
 list(APPEND embedded
   include/costate/status.hpp src/base/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
   src/model/marks.hpp src/system/conventions.hpp

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "sensitivity/discrete/reverse_stage.hpp"
-#include "sensitivity/kernel/sums.hpp"
 #include "sensitivity/kernel/tape.hpp"
+#include "src/backend/cuda/warp_sums.hpp"
 
 namespace costate::detail::ensemble {
 

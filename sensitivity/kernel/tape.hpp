@@ -2,8 +2,8 @@
 #pragma once
 
 #include "sensitivity/common/checkpoint_policy.hpp"
-#include "sensitivity/kernel/sums.hpp"
 #include "solvers/drivers/kernel/member_loop.hpp"
+#include "src/backend/cuda/warp_sums.hpp"
 
 namespace costate::detail::ensemble {
 

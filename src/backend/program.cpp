@@ -83,13 +83,6 @@ std::vector<GpuGroup> gpu_groups(const std::vector<std::vector<Expr>>& groups) {
   return found;
 }
 
-void settle(Workspace& workspace) {
-  try {
-    workspace.wait();
-  } catch (const std::exception&) {  // Then nothing is running.
-  }
-}
-
 /// Compiled code sums the small terms of a gradient as it goes. The others are stored, for large products
 /// later.
 struct GradientTerms {
@@ -155,7 +148,7 @@ struct Program::Parts {
         copy(out.at(storage.home(id_of(out.value)), count), out.at(call.outputs[out.group], count));
       }
     } catch (...) {
-      settle(workspace);  // The next call would take a GPU's late outputs for its own.
+      workspace.settle();  // The next call would take a GPU's late outputs for its own.
       throw;
     }
     if (defers) deferred.advance(count);
@@ -187,9 +180,7 @@ struct Program::Parts {
 Program::Program(const Graph& graph, Signature signature, Workspace& workspace)
     : graph_(graph), signature_(std::move(signature)), workspace_(workspace) {}
 
-Program::~Program() {
-  settle(workspace_);  // The pool must not hand out memory that queued work still uses.
-}
+Program::~Program() { workspace_.settle(); }
 
 std::unique_ptr<Program::Parts> Program::make_parts(bool side_by_side) const {
   std::optional<LaneLayout> layout;

@@ -15,7 +15,7 @@ WeightGradientBuffer::WeightGradientBuffer(Workspace& workspace,
   for (const auto& [leaf, cotangent] : cotangents) {
     const Numbers target = Vectors::entries(workspace.gradient(), node_of(leaf).offset, leaf.size());
     for (const Term& term : terms_of(cotangent)) {
-      if (!term.is_product && is_kernel_gradient(term.left)) {
+      if (!term.is_product && is_kernel_gradient(term.left) && type_of(term.left).place == host) {
         kernels_.push_back(term.left);
         kernel_gradients_.push_back(target);
         continue;

@@ -24,6 +24,10 @@ Numbers Workspace::entries_of(const Node& leaf) {
                           leaf.size());
 }
 
+std::size_t Workspace::bytes_before(const Node& leaf) const {
+  return Vectors::layout(values_)->position_of(leaf.offset).offset * bytes_of(leaf.type.precision);
+}
+
 Parameters& Workspace::made(Parameters& vector) {
   if (Vectors::layout(vector) != Vectors::layout(values_)) vector = Vectors::zeros_like(values_);
   return vector;
@@ -41,6 +45,13 @@ void Workspace::wait() {
   for (auto& [place, stream] : streams_) {
     const OnDevice current(device_of(place));
     stream.queue().wait();
+  }
+}
+
+void Workspace::settle() noexcept {
+  try {
+    wait();
+  } catch (const std::exception&) {  // Then nothing is running.
   }
 }
 

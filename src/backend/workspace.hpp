@@ -25,6 +25,8 @@ class Workspace {
   const Parameters& values() const { return values_; }
   Parameters& gradient() { return made(gradient_); }
   Numbers entries_of(const Node& leaf);
+  /// Where those lie among the parameters that have the same device and precision.
+  std::size_t bytes_before(const Node& leaf) const;
 
   bool allows_resident() const { return allows_resident_; }
   GpuStream& stream(Place place);
@@ -33,6 +35,8 @@ class Workspace {
   void dismiss();
   /// Waits for all queued work.
   void wait();
+  /// The same before memory is given back, which queued work must no longer use. It reports no fault.
+  void settle() noexcept;
 
   /// The workspaces that use its GPUs at once. Its kernels leave processors for the others.
   int gpu_sharers = 1;

@@ -35,7 +35,8 @@ class Queue {
   virtual ~Queue() = default;
   virtual void launch(const Kernel& kernel, const Grid& grid, std::span<const std::byte> argument) = 0;
   virtual void gemm(const Gemm& gemm) = 0;
-  /// Captures what `enqueue` asks of this queue. Each call of the result enqueues all of it at once.
+  /// Captures what `enqueue` asks of this queue. Each call of the result enqueues all of it at once. The
+  /// first `gemm` of a queue cannot be captured.
   virtual std::function<void()> record(const std::function<void()>& enqueue) = 0;
   virtual bool idle() = 0;
   virtual void wait() = 0;
@@ -77,8 +78,10 @@ class Driver {
   virtual CodeTarget code_target(int /*architecture*/) { return {}; }
   /// If not, it runs the kernels' twins.
   virtual bool loads_code() { return false; }
-  /// For a driver that loads no code: a twin for an ensemble's kernel, which the library has only as text.
-  virtual decltype(Kernel::twin) twin_of(const std::string& /*source*/) { return nullptr; }
+  /// For a driver that loads no code: a twin for a kernel that the library has only as text.
+  virtual decltype(Kernel::twin) twin_of(const std::string& /*source*/, const std::string& /*name*/) {
+    return nullptr;
+  }
   /// The entry of a kernel in compiled code. It stays loaded.
   virtual const void* load(const std::string& code, const char* name) = 0;
   virtual std::unique_ptr<Queue> open_queue() = 0;

@@ -1,8 +1,5 @@
 #include "src/graph/convolution.hpp"
 
-#include <climits>
-
-#include "src/base/fail.hpp"
 #include "src/graph/build.hpp"
 
 namespace costate::detail {
@@ -33,8 +30,6 @@ Expr copy_windows(const Convolution& c, const Expr& images, int group) {
 }
 
 Expr as_product(const Convolution& c, const Expr& images, const Expr& kernel) {
-  if (c.window_entries() > INT_MAX)
-    fail("on a GPU, a convolution's windows may have 2^31 - 1 entries in all, not {}", c.window_entries());
   const Shape weights{c.outputs / c.groups, c.depth()}, shape = shape_of(c);
   std::vector<Expr> parts;
   parts.reserve(c.groups);
@@ -55,8 +50,7 @@ Expr as_product(const Convolution& c, const Expr& images, const Expr& kernel) {
 Expr convolve(const Convolution& convolution, const Expr& first, const Expr& second) {
   const Type type = type_of(first).with(shape_of(convolution));
   if (is_zero(first) || is_zero(second)) return graph_of(first)->constant(0, type);
-  if (convolution.gives == Convolution::results &&
-      (type.place > host || convolution.window_entries() <= most_copied_entries))
+  if (convolution.gives == Convolution::results && convolution.window_entries() <= most_copied_entries)
     return as_product(convolution, first, second);
   return graph_of(first)->add({.op = Op::convolve,
                                .type = type,

@@ -21,6 +21,12 @@ Layout::Layout(std::vector<Block> declared) : blocks(std::move(declared)) {
   }
 }
 
+Layout::Position Layout::position_of(std::size_t entry) const {
+  const auto block = std::ranges::upper_bound(blocks, entry, {}, &Block::offset) - 1;
+  const Position first = positions[block - blocks.begin()];
+  return {first.part, first.offset + entry - block->offset};
+}
+
 Parameters Vectors::zeros(std::shared_ptr<const Layout> layout) {
   Parameters result;
   for (const Layout::Part& part : layout->parts)
@@ -30,10 +36,8 @@ Parameters Vectors::zeros(std::shared_ptr<const Layout> layout) {
 }
 
 Numbers Vectors::entries(const Parameters& x, std::size_t offset, std::size_t count) {
-  const Layout& layout = *x.layout_;
-  const auto block = std::ranges::upper_bound(layout.blocks, offset, {}, &Block::offset) - 1;
-  const Layout::Position position = layout.positions[block - layout.blocks.begin()];
-  return part(x, position.part).part(position.offset + offset - block->offset, count);
+  const Layout::Position position = x.layout_->position_of(offset);
+  return part(x, position.part).part(position.offset, count);
 }
 
 std::vector<double> Vectors::read(const Parameters& x, std::size_t index) {

@@ -21,6 +21,9 @@ struct Layout {
   /// Fills in the blocks' offsets.
   explicit Layout(std::vector<Block> declared);
 
+  /// Of an entry of the flat vector.
+  Position position_of(std::size_t entry) const;
+
   std::vector<Block> blocks;
   std::vector<Position> positions;  ///< Of each block.
   std::vector<Part> parts;

@@ -19,8 +19,8 @@ namespace {
 constexpr const char* command =
     "c++ -std=c++20 -O0 -fno-exceptions -fPIC -shared -w -D_GLIBCXX_BITS_SPECFUN_H";
 
-constexpr const char* entry = R"(
-extern "C" void run_members(const Arguments<Model>& arguments) {
+constexpr const char* ensemble_entry = R"(
+extern "C" void members(const Arguments<Model>& arguments) {
   const Task& task = arguments.task;
   const auto* parameters = Model::parameters_in_argument < Model::parameters
                                ? static_cast<const Model::T*>(task.parameters) : arguments.parameters;
@@ -36,7 +36,7 @@ extern "C" void run_members(const Arguments<Model>& arguments) {
 void* load(const std::string& source, std::size_t serial) {
   const std::string stem =
       std::filesystem::temp_directory_path() / fmt::format("costate-twin-{}-{}", getpid(), serial);
-  const std::string text = detail::expand_includes(source + entry), library = stem + ".so";
+  const std::string text = detail::expand_includes(source), library = stem + ".so";
   detail::write_atomically(
       library, detail::cached_on_disk(command + text, [&] {
         detail::write_atomically(stem + ".cpp", text);
@@ -49,19 +49,19 @@ void* load(const std::string& source, std::size_t serial) {
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   std::filesystem::remove(library);
   if (handle == nullptr) detail::fail("{}", dlerror());
-  return dlsym(handle, "run_members");
+  return handle;
 }
 
 }  // namespace
 
-decltype(detail::Kernel::twin) compile_twin(const std::string& source) {
+decltype(detail::Kernel::twin) compile_twin(const std::string& source, const std::string& name) {
   static std::mutex mutex;
   static std::map<std::string, void*> loaded;
   const std::lock_guard lock(mutex);
-  void*& function = loaded[source];
-  if (function == nullptr) function = load(source, loaded.size());
-  return [run = reinterpret_cast<void (*)(const void*)>(function)](const detail::Grid& /*grid*/,
-                                                                   const void* argument) { run(argument); };
+  void*& library = loaded[source];
+  if (library == nullptr) library = load(name == "members" ? source + ensemble_entry : source, loaded.size());
+  const auto run = reinterpret_cast<void (*)(const void*)>(dlsym(library, name.c_str()));
+  return [run](const detail::Grid& /*grid*/, const void* argument) { run(argument); };
 }
 
 }  // namespace costate::test

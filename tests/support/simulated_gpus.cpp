@@ -39,7 +39,9 @@ class SimulatedGpus::Implementation final : public HostDriver {
       madvise(gpu.base, size_, MADV_HUGEPAGE);  // Few pages make protecting them quick.
     }
   }
-  decltype(Kernel::twin) twin_of(const std::string& source) override { return compile_twin(source); }
+  decltype(Kernel::twin) twin_of(const std::string& source, const std::string& name) override {
+    return compile_twin(source, name);
+  }
 
   ~Implementation() override {
     for (const Gpu& gpu : gpus_) munmap(gpu.base, size_);

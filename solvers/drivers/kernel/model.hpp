@@ -8,6 +8,7 @@
 #pragma once
 
 #include "solvers/drivers/kernel/task.hpp"
+#include "src/backend/cuda/warp.hpp"
 
 namespace costate::detail::ensemble {
 
@@ -51,8 +52,6 @@ namespace costate::detail::ensemble {
 struct KernelFacts {
   COSTATE_KERNEL_FACTS(COSTATE_FIELD)
 };
-
-struct Warp;
 
 /// Each function reads the time, the state `y`, the member's `own` values, the shared parameters `p` and
 /// maybe something `extra`, and writes `out`. With `Compact` it has less code, and is slower.

@@ -4,6 +4,7 @@
 
 #include <costate/device.hpp>
 #include <string>
+#include <vector>
 
 #include "src/device/cards.hpp"
 
@@ -16,8 +17,17 @@ std::string compile_for_gpu(const std::string& source, CodeTarget target);
 /// Says which compiler that is, and with which options.
 std::string gpu_compiler_name();
 
-/// The entry of the kernel `name` in `source`, ready to launch on `device`. Each source is compiled once for
-/// each user, and loaded once for each process. Null for a simulated GPU, which runs twins.
-const void* load_kernel(Device device, const std::string& source, const char* name);
+struct KernelName {
+  std::string source, name;
+};
+
+/// The entries of kernels, ready to launch on `device`. Each source is compiled once for each user, and
+/// loaded once for each process. Several are compiled side by side. Null for a simulated GPU, which runs
+/// twins.
+std::vector<const void*> load_kernels(Device device, const std::vector<KernelName>& kernels);
+
+inline const void* load_kernel(Device device, const std::string& source, const char* name) {
+  return load_kernels(device, {{source, name}})[0];
+}
 
 }  // namespace costate::detail

@@ -82,7 +82,6 @@ class CudaQueue final : public Queue {
   }
 
   std::function<void()> record(const std::function<void()>& enqueue) override {
-    blas();  // Setting it up cannot be captured.
     COSTATE_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
     cudaGraph_t graph = nullptr;
     try {

@@ -77,7 +77,7 @@ EnsembleRunner::DeviceWorker::DeviceWorker(const KernelPlan& plan, const Ensembl
 }
 
 void EnsembleRunner::DeviceWorker::load(const KernelPlan& plan, Loaded& loaded) {
-  loaded = {{load_kernel(device_, plan.source, "members"), gpu_driver().twin_of(plan.source)},
+  loaded = {{load_kernel(device_, plan.source, "members"), gpu_driver().twin_of(plan.source, "members")},
             plan.shared_bytes,
             plan.tape_steps};
 }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "sensitivity/kernel/sums.hpp"
 #include "solvers/drivers/kernel/events.hpp"
 #include "solvers/methods/methods.hpp"
 #include "src/backend/cuda/function_text.hpp"
+#include "src/backend/cuda/warp_sums.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/system/first_steps.hpp"
@@ -250,8 +250,7 @@ class ModelText {
                                       : Tile{offset, term.left.size(), 1};
     limit_thread("entries in one array", std::max(tile.rows, tile.columns), most_kernel_entries);
     if (std::ranges::find(tiles_, tile) == tiles_.end()) tiles_.push_back(tile);
-    if (tile.rows * tile.columns > ensemble::most_private_entries)
-      scratch_ = std::max(scratch_, (tile.rows + tile.columns) * ensemble::scratch_stride);
+    scratch_ = std::max(scratch_, scratch_for_outer(tile.rows, tile.columns));
     const std::string left = text.pointer_to(term.left),
                       right = term.is_product ? text.pointer_to(term.right) : "";
     for (int k = 0; k < term.left.size() / tile.rows; ++k) {

@@ -84,7 +84,10 @@ class Compiler {
           code_.push_back({.action = item.stage == last_stage_ ? Action::funnel : Action::barrier});
         }
       }
-      if (mode_ == Mode::fused || item.stage % 2 == 0) {
+      if (is_convolution(item.step)) {
+        if (mode_ <= Mode::tiled) return std::nullopt;
+        emit_convolution(item);
+      } else if (mode_ == Mode::fused || item.stage % 2 == 0) {
         translate(item);
       } else if (mode_ != Mode::tiled) {
         emit_gemm(item);
@@ -114,10 +117,14 @@ class Compiler {
     bool late = false;  ///< It comes after the outputs.
   };
 
+  bool is_convolution(const Step& step) const {
+    return step.kind == Step::compute && graph_[step.node].op == Op::convolve;
+  }
+
   /// Whether the node is a product that is worth all of the GPU, and one GEMM over all lanes.
   bool is_large(const Step& step) const {
     const Node& node = graph_[step.node];
-    if (step.kind != Step::compute || node.op != Op::matmul) return false;
+    if (step.kind != Step::compute || node.op != Op::matmul) return is_convolution(step);
     const Gemm g = product_of(graph_, step.node);
     const std::ptrdiff_t work = g.m * g.n * g.k;
     if (mode_ == Mode::fused) return work >= 32768 && node.size() >= 32;
@@ -328,6 +335,21 @@ class Compiler {
     out_.work.emplace_back(gemm);
   }
 
+  void emit_convolution(const Item& item) {
+    FusedNode call;
+    const auto bind = [&](Id id, const Operand& at) {
+      call.matrices.push_back(address(at));
+      return fused::Binding{id,
+                            {fused::array_matrices + call.function.matrices++, 0, 0,
+                             at.stride / bytes_of(graph_[id].type.precision)}};
+    };
+    for (const Id from : graph_[item.step.node].operands)
+      call.function.given.push_back(bind(from, gemm_source(item, from)));
+    call.function.wanted.push_back(bind(item.step.node, place(item)));
+    finish_kernel(item);
+    out_.work.emplace_back(std::move(call));
+  }
+
   /// False if the product is better left to cuBLAS.
   bool emit_tiles(const Item& item) {
     const std::size_t before = code_.size();
@@ -370,7 +392,7 @@ class Compiler {
     return gemm;
   }
 
-  /// cuBLAS needs an address that is the same in every call.
+  /// cuBLAS and a convolution need an address that is the same in every call.
   Operand gemm_source(const Item& item, Id id) {
     const Operand operand = source(id);
     if (operand.space == Space::global) return operand;

@@ -4,13 +4,16 @@
 //            divide each large product.
 //   tiled    Up to about a thousand lanes: one launch. A warp does a lane's small operations, and the blocks
 //            divide each large product into tiles.
-//   batched  cuBLAS does the large products, with one launch for all that lies between two of them.
+//   batched  cuBLAS does the large products, and fused programs the convolutions, with one launch for all
+//   that
+//            lies between two of them.
 //   wide     Values too large for shared memory: a launch for each operation.
 #pragma once
 
 #include <variant>
 
 #include "src/backend/cuda/segment/kernel.hpp"
+#include "src/backend/fused/function.hpp"
 #include "src/backend/storage.hpp"
 
 namespace costate::detail::gpu {
@@ -21,8 +24,14 @@ struct Argument {
   std::size_t offset, bytes;
 };
 
+/// One node, for a fused program.
+struct FusedNode {
+  fused::Function function;
+  std::vector<const void*> matrices;
+};
+
 struct Compiled {
-  std::vector<std::variant<KernelCode, Gemm>> work;
+  std::vector<std::variant<KernelCode, Gemm, FusedNode>> work;
   /// Only for a single launch.
   std::vector<Argument> arguments;
 };

@@ -34,7 +34,9 @@ GpuSegment::GpuSegment(const Schedule& schedule, const Segment& segment, Workspa
                        Storage& storage, WeightGradientBuffer& deferred)
     : schedule_(schedule),
       segment_(segment),
+      workspace_(workspace),
       stream_(workspace.stream(segment.place)),
+      fused_kernels_(device_of(segment.place)),
       tenancy_{workspace.allows_resident() && !OnDevice(device_of(segment.place))->limits().has_watchdog,
                workspace.gpu_sharers},
       storage_(storage),
@@ -81,10 +83,18 @@ GpuSegment::Variant& GpuSegment::variant(int lanes) {
                                         {tenancy_.may_reside && made.watched, tenancy_.sharers});
   made.arguments = std::move(compiled.arguments);
   for (auto& item : compiled.work) {
-    auto* code = std::get_if<gpu::KernelCode>(&item);
-    if (code != nullptr) made.request_words = code->request_words;
-    code != nullptr ? made.work.emplace_back(link(std::move(*code), lanes))
-                    : made.work.emplace_back(std::get<Gemm>(item));
+    if (auto* code = std::get_if<gpu::KernelCode>(&item)) {
+      made.request_words = code->request_words;
+      made.work.emplace_back(link(std::move(*code), lanes));
+    } else if (auto* node = std::get_if<gpu::FusedNode>(&item)) {
+      made.work.emplace_back(
+          FusedCall{std::make_unique<fused::Program>(schedule_.graph, std::move(node->function), lanes,
+                                                     workspace_, fused_kernels_),
+                    {node->matrices},
+                    lanes});
+    } else {
+      made.work.emplace_back(std::get<Gemm>(item));
+    }
   }
   return variants_.emplace(lanes, std::move(made)).first->second;
 }
@@ -98,9 +108,14 @@ void GpuSegment::launch(Variant& variant) {
   Queue& queue = stream_.queue();
   const auto enqueue = [&] {
     for (const auto& item : variant.work) {
-      const auto* call = std::get_if<KernelCall>(&item);
-      call != nullptr ? queue.launch(call->kernel, call->grid, call->argument)
-                      : queue.gemm(std::get<Gemm>(item));
+      if (const auto* call = std::get_if<KernelCall>(&item)) {
+        queue.launch(call->kernel, call->grid, call->argument);
+      } else if (const auto* fused = std::get_if<FusedCall>(&item)) {
+        fused->program->enqueue_shared(fused->arguments);
+        fused->program->enqueue(fused->lanes, fused->arguments);
+      } else {
+        queue.gemm(std::get<Gemm>(item));
+      }
     }
   };
   if (variant.single() == nullptr && variant.has_run && !variant.replay)

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "src/backend/cuda/segment/compiler.hpp"
+#include "src/backend/fused/program.hpp"
 
 namespace costate::detail {
 
@@ -26,6 +27,12 @@ class GpuSegment {
     std::vector<std::byte> argument;  ///< A gpu::Launch, then addresses.
   };
 
+  struct FusedCall {
+    std::unique_ptr<fused::Program> program;
+    fused::Arguments arguments;
+    int lanes;
+  };
+
   struct Output {
     Channel* channel;
     std::size_t size;  ///< For one lane.
@@ -33,7 +40,7 @@ class GpuSegment {
   };
 
   struct Variant {
-    std::vector<std::variant<KernelCall, Gemm>> work;
+    std::vector<std::variant<KernelCall, Gemm, FusedCall>> work;
     std::vector<gpu::Argument> arguments;
     std::vector<Output> outputs;
     bool watched = true;
@@ -52,7 +59,9 @@ class GpuSegment {
 
   const Schedule& schedule_;
   const Segment& segment_;
+  Workspace& workspace_;
   GpuStream& stream_;
+  KernelSet fused_kernels_;
   gpu::Tenancy tenancy_;
   Storage& storage_;
   WeightGradientBuffer& deferred_;

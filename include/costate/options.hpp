@@ -147,6 +147,13 @@ struct Options {
   /// them. A Solver uses them only where it runs compiled.
   int threads = 1;
   Ensemble ensemble{};
+
+  /// Where the states, the stages, the tape and the loss lie. Automatic takes the GPU that the model uses, if
+  /// the batch is large enough to gain there. Naming a GPU also leaves Solution::buffer on it.
+  Device states = Device::automatic();
+  /// Bytes for all that on the GPU. Beyond them a batch is solved in chunks, and an adjoint keeps
+  /// checkpoints. Zero means half of the GPU's memory.
+  std::size_t gpu_bytes = 0;
 };
 
 }  // namespace costate

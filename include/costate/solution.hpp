@@ -71,6 +71,8 @@ struct Choices {
   std::string note{};  ///< Why nothing was compiled, or why an ensemble did not run on its GPUs.
   std::optional<LinearSolver> linear_solver{};  ///< None if no implicit step was taken.
   std::string reason{};  ///< For what Sensitivity::automatic and Device::automatic chose.
+  Device states =
+      Device::cpu();  ///< Where they lay during the solve. For an ensemble, on the first of its GPUs.
 };
 
 /// How far a result is from the exact one. Each figure is relative, and infinite if it could not be found.

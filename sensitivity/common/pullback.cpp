@@ -43,29 +43,44 @@ void Pullback::forward(const LoadedBatch& loaded, MemberRange members, const Par
   mode_->forward();
 }
 
-std::shared_ptr<ResultData> Pullback::backward(const Seed& seed) {
-  const Options& options = prepared_.options;
-  Workspace& workspace = prepared_.workspace;
-  std::shared_ptr<ResultData> record = prepared_.report();
-  record->choices.probe = mode_->has_probe();
+std::shared_ptr<ResultData> gradient_record(const PreparedModel& prepared,
+                                            const std::function<void(ResultData&)>& pass) {
+  const Options& options = prepared.options;
+  std::shared_ptr<ResultData> record = prepared.report();
   record->has_gradient = true;
   record->by_initial = options.by_initial;
   record->skips_failed = options.skip_failed;
-
-  // A member that fails on the way back has already added to the sums, so leaving it out means starting over.
   for (std::size_t failed = record->totals().failed; failed < record->outcomes.size();) {
-    workspace.wait();
-    Vectors::zero(workspace.gradient());
     record->by_span.assign(options.by_initial ? record->outcomes.size() : 0, {});
-    costate_.assign(prepared_.run.initial.size(), 0);
-    const double* cotangents = seed(*record);
-    mode_->backward(cotangents, record->outcomes, costate_.data());
-    through_initial(*record);
-    if (options.by_initial) through_span(cotangents, *record);
+    pass(*record);
     const std::size_t before = std::exchange(failed, record->totals().failed);
     if (failed == before || !options.skip_failed) break;
   }
+  return record;
+}
 
+void fail_where_not_finite(std::span<const int> rows, std::span<const double> starts, ResultData& record) {
+  for (const int row : rows) {
+    for (std::size_t member = 0; member < starts.size(); ++member) {
+      if (!std::isfinite(record.by_given[row * starts.size() + member]))
+        merge(record.outcomes[member], {.status = Status::not_finite, .time = starts[member]},
+              Pass::backward);
+    }
+  }
+}
+
+std::shared_ptr<ResultData> Pullback::backward(const Seed& seed) {
+  Workspace& workspace = prepared_.workspace;
+  std::shared_ptr<ResultData> record = gradient_record(prepared_, [&](ResultData& sums) {
+    workspace.wait();
+    Vectors::zero(workspace.gradient());
+    costate_.assign(prepared_.run.initial.size(), 0);
+    const double* cotangents = seed(sums);
+    mode_->backward(cotangents, sums.outcomes, costate_.data());
+    through_initial(sums);
+    if (sums.by_initial) through_span(cotangents, sums);
+  });
+  record->choices.probe = mode_->has_probe();
   workspace.wait();
   prepared_.describe_method(*record);
   record->set_gradient(Vectors::placed("pullback", workspace.gradient(), layout_));
@@ -87,14 +102,12 @@ void Pullback::through_initial(ResultData& record) {
                {record.by_given.data()});
   initial_.finish_gradient();
 
-  for (const int row : prepared_.differentiated_rows()) {
-    for (std::size_t member = 0, i = row * members; member < members; ++member, ++i) {
-      if (mode_->includes_initial()) record.by_given[i] += costate_[i];
-      if (std::isfinite(record.by_given[i])) continue;
-      merge(record.outcomes[member], {.status = Status::not_finite, .time = run.starts[member]},
-            Pass::backward);
-    }
+  const std::vector<int> rows = prepared_.differentiated_rows();
+  for (const int row : rows) {
+    for (std::size_t i = row * members; mode_->includes_initial() && i < (row + 1) * members; ++i)
+      record.by_given[i] += costate_[i];
   }
+  fail_where_not_finite(rows, run.starts, record);
 }
 
 // Starting later is like starting from y0 - f(t0) dt, and an output that moves changes by f dt.

@@ -33,6 +33,14 @@ class Pullback {
   std::vector<double> costate_, at_start_;
 };
 
+/// The record of a solved run's gradient, which `pass(record)` adds up from zero. A member that fails on the
+/// way back has already added to the sums, so leaving it out means another pass.
+std::shared_ptr<ResultData> gradient_record(const PreparedModel& prepared,
+                                            const std::function<void(ResultData&)>& pass);
+
+/// Fails the members for which one of these rows of ResultData::by_given is not finite.
+void fail_where_not_finite(std::span<const int> rows, std::span<const double> starts, ResultData& record);
+
 /// The end of the span that an output moves with, or null. A span of no length is all end.
 inline double* moving_end(const Timeline& line, double time, Span& ends) {
   return time == line.span.end ? &ends.end : time == line.span.start ? &ends.start : nullptr;

@@ -36,7 +36,7 @@ class DiscreteAdjoint final : public Mode {
         pullback_(pullback_of(system_)),
         layout_(what_to_keep(system_, pullback_)),
         tape_(prepared, equations(), pullback_, layout_),
-        checkpoints_(tape_, prepared),
+        checkpoints_(tape_),
         jump_adjoint_(prepared),
         staged_(prepared, pullback_, layout_) {}
 
@@ -46,7 +46,7 @@ class DiscreteAdjoint final : public Mode {
     ForwardPass::Task task = run_.task(has_probe() ? start_with_probe() : run_.initial.data(), system_.rows);
     if (has_probe()) task.context = context_.data();
     task.log = &jump_adjoint_.log;
-    checkpoints_.solve(task);
+    checkpoints_.solve(task, TapeBudget(prepared_));
   }
 
   void backward(const double* cotangents, std::vector<Outcome>& outcomes, double* costate) override {
@@ -189,7 +189,7 @@ class DiscreteAdjoint final : public Mode {
   std::optional<Program> probe_initial_;
   std::vector<double> factors_;  // See probe_seeds.
   Tape tape_;
-  Checkpoints checkpoints_;
+  Checkpoints<ForwardPass> checkpoints_;
   JumpAdjoint jump_adjoint_;
   StagedReverseStep staged_;
   std::vector<double> given_, start_, context_;

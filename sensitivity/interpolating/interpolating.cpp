@@ -107,7 +107,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
         rows_(prepared.system.rows),
         has_parameters_(!equations.quadrature.gradients.empty()),
         has_roots_(prepared.system.has_roots()),
-        checkpoints_(prepared.pass, prepared),
+        checkpoints_(prepared.pass),
         jump_adjoint_(prepared),
         integrator_(backward_stepping(prepared, rows_of(equations.backward.outputs[0])),
                     prepared.system.context_rows + rows_of(prepared.system.sizes.leaves)),
@@ -122,7 +122,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
     context_ = prepared_.context_with_sizes(factors_);
     if (has_units()) units_ = prepared_.row_sizes();
     task.peaks = units_.data();
-    checkpoints_.solve(task);
+    checkpoints_.solve(task, TapeBudget(prepared_));
   }
 
   void backward(const double* cotangents, std::vector<Outcome>& outcomes, double* costate) override {
@@ -411,7 +411,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
   Run& run_;
   std::size_t rows_;
   bool has_parameters_, has_roots_;
-  Checkpoints checkpoints_;
+  Checkpoints<ForwardPass> checkpoints_;
   JumpAdjoint jump_adjoint_;
   Integrator integrator_;
   double least_share_;

@@ -19,6 +19,16 @@ COSTATE_PORTABLE auto norm_at_start(const Member& m, const Entry& entry) {
   return largest;
 }
 
+template <class Member>
+COSTATE_PORTABLE auto norm_of_state(const Member& m) {
+  return norm_at_start(m, [&](int i) { return m.y[i]; });
+}
+
+template <class Member>
+COSTATE_PORTABLE auto norm_of_slope(const Member& m) {
+  return norm_at_start(m, [&](int i) { return m.slope[i]; });
+}
+
 /// Puts the end of an Euler step of that size into `y_next` and `stage_time`.
 template <class Member>
 COSTATE_PORTABLE void take_euler_step(Member& m, double size) {
@@ -36,8 +46,7 @@ COSTATE_PORTABLE auto change_of_slope(const Member& m) {
 /// The Euler step changes the state by about a hundredth.
 template <class Member, class Rough>
 COSTATE_PORTABLE Rough euler_step_size(const Member& m, Rough slope) {
-  const Rough state = norm_at_start(m, [&](int i) { return m.y[i]; }),
-              span = static_cast<Rough>(m.control.span()),
+  const Rough state = norm_of_state(m), span = static_cast<Rough>(m.control.span()),
               room = static_cast<Rough>(::fabs(m.control.stop - m.t));
   const Rough size =
       state > Rough(1e-5) && slope > Rough(1e-5) ? Rough(0.01) * state / slope : Rough(1e-6) * span;
@@ -48,13 +57,12 @@ COSTATE_PORTABLE Rough euler_step_size(const Member& m, Rough slope) {
 /// and `y_next` into `work`.
 template <class Group>
 COSTATE_PORTABLE void choose_first_steps(Group& group, int order) {
-  const auto speed_of = [](const auto& m) { return norm_at_start(m, [&](int i) { return m.slope[i]; }); };
-  group.each([&](auto& m) { take_euler_step(m, euler_step_size(m, speed_of(m))); });
+  group.each([&](auto& m) { take_euler_step(m, euler_step_size(m, norm_of_slope(m))); });
   group.evaluate_trial();
   group.each([&](auto& m) {
     if (m.control.size != 0) return;
     ++m.control.outcome.stats.rhs_evals;
-    const auto speed = speed_of(m);
+    const auto speed = norm_of_slope(m);
     const double euler = euler_step_size(m, speed), rate = worse<double>(speed, change_of_slope(m) / euler);
     double size = euler;
     if (is_finite(rate)) {

@@ -149,7 +149,7 @@ COSTATE_PORTABLE void judge_step(Member& m, const Tableau& method) {
     if (!all_finite(m.slope, m.model.probes ? m.model.rows : m.model.width)) fail_step(m, Status::not_finite);
   } else if (m.model.detects_stiffness && method.diagonal == 0 && control.stiffness.is_due()) {
     control.outcome.stiff = control.stiffness.proves_stiff(
-        method, m.k, m.y_next, static_cast<T>(m.settings.rtol), m.atol, m.model.width, taken,
+        stiffness_sums(method, m.k, m.y_next, static_cast<T>(m.settings.rtol), m.atol, m.model.width), taken,
         control.stop - m.t_next, control.end - m.t_next, m.settings.stiffness_limit, m.settings.stable_limit);
   }
 }

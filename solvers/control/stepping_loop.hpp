@@ -41,7 +41,7 @@ COSTATE_PORTABLE void check_interpolant(Member& m, const Tableau& method) {
 ///   evaluate_fresh_slopes()       `slope` = f(`stage_time`, `y`), where a member is fresh;
 ///   begin_step()                  which follows the choice of `t_next`, and makes `slope` the first stage;
 ///   take_explicit_step()          which gives the other stages, `y_next` and the two errors of `trial`;
-///   measure_errors()              which gives those errors after implicit stages;
+///   measure_errors()              which gives those errors after implicit stages, if it can have any;
 ///   needs_interpolant(m), interpolate()   which gives the `terms`;
 ///   look_for_features()           which may lower `trial.share`;
 ///   keep_last_stages()            as the `slope`, where a step was accepted.
@@ -55,11 +55,11 @@ COSTATE_PORTABLE void attempt_step(Group& group) {
   });
   group.begin_step();
 
-  if (group.is_implicit()) {
+  if (!group.is_implicit()) {
+    group.take_explicit_step();
+  } else if constexpr (requires { group.measure_errors(); }) {
     solve_implicit_stages(group);
     group.measure_errors();
-  } else {
-    group.take_explicit_step();
   }
   group.each([&](auto& m) {
     if (!group.is_implicit()) m.control.outcome.stats.rhs_evals += method.last;
@@ -79,11 +79,11 @@ COSTATE_PORTABLE void attempt_step(Group& group) {
 
 /// Takes each member one trial step further. The group has
 ///
-///   attempt()     which is `attempt_step`, or the like of another library: it sets `t_next`, `accepted`,
-///   `y_next`; inspect()     which may cut a step short at an event, and may change the tolerances; record()
-///   which takes the outputs in the accepted steps, and keeps what a derivative needs of them; keep_states()
-///   which makes `y_next` the state, where a step was accepted; arrive()      which takes the events of the
-///   members that are arriving, and ends with StepControl::leave.
+///   attempt()       `attempt_step`, or another library's like it: it sets `t_next`, `accepted`, `y_next`;
+///   inspect()       which may cut a step short at an event, and may change the tolerances;
+///   record()        which takes the outputs in the accepted steps, and keeps what a derivative needs of
+///   them; keep_states()   which makes `y_next` the state, where a step was accepted; arrive()        which
+///   takes the events of the members that are arriving, and ends with `leave`.
 template <class Group>
 COSTATE_PORTABLE void take_round(Group& group) {
   group.attempt();

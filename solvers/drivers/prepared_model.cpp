@@ -1,5 +1,6 @@
 #include "solvers/drivers/prepared_model.hpp"
 
+#include "src/backend/cuda/function_text.hpp"
 #include "src/base/fail.hpp"
 #include "src/model/declarations.hpp"
 
@@ -32,6 +33,7 @@ PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const L
       system(model, batch, loss, this->options),
       workspace(Declarations::of(model).layout(), this->options.resident),
       compilation(plan_compilation(system, this->options)),
+      calls_routines(!obstacle_to_text(*system.graph).empty()),
       planner(system, workspace),
       initial(*system.graph, function(system.initial), workspace),
       sizes(*system.graph, at_start(system, system.sizes.values), workspace),
@@ -47,31 +49,39 @@ LoadedBatch PreparedModel::load(std::string_view where, const Parameters& parame
   return {BatchData::on_host(batch), planner.plan(batch)};
 }
 
-void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end) {
+void PreparedModel::begin_timelines(const LoadedBatch& loaded, MemberRange range) {
   const BatchData& batch = *loaded.batch;
   const std::size_t members = range.count, first_output = batch.first_observation(range.first);
-  workspace.side_by_side = batch.count > 1 && compilation.most_lanes > 1;
   run.batch = loaded.batch;
   run.schedule = loaded.schedule;
   run.first_member = range.first;
-  load_members(system, batch, range.first, members, run.given, run.context);
   run.timelines.resize(members);
   run.starts.resize(members);
   run.ends.resize(members);
-  run.sizes.clear();
+  run.outcomes.resize(members);
   for (std::size_t member = 0; member < members; ++member) {
     run.timelines[member] = batch.timeline(range.first + member);
     run.timelines[member].first -= first_output;
     run.starts[member] = run.timelines[member].span.start;
     run.ends[member] = run.timelines[member].span.end;
+  }
+}
+
+void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end) {
+  const BatchData& batch = *loaded.batch;
+  const std::size_t members = range.count;
+  workspace.side_by_side = batch.count > 1 && compilation.most_lanes > 1;
+  begin_timelines(loaded, range);
+  load_members(system, batch, range.first, members, run.given, run.context);
+  run.sizes.clear();
+  for (std::size_t member = 0; member < members; ++member) {
     for (int i = 0; i < system.events.input_rows; ++i)
       run.given[(system.events.first_input_row + i) * members + member] =
           run.schedule->of(range.first + member)[i];
   }
   run.initial.resize(run.given.size());
-  run.outputs.resize((batch.first_observation(range.first + members) - first_output) * system.rows);
+  run.outputs.resize(run.observations() * system.rows);
   run.end_slopes.assign(options.by_initial || moves_end ? run.given.size() : 0, 0);
-  run.outcomes.resize(members);
   if (!dense) {
     run.trajectory = nullptr;
   } else if (run.trajectory.use_count() != 1) {  // A solution may still hold the last one.

@@ -37,6 +37,9 @@ struct Run {
   std::shared_ptr<Trajectory> trajectory;  ///< Null unless it is wanted.
 
   int members() const { return static_cast<int>(timelines.size()); }
+  std::size_t observations() const {
+    return timelines.empty() ? 0 : timelines.back().first + timelines.back().count;
+  }
   /// The task of solving all members, from `start`.
   ForwardPass::Task task(const double* start, int rows) {
     return {.outputs = {timelines, rows, outputs.data()},
@@ -68,6 +71,8 @@ struct PreparedModel {
   LoadedBatch load(std::string_view where, const Parameters& parameters,
                    const std::shared_ptr<const BatchData>& batch);
 
+  /// Starts a run that has none of its matrices.
+  void begin_timelines(const LoadedBatch& loaded, MemberRange range);
   /// Starts a run, and finds its initial states. The workspace must have the parameters.
   void begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end = false);
 
@@ -102,6 +107,11 @@ struct PreparedModel {
   Workspace workspace;
   std::unique_ptr<NewtonMatrix> matrix;
   const CompilationPlan compilation;
+  const bool calls_routines;  ///< Of the user's, which may expect one thread and might not repeat themselves.
+  /// It has no network and no code of the user's, and its method can go on from a checkpoint as if there were
+  /// none.
+  const bool is_cheap_to_repeat = system.weights.empty() && !calls_routines && !options.preconditioner &&
+                                  system.stepping.is_runge_kutta();
   EventPlanner planner;
   Program initial, sizes, sizes_of_rows;
   ForwardPass pass;

@@ -14,16 +14,22 @@
 
 namespace costate::detail {
 
-/// Whether a state has run away in a step that lies beyond a crossing; see `runaway_share`. `y_next()` gives
-/// the member's `y_next` as a plain array.
+/// Whether a step ends beyond a crossing, and is long enough to be shortened. `y_next()` gives the member's
+/// `y_next` as a plain array.
+template <class Member, class E, class EndState>
+COSTATE_PORTABLE bool ends_beyond_crossing(const Member& m, E& e, const EndState& y_next) {
+  return ::fabs(m.t_next - m.t) >= 100 * shortest_feature<typename Member::T>(m.t, m.control.span()) &&
+         lies_beyond_crossing(e, m.t_next, y_next());
+}
+
+/// Whether a state has run away in such a step; see `runaway_share`.
 template <class Member, class E, class EndState>
 COSTATE_PORTABLE bool runs_beyond_crossing(const Member& m, E& e, const EndState& y_next) {
   using T = typename Member::T;
   bool any = false;
   COSTATE_EACH(i, e.live)
   any |= runs_away<T>(m.y[i], m.y_next[i], m.atol[i], static_cast<T>(m.settings.rtol));
-  return any && ::fabs(m.t_next - m.t) >= 100 * shortest_feature<T>(m.t, m.control.span()) &&
-         lies_beyond_crossing(e, m.t_next, y_next());
+  return any && ends_beyond_crossing(m, e, y_next);
 }
 
 /// Ends an accepted step at its first crossing, if it has one. `line` has the member's outputs, of which

@@ -1,7 +1,9 @@
 // Which tableau stands behind each of the public names of methods.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+
 #include "solvers/equations.hpp"
 #include "solvers/methods/tableau.hpp"
 #include "src/system/stepping.hpp"
@@ -13,6 +15,17 @@ const Tableau* tableau_of(Method method, bool fixed_step = false);
 
 /// The same for a stepping's method. Throws if that cannot take the steps that are asked of it.
 const Tableau* tableau_of(const Stepping& stepping);
+
+inline StepFacts facts_of(const Stepping& stepping) {
+  return {.states = stepping.model_rows,
+          .rows = static_cast<int>(stepping.atol.size()) - stepping.tangent_rows,
+          .width = static_cast<int>(stepping.atol.size()),
+          .fixed = stepping.step > 0,
+          .has_max_step = std::isfinite(stepping.max_step),
+          .detects_stiffness = stepping.kind == Method::automatic,
+          .probes = stepping.probes,
+          .probe_weight = stepping.probe_weight};
+}
 
 inline StepSettings settings_of(const Stepping& stepping) {
   // At a high order the error changes so fast from step to step that the usual margin loses a quarter of

@@ -14,6 +14,7 @@ void check(const Options& options, const Stepping& stepping) {
     fail("a preconditioner keeps its work from call to call, so it needs Options::threads to be 1");
   if (ensemble.tape_steps < 1) fail("Ensemble::tape_steps is {}; it must be at least 1", ensemble.tape_steps);
   if (ensemble.threads < 0) fail("Ensemble::threads is {}; it must not be negative", ensemble.threads);
+  if (!options.states.is_automatic()) require_usable(options.states);
   if (ensemble.devices.empty()) return;
   for (const Device device : ensemble.devices) {
     if (std::ranges::count(ensemble.devices, device) > 1)
@@ -51,35 +52,61 @@ bool Engine::has_kernel(Job job) {
 
 bool Engine::plan(Job job, const BatchData& batch) {
   holds_tape_ = false;
+  states_ = {};
   if (has_gradient(job)) choice_.choose(job, batch, [&] { return has_kernel(job); });
-  return has_kernel(job);
+  if (has_kernel(job)) return true;
+  states_ = choose_states(prepared(), job, batch.count);
+  if (!states_.device.is_cpu() && !gpu_states_) gpu_states_.emplace(prepared(), states_.device);
+  return false;
+}
+
+template <class Call>
+std::shared_ptr<ResultData> Engine::with_states_on_gpu(const Request& request, const Call& call) {
+  if (states_.device.is_cpu()) return nullptr;
+  std::shared_ptr<ResultData> record = std::invoke(call, *gpu_states_, request);
+  if (!record) states_ = {Device::cpu(), gpu_states_->refusal()};
+  return record;
 }
 
 std::shared_ptr<ResultData> Engine::run(const Request& request) {
-  const bool on_gpus = plan(request.job, *request.batch);
-  std::shared_ptr<ResultData> record = on_gpus ? gpus_.run(request) : host_.run(request);
+  std::shared_ptr<ResultData> record =
+      plan(request.job, *request.batch) ? gpus_.run(request) : with_states_on_gpu(request, &GpuRunner::run);
+  if (!record) record = host_.run(request);
   if (has_loss(request.job)) add_penalty(request, *record);
   if (request.job == Job::jacobian) record->choices.sensitivity = Sensitivity::forward;
   return described(std::move(record));
 }
 
 std::shared_ptr<ResultData> Engine::record(const Request& request) {
-  if (plan(Job::pullback, *request.batch) || !host_.is_one_part(Job::pullback, request.batch->count))
+  const BatchData& batch = *request.batch;
+  if (plan(Job::pullback, batch) ||
+      (!states_.device.is_cpu() && !gpu_states_->is_one_chunk(Job::pullback, batch)))
     return run(request);
-  worker_.record(request, prepared().load(request.where, request.parameters, request.batch),
-                 {0, request.batch->count});
+  std::shared_ptr<ResultData> record = with_states_on_gpu(request, &GpuRunner::record);
+  if (!record) {
+    if (!host_.is_one_part(Job::pullback, batch.count)) return run(request);
+    worker_.record(request, prepared().load(request.where, request.parameters, request.batch),
+                   {0, batch.count});
+    record = prepared().solution();
+  }
   holds_tape_ = true;
-  return described(prepared().solution());
+  return described(std::move(record));
 }
 
 std::shared_ptr<ResultData> Engine::pull(const Buffer& cotangents) {
-  return described(worker_.pull(cotangents));
+  return described(states_.device.is_cpu() ? worker_.pull(cotangents) : gpu_states_->pull(cotangents));
+}
+
+PreparedModel& Engine::solved() {
+  if (!states_.device.is_cpu()) gpu_states_->bring_run_to_host();
+  return prepared();
 }
 
 Jacobian Engine::jvp(const Request& request, const Direction& direction) {
   PreparedModel& own = prepared();
   const bool moves_end = direction.start != 0 || direction.end != 0;
   holds_tape_ = false;
+  states_ = {};
   if (is_on_gpus(own.options.ensemble) && !own.options.by_initial &&
       (!direction.initial.empty() || moves_end)) {
     refusal_ = "a kernel moves the initial states and the span only with Options::by_initial";
@@ -94,11 +121,17 @@ Jacobian Engine::jvp(const Request& request, const Direction& direction) {
 std::shared_ptr<ResultData> Engine::described(std::shared_ptr<ResultData> record) const {
   const PreparedModel& own = worker_.prepared;
   Choices& choices = record->choices;
-  if (!refusal_.empty()) choices.note = "solved on the host, because " + refusal_;
+  const bool on_host = states_.device.is_cpu();
+  if (!refusal_.empty())
+    choices.note = (on_host ? "solved on the host, because " : "solved stage by stage, because ") + refusal_;
+  if (!states_.obstacle.empty()) choices.note = "the states stayed on the host, because " + states_.obstacle;
   choices.reason = device_reason;
-  if (record->has_gradient) {
-    choices.sensitivity = own.sensitivity;
-    if (!choice_.reason().empty()) choices.reason += (device_reason.empty() ? "" : "\n") + choice_.reason();
+  if (record->has_gradient) choices.sensitivity = on_host ? own.sensitivity : Sensitivity::discrete;
+  if (record->has_gradient && !choice_.reason().empty()) {
+    choices.reason += device_reason.empty() ? "" : "\n";
+    choices.reason +=
+        on_host ? choice_.reason()
+                : "Sensitivity::automatic chose discrete, with the states on " + states_.device.name() + ".";
   }
   // The host computes in double, and rounds only the results.
   if (const Ensemble& ensemble = own.options.ensemble;

@@ -1,11 +1,13 @@
 // A model that is ready for any job, on batches that set the same symbols. This is the one place that chooses
-// the back end: an ensemble on GPUs runs as a kernel there if it fits a thread, and all else runs on the
-// host.
+// the back end. An ensemble on GPUs runs as a kernel there if it fits one. All else is stepped by the host,
+// with its states there or on a GPU.
 #pragma once
 
+#include "src/engine/device/runner.hpp"
 #include "src/engine/ensemble/kernels.hpp"
 #include "src/engine/host/host_runner.hpp"
 #include "src/engine/sensitivity_choice.hpp"
+#include "src/engine/state_choice.hpp"
 
 namespace costate::detail {
 
@@ -33,16 +35,24 @@ class Engine {
 
   PreparedModel& prepared() { return worker_.prepared; }
 
+  /// With the matrices of the latest plain solve, wherever that had its states.
+  PreparedModel& solved();
+
   std::string device_reason;  ///< For Choices.
 
  private:
   bool has_kernel(Job job);
+  /// Has the GPU's runner do the job, if that is the plan. Null if it is left to the host.
+  template <class Call>
+  std::shared_ptr<ResultData> with_states_on_gpu(const Request& request, const Call& call);
   /// Completes the record's Choices.
   std::shared_ptr<ResultData> described(std::shared_ptr<ResultData> record) const;
 
   Worker worker_;
   HostRunner host_;
   GpuKernels gpus_{worker_.prepared};
+  std::optional<GpuRunner> gpu_states_;
+  StateChoice states_;
   SensitivityChoice choice_{worker_.prepared};
   std::string refusal_;  // Why the latest job of an ensemble did not run on its GPUs.
   bool holds_tape_ = false;

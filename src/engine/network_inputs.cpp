@@ -62,7 +62,6 @@ InputRanges input_ranges(PreparedModel& prepared) {
 
 void note_extrapolations(PreparedModel& prepared, const Parameters& parameters, const ResultData& record) {
   const InputRanges& ranges = Vectors::ranges(parameters);
-  if (ranges.empty()) return;
   const std::vector<Observation> list = with_starts(prepared, record.outcomes);
   // For each network and input, or each network whose inputs share a range.
   std::map<std::pair<std::string, int>, Extrapolation> farthest;

@@ -226,8 +226,8 @@ Solution solve(const Model& model, const Parameters& parameters, const Batch& ba
   const bool is_ensemble = !options.ensemble.devices.empty();
   Solver solver(model, std::move(options));
   Solution solution = solver.solve(parameters, batch);
-  if (!is_ensemble)
-    detail::note_extrapolations(solver.state_->slots.back().engine->prepared(), parameters,
+  if (!is_ensemble && !detail::Vectors::ranges(parameters).empty())
+    detail::note_extrapolations(solver.state_->slots.back().engine->solved(), parameters,
                                 *Results::record(solution));
   return solution;
 }

@@ -119,6 +119,16 @@ class Trial {
     run(any(std::array{&Trial::evaluate, &Trial::pullback}), compiled);
   }
 
+  /// A gradient, and one other call, with the states on the GPU.
+  void keep_states_on_gpu() {
+    const Method method =
+        any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853, Method::rk4});
+    Options there = options(method, Sensitivity::discrete);
+    there.states = device_;
+    run(&Trial::evaluate, there);
+    run(any(std::array{&Trial::solve, &Trial::pullback}), there);
+  }
+
  private:
   struct Comparison {
     double worst() const {
@@ -263,6 +273,9 @@ class Trial {
     } else if (detail::is_on_gpus(options.ensemble) || random_.has("placed")) {
       EXPECT_EQ(choices.devices.back(), device_) << describe(options);
     }
+    if (!options.states.is_automatic() && !mentions(choices.note, {"external"})) {
+      EXPECT_EQ(choices.states, device_) << choices.note;
+    }
     for (const auto& [what, apart] : distances)
       EXPECT_LE(apart, bound(options)) << what << " of " << call << " with " << describe(options);
 
@@ -323,6 +336,7 @@ class RandomModels : public EachTarget {
   }
 };
 using RandomKernels = RandomModels;
+using RandomGpuStates = RandomModels;
 
 TEST_P(RandomModels, AgreeInTheInterpreter) {
   check(&Trial::interpret, GetParam() == Target::cuda ? 40 : 100, [&](std::uint64_t seed) {
@@ -337,9 +351,15 @@ TEST_P(RandomKernels, AgreeInKernels) {
         [&](std::uint64_t seed) { return every > 0 && seed % every == 0; });
 }
 
+TEST_P(RandomGpuStates, AgreeWithTheHost) {
+  check(&Trial::keep_states_on_gpu, 8, [](std::uint64_t /*seed*/) { return true; });
+}
+
 const auto targets = testing::Values(Target::cpu, Target::simulated, Target::cuda);
 INSTANTIATE_TEST_SUITE_P(On, RandomModels, targets, EachTarget::label);
 INSTANTIATE_TEST_SUITE_P(Kernel, RandomKernels, targets, EachTarget::label);
+INSTANTIATE_TEST_SUITE_P(On, RandomGpuStates, testing::Values(Target::simulated, Target::cuda),
+                         EachTarget::label);
 
 }  // namespace
 }  // namespace costate::test

@@ -67,13 +67,17 @@ void HostEvents::reset(const EventSchedule& schedule, std::size_t first_member, 
         schedule.of(first_member + (members.empty() ? job : members[job])) + equations_.input_rows;
 }
 
-void HostEvents::attend(const Lanes& lanes, int lane, int direction) {
-  job_ = lanes.jobs[lane];
+double HostEvents::next_stop(int job, double t, const Timeline& line) const {
+  const double stop = stepping_.next_breakpoint(t, line.span.end);
+  return equations_.any() && line.before(next_due(job), stop) ? next_due(job) : stop;
+}
+
+void HostEvents::attend(int job, int direction, Rows<const double> context, Rows<const double> atol) {
+  job_ = job;
   forward = direction;
-  for (std::size_t row = 0; row < context_.size(); ++row)
-    context_[row] = lanes.context[row * lanes.count + lane];
+  for (std::size_t row = 0; row < context_.size(); ++row) context_[row] = *context[row];
   if (!equations_.any()) return;
-  atol_column_ = {&lanes.atol[lane], static_cast<std::size_t>(lanes.count)};
+  atol_column_ = atol;
   watch = memory.watches.data() + static_cast<std::size_t>(job_) * guards;
   history = &memory.histories[job_];
 }

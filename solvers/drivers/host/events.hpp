@@ -29,8 +29,17 @@ class HostEvents {
              std::size_t jobs);
   /// The time of the job's next timed jump, or NaN.
   double next_due(int job) const { return memory.due[job][cue_time]; }
-  /// Turns to a lane.
-  void attend(const Lanes& lanes, int lane, int direction);
+  /// That or the next breakpoint after t, whichever is first; at most the end.
+  double next_stop(int job, double t, const Timeline& line) const;
+  /// Turns to a job. Its tolerances are read only at an instant.
+  void attend(int job, int direction, Rows<const double> context, Rows<const double> atol);
+  void attend(const Lanes& lanes, int lane, int direction) {
+    const std::size_t stride = lanes.count;
+    attend(lanes.jobs[lane], direction, {lanes.context.data() + lane, stride},
+           {lanes.atol.data() + lane, stride});
+  }
+  const std::vector<int>& guarded_rows() const { return guarded_rows_; }
+
   // The environment.
   void each_guarded_row(const auto& visit) const { std::ranges::for_each(guarded_rows_, visit); }
   const double* due() const { return equations_.any() ? memory.due[job_] : never_due.data(); }

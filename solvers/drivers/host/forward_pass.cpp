@@ -38,18 +38,9 @@ ForwardPass::ForwardPass(PreparedModel& prepared, Equations equations)
       tangents_(equations.tangents()),
       integrator_(std::move(equations.stepping), context_rows_of(equations.rhs)),
       rhs_(*system_.graph, hot(std::move(equations.rhs)), prepared.workspace),
-      jump_(*system_.graph, std::move(equations.jump), prepared.workspace),
-      events_(prepared),
+      instants_(prepared, std::move(equations.jump), integrator_.rows(), context_rows_of(rhs_.signature())),
       features_(prepared),
-      scales_(prepared, tangents_),
-      column_(integrator_.rows()),
-      before_jump_(column_.size()),
-      after_jump_(column_.size()),
-      context_(context_rows_of(rhs_.signature())) {
-  events_.on_jump = [this](std::span<const double> y, std::span<const double> inputs) {
-    record_jump(y, inputs);
-  };
-}
+      scales_(prepared, tangents_) {}
 
 void ForwardPass::run(const Task& task) {
   start(task);
@@ -61,6 +52,8 @@ void ForwardPass::run(const Task& task) {
 
 void ForwardPass::start(const Task& task) {
   task_ = task;
+  instants_.log = task.log;
+  instants_.trajectory = task.trajectory;
   compiled_ = nullptr;
   spent_.assign(task.outputs.timelines.size(), 0);
   features_.start(task.sizes, task.member_count, task.members);
@@ -190,10 +183,7 @@ void ForwardPass::solve(int lane, double* x, int stride) {
 }
 
 double ForwardPass::next_stop(int job, double t) {
-  const double stop = integrator_.stepping().next_breakpoint(t, spans_[job].end);
-  return task_.schedule != nullptr && task_.outputs.timelines[job].before(events_.next_due(job), stop)
-             ? events_.next_due(job)
-             : stop;
+  return events_.next_stop(job, t, task_.outputs.timelines[job]);
 }
 
 bool ForwardPass::needs_interpolant(int job, double t_next) {
@@ -208,8 +198,8 @@ void ForwardPass::shorten(Lanes& lanes) {
   for (int lane = 0; events_.guards > 0 && !lanes.model.fixed && lane < lanes.count; ++lane) {
     const auto y_next = [&] {
       events_.attend(lanes, lane, task_.outputs.timelines[lanes.jobs[lane]].stride);
-      gather(lanes.y_next, lanes.count, lane, column_);
-      return column_.data();
+      gather(lanes.y_next, lanes.count, lane, instants_.state);
+      return instants_.state.data();
     };
     double& share = lanes.trials[lane].share;
     if (share == 1 && runs_beyond_crossing(lanes.at(lane), events_, y_next)) share = runaway_share;
@@ -254,71 +244,39 @@ void ForwardPass::arrive(Lanes& lanes) {
 
 void ForwardPass::arrive(Lanes& lanes, int lane) {
   const Lane<> m = lanes.at(lane);
-  const Outcome& outcome = m.control.outcome;
+  const Timeline& line = task_.outputs.timelines[m.job];
   const bool has_stepped = m.accepted != 0;
-  job_ = m.job;
-  t_ = m.t;
+  std::vector<double>& state = instants_.state;
   m.fresh = 1;
   outputs_.catch_up(lane);
-  gather(lanes.y, lanes.count, lane, column_);
-  gather(lanes.context, lanes.count, lane, context_);
-  events_.attend(lanes, lane, task_.outputs.timelines[job_].stride);
-  const Stepping& stepping = system_.stepping;
-  events_.is_explicit =
-      stepping.step == 0 && stepping.kind != Method::esdirk && stepping.kind != Method::bdf && !outcome.stiff;
+  gather(lanes.y, lanes.count, lane, state);
+  gather(lanes.context, lanes.count, lane, instants_.context);
+  events_.attend(lanes, lane, line.stride);
   if (has_stepped && needs_slopes())
     std::copy_n(&slopes_[static_cast<std::size_t>(lane) * system_.live_rows], system_.live_rows,
                 events_.rate);
-  if (t_ == m.control.end && task_.end_slopes != nullptr) keep_end_slope(has_stepped);
+  const Arrival arrival{m.t, has_stepped,
+                        has_stepped && events_.timed ? near_[lane] : nearness<double>(m.t, m.t, 0)};
+  if (m.t == m.control.end && task_.end_slopes != nullptr) keep_end_slope(m.job, arrival);
 
-  const Arrival arrival{t_, has_stepped,
-                        has_stepped && events_.timed ? near_[lane] : nearness<double>(t_, t_, 0)};
-  const auto go_on = [&](Phase phase) {
-    return go_through_instant(phase, arrival, m.control, events_, column_.data(),
-                              [&](bool only_before) { return take_outputs(outcome.stopped, only_before); });
-  };
-  const std::size_t earlier_events = outcome.stats.events;
-  for (Phase phase = Phase::arriving; phase != Phase::leaving;) phase = go_on(phase);
-  const bool has_jumped = outcome.stats.events > earlier_events;
-  for (int row = 0; has_jumped && row < lanes.rows; ++row) m.y[row] = column_[row];
+  const int& next = outputs_.next()[m.job];
+  const bool has_jumped =
+      instants_.go_through(m.job, arrival, m.control, line, next, [&](bool /*after_jumps*/) {
+        if (task_.log != nullptr) task_.log->add_output(m.job, m.t, next);
+        outputs_.write_next(m.job, state.data(), 1);
+      });
+  for (int row = 0; has_jumped && row < lanes.rows; ++row) m.y[row] = state[row];
   if (task_.trajectory != nullptr && (!has_stepped || has_jumped))
-    task_.trajectory->append_point(job_, t_, column_.data(), 1);
-
-  // No step will look at a state that ends where it starts.
-  const bool ends = t_ == m.control.end || outcome.stopped;
-  if (!has_stepped && ends && outcome.ok() && !all_finite(column_, system_.rows))
-    lanes.fail(lane, Status::not_finite);
-  if (outcome.ok()) go_on(Phase::leaving);
-  for (int row = 0; outcome.stopped && task_.end_slopes != nullptr && row < system_.live_rows; ++row)
-    task_.end_slopes[row * spans_.size() + job_] = 0;
+    task_.trajectory->append_point(m.job, m.t, state.data(), 1);
+  for (int row = 0; m.control.outcome.stopped && task_.end_slopes != nullptr && row < system_.live_rows;
+       ++row)
+    task_.end_slopes[row * spans_.size() + m.job] = 0;
 }
 
-bool ForwardPass::take_outputs(bool stopped, bool only_before) {
-  const Timeline& line = task_.outputs.timelines[job_];
-  const int& next = outputs_.next()[job_];
-  while (next < line.count && (stopped || line.time(next) == t_) &&
-         (!only_before || line.precedes_events(next))) {
-    if (task_.log != nullptr) task_.log->add_output(job_, t_, next);
-    outputs_.write_next(job_, column_.data(), 1);
-  }
-  return next < line.count;
-}
-
-void ForwardPass::record_jump(std::span<const double> y, std::span<const double> inputs) {
-  if (task_.log != nullptr) task_.log->add_jump(job_, t_, y, inputs);
-  if (task_.trajectory != nullptr)
-    task_.trajectory->occurrences.push_back({job_, static_cast<int>(inputs[cue_event]), t_});
-  if (tangents_ == 0) return;
-  const auto tangents = static_cast<std::ptrdiff_t>(y.size());
-  std::copy(column_.begin() + tangents, column_.end(), std::ranges::copy(y, before_jump_.begin()).out);
-  jump_.run(1, {&t_, before_jump_.data(), context_.data(), inputs.data()}, {after_jump_.data()});
-  std::copy(after_jump_.begin() + tangents, after_jump_.end(), column_.begin() + tangents);
-}
-
-void ForwardPass::keep_end_slope(bool has_stepped) {
-  if (!has_stepped) events_.rhs(t_, column_.data(), events_.rate);
+void ForwardPass::keep_end_slope(int job, const Arrival& arrival) {
+  if (!arrival.has_stepped) events_.rhs(arrival.t, instants_.state.data(), events_.rate);
   for (int row = 0; row < system_.live_rows; ++row)
-    task_.end_slopes[row * spans_.size() + job_] = events_.rate[row];
+    task_.end_slopes[row * spans_.size() + job] = events_.rate[row];
 }
 
 }  // namespace costate::detail

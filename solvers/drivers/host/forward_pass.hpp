@@ -2,14 +2,12 @@
 // if it has any. It is the Problem that gives the stepping loop a model's equations, and takes its outputs.
 #pragma once
 
-#include "solvers/drivers/host/events.hpp"
 #include "solvers/drivers/host/features.hpp"
+#include "solvers/drivers/host/instants.hpp"
 #include "solvers/drivers/host/integrator.hpp"
 #include "solvers/drivers/host/scales.hpp"
-#include "solvers/events/jump_log.hpp"
 #include "solvers/methods/compiled_step.hpp"
 #include "solvers/output/outputs.hpp"
-#include "solvers/output/trajectory.hpp"
 
 namespace costate::detail {
 
@@ -75,7 +73,7 @@ class ForwardPass : protected Problem {
 
   Program& rhs() { return rhs_; }
   /// The rows of a task's context.
-  int context_rows() const { return static_cast<int>(context_.size()); }
+  int context_rows() const { return static_cast<int>(instants_.context.size()); }
 
  protected:
   void evaluate(const Stage& stage) override;
@@ -107,19 +105,17 @@ class ForwardPass : protected Problem {
   void cut_at_crossings(Lanes& lanes);
   /// Takes one lane through an instant.
   void arrive(Lanes& lanes, int lane);
-  /// From `column_`. True if the job has outputs left.
-  bool take_outputs(bool stopped, bool only_before);
-  void record_jump(std::span<const double> y, std::span<const double> inputs);
-  void keep_end_slope(bool has_stepped);
+  void keep_end_slope(int job, const Arrival& arrival);
   bool needs_slopes() const { return events_.timed || task_.end_slopes != nullptr; }
 
   Outputs outputs_;
   const System& system_;
   int tangents_;
   Integrator integrator_;
-  Program rhs_, jump_;
+  Program rhs_;
   std::array<std::optional<std::unique_ptr<CompiledStep>>, 2> steps_;  // For one lane, and for several.
-  HostEvents events_;
+  Instants instants_;
+  HostEvents& events_ = instants_.events;
   HostFeatures features_;
   HostScales scales_;
   std::vector<std::size_t> spent_;  // Each job's evaluations in the solves that were done again.
@@ -129,10 +125,6 @@ class ForwardPass : protected Problem {
 
   // Of the lanes that arrive: their nearness, and the slopes of their live rows, lane after lane.
   std::vector<double> near_, slopes_;
-  // Of the lane that is having events.
-  int job_ = 0;
-  double t_ = 0;
-  std::vector<double> column_, before_jump_, after_jump_, context_;
 };
 
 }  // namespace costate::detail

@@ -72,13 +72,9 @@ void Integrator::start(std::span<const Span> spans, const double* y, const doubl
   context_ = context;
   jobs.control.clear();
   jobs.t.clear();
-  for (const auto [start, end] : spans) {
-    LaneControl& control = jobs.control.emplace_back();
-    control.start = control.reviewed = start;
-    control.end = end;
-    control.size = stepping_.step > 0 ? stepping_.step : stepping_.first_step;
-    control.limit = stepping_.max_steps;
-    jobs.t.push_back(start);
+  for (const Span span : spans) {
+    jobs.control.emplace_back(span, stepping_);
+    jobs.t.push_back(span.start);
   }
   jobs.fresh.assign(spans.size(), 1);
   jobs.y.assign(y, y + spans.size() * rows());

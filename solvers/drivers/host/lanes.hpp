@@ -18,6 +18,14 @@
 namespace costate::detail {
 
 struct LaneControl : StepControl<Outcome> {
+  LaneControl() = default;
+  LaneControl(Span span, const Stepping& stepping) {
+    start = reviewed = span.start;
+    end = span.end;
+    size = stepping.step > 0 ? stepping.step : stepping.first_step;
+    limit = stepping.max_steps;
+  }
+
   double inside(double t) const { return std::min(std::max(t, interior.start), interior.end); }
 
   Span interior{};  ///< The times at which the right-hand side may be evaluated, lowest first.
@@ -88,16 +96,7 @@ COSTATE_PORTABLE void blend(const char* marks, int lanes, int rows, const double
 
 struct Lanes {
   explicit Lanes(const Stepping& stepping)
-      : model{.states = stepping.model_rows,
-              .rows = static_cast<int>(stepping.atol.size()) - stepping.tangent_rows,
-              .width = static_cast<int>(stepping.atol.size()),
-              .fixed = stepping.step > 0,
-              .has_max_step = std::isfinite(stepping.max_step),
-              .detects_stiffness = stepping.kind == Method::automatic,
-              .probes = stepping.probes,
-              .probe_weight = stepping.probe_weight},
-        settings(settings_of(stepping)),
-        rows(model.width) {}
+      : model(facts_of(stepping)), settings(settings_of(stepping)), rows(model.width) {}
 
   int entries() const { return rows * count; }
 

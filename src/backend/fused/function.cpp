@@ -5,20 +5,7 @@
 #include "src/graph/build.hpp"
 
 namespace costate::detail::fused {
-
-Function& Function::bind(std::vector<Binding>& bindings, std::span<const Expr> values, std::size_t stride) {
-  Location at{array_matrices + matrices++, 0, 0, stride > 0 ? stride : rows_of(values)};
-  for (const Expr& value : values) {
-    bindings.push_back({id_of(value), at});
-    at.bytes += value.size() * bytes_of(type_of(value).precision);
-  }
-  return *this;
-}
-
-void Function::keep_for(const Function& pullback) {
-  for (const Binding& output : pullback.wanted) later.push_back(output.node);
-  for (const ParameterCotangent& gradient : pullback.gradients) later.push_back(id_of(gradient.cotangent));
-}
+namespace {
 
 std::vector<Expr> with_even_maps(std::span<const Expr> values) {
   return rewrite(values, [](const Expr& y, const std::vector<Expr>& operands) -> std::optional<Expr> {
@@ -42,6 +29,34 @@ std::vector<Expr> with_even_maps(std::span<const Expr> values) {
     return apply_map(SparseMatrix::from_entries(map.rows(), map.columns, of_short), operands[0], y.shape()) +
            reshape(scatter_add(sums, long_rows, map.rows()), y.shape());
   });
+}
+
+}  // namespace
+
+Function& Function::bind(std::vector<Binding>& bindings, std::span<const Expr> values, std::size_t stride) {
+  Location at{array_matrices + matrices++, 0, 0, stride > 0 ? stride : rows_of(values)};
+  for (const Expr& value : values) {
+    bindings.push_back({id_of(value), at});
+    at.bytes += value.size() * bytes_of(type_of(value).precision);
+  }
+  return *this;
+}
+
+void Function::keep_for(const Function& pullback) {
+  for (const Binding& output : pullback.wanted) later.push_back(output.node);
+  for (const ParameterCotangent& gradient : pullback.gradients) later.push_back(id_of(gradient.cotangent));
+}
+
+void Function::even_out_maps(Graph& graph) {
+  std::vector<Expr> roots;
+  for (const Binding& output : wanted) roots.push_back(graph.expr(output.node));
+  for (const ParameterCotangent& gradient : gradients) roots.push_back(gradient.cotangent);
+  for (const Id id : later) roots.push_back(graph.expr(id));
+  roots = with_even_maps(roots);
+  auto next = roots.begin();
+  for (Binding& output : wanted) output.node = id_of(*next++);
+  for (ParameterCotangent& gradient : gradients) gradient.cotangent = *next++;
+  for (Id& id : later) id = id_of(*next++);
 }
 
 }  // namespace costate::detail::fused

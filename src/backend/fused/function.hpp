@@ -38,6 +38,10 @@ struct Function {
   /// What a pullback computes. If this function stores any value on the way to that, it keeps it.
   void keep_for(const Function& pullback);
 
+  /// Makes each sparse map that has both long and short rows the sum of two. A thread can then take a short
+  /// row, and many threads a long one.
+  void even_out_maps(Graph& graph);
+
   std::vector<Binding> given, wanted;
   std::vector<ParameterCotangent> gradients;  ///< Summed over lanes and calls.
   std::vector<Id> later;                      ///< See `keep_for`.
@@ -53,9 +57,5 @@ struct Target {
   std::size_t lanes;  ///< At most.
   int processors;
 };
-
-/// The same values, with each sparse map that has both long and short rows as the sum of two. A thread can
-/// then take a short row, and many threads a long one.
-std::vector<Expr> with_even_maps(std::span<const Expr> values);
 
 }  // namespace costate::detail::fused

@@ -1,7 +1,5 @@
 #include "src/backend/fused/program.hpp"
 
-#include <bit>
-
 #include "src/backend/fused/device/add_parts.hpp"
 #include "src/device/transfer.hpp"
 

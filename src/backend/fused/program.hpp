@@ -2,6 +2,8 @@
 // recorded into a CUDA graph.
 #pragma once
 
+#include <bit>
+
 #include "src/backend/fused/kernel_text.hpp"
 #include "src/backend/workspace.hpp"
 
@@ -13,6 +15,8 @@ struct Arguments {
   const void* kept = nullptr;
   const void* frame = nullptr;  ///< Launch::frame.
 };
+
+inline const void* offset_in_frame(std::uintptr_t bytes) { return std::bit_cast<const void*>(bytes); }
 
 class Program {
  public:

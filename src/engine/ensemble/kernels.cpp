@@ -47,7 +47,8 @@ std::shared_ptr<ResultData> GpuKernels::run(const Request& request) {
                      .devices = options.ensemble.devices,
                      .backend = Backend::kernel,
                      .precision = options.ensemble.precision,
-                     .chunks = output.chunks};
+                     .chunks = output.chunks,
+                     .states = options.ensemble.devices[0]};
   record->states = std::move(output.states);
   record->tangents = output.tangents.values();
   record->resident = std::move(output.members);

@@ -40,7 +40,6 @@ class HostRunner {
   Worker& first_;
   Model model_;
   Loss loss_;
-  bool calls_routines_;  // Of the user's, which may expect one thread.
   std::vector<std::unique_ptr<Worker>> helpers_;
   std::optional<ThreadPool> pool_;
 };

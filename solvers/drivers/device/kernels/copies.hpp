@@ -1,0 +1,82 @@
+// The kernels that move numbers: moves to the GPU, findings to the host, and rows between matrices.
+// Freestanding; arrays.hpp describes a kernel.
+#pragma once
+
+#include "solvers/drivers/device/kernels/arrays.hpp"
+
+namespace costate::detail::on_gpu {
+
+/// Reads the moves from the host's memory once, so that no other kernel has to.
+struct FetchMoves {
+  static constexpr const char* name = "FetchMoves";
+  static constexpr unsigned words = sizeof(Move) / sizeof(Size);
+
+  COSTATE_PORTABLE Size threads(int /*warp*/) const { return Size(lanes) * words; }
+
+  template <const Tableau&>
+  COSTATE_PORTABLE void run(Size i) const {
+    const Size word = to[i] = from[i];
+    if (i % words == 0) times[i / words] = word;
+    if (i == 0) *current_frame = frame;
+  }
+
+  unsigned lanes;
+  const Size* from;
+  Size *to, *times;  ///< The second gets each Move::t.
+  char *frame, **current_frame;
+};
+
+/// Joins the findings of each lane's warps, always in the same order.
+struct JoinFindings : Lanes {
+  static constexpr const char* name = "JoinFindings";
+
+  COSTATE_PORTABLE Size threads(int warp) const { return Size(lanes) * warp; }
+
+  template <const Tableau&>
+  COSTATE_PORTABLE void run(Size thread) const {
+    Findings own{};
+#if defined(__CUDA_ARCH__)
+#pragma unroll 8
+#endif
+    for (unsigned part = thread % Warp::size; part < parts; part += Warp::size) {
+      const Findings& one = findings[thread / Warp::size * parts + part];
+      COSTATE_ENTRIES(i, 4) own.note(i, one.largest[i]);
+      COSTATE_ENTRIES(i, 2) own.total[i] += one.total[i];
+    }
+    report(own, thread, joined);
+  }
+
+  Findings* joined;
+};
+
+/// Gives each of `count` items `width` entries of an item of another matrix.
+struct CopyItems {
+  static constexpr const char* name = "CopyItems";
+
+  COSTATE_PORTABLE Size threads(int /*warp*/) const { return count * width; }
+
+  template <const Tableau&>
+  COSTATE_PORTABLE void run(Size thread) const {
+    const Size item = thread / width, entry = thread % width;
+    double& target = to[item * to_stride + entry];
+    if (sources != nullptr && sources[item] < 0) {
+      target = COSTATE_NAN;
+      return;
+    }
+    const Size at =
+        (sources != nullptr ? static_cast<Size>(sources[item]) : (first + item) % period) * from_stride +
+        entry;
+    target = is_float ? static_cast<const float*>(from)[at] : static_cast<const double*>(from)[at];
+  }
+
+  Size count, width;
+  const void* from;
+  Size from_stride;
+  double* to;
+  Size to_stride;
+  const double* sources = nullptr;    ///< The number of each item there, or -1 for NaN.
+  Size first = 0, period = ~Size(0);  ///< Without those, the items follow one another, and may repeat.
+  bool is_float = false;
+};
+
+}  // namespace costate::detail::on_gpu

@@ -1,0 +1,155 @@
+#include "solvers/drivers/device/space.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "solvers/methods/methods.hpp"
+
+namespace costate::detail {
+namespace {
+
+using on_gpu::Findings;
+using on_gpu::Move;
+
+constexpr std::size_t move_size = sizeof(Move) / sizeof(double),
+                      findings_size = sizeof(Findings) / sizeof(double);
+
+/// So many warps fill a large GPU. One should have at least so many rows.
+constexpr std::size_t enough_warps = 2048, rows_of_a_warp = 64;
+
+constexpr const char* kernel_source = R"(#include "solvers/drivers/device/kernels/copies.hpp"
+#include "solvers/drivers/device/kernels/inspection.hpp"
+#include "solvers/drivers/device/kernels/reverse.hpp"
+#include "solvers/drivers/device/kernels/scales.hpp"
+#include "solvers/drivers/device/kernels/step.hpp"
+using namespace costate::detail;
+COSTATE_CONSTANT constexpr Tableau method = {}();
+)";
+
+}  // namespace
+
+GpuSpace::GpuSpace(const System& system, Workspace& workspace, Device device, std::size_t capacity)
+    : system(system),
+      workspace(workspace),
+      device(device),
+      capacity(capacity),
+      method(*tableau_of(system.stepping)),
+      place_(place_of(device)),
+      most_sent_(std::clamp<std::size_t>((1 << 20) / (capacity * sizeof(Move)), 4, 256)),
+      moves_(Device::cpu(), device, Memory::mapped, most_sent_ * capacity * move_size, Precision::f64),
+      findings_(device, Device::cpu(), Memory::mapped, capacity * findings_size, Precision::f64),
+      lanes_{.rows = static_cast<unsigned>(system.rows),
+             .live_rows = static_cast<unsigned>(system.live_rows),
+             .moves = take<Move>(capacity)},
+      parts_(take<Findings>(std::min(enough_warps, capacity * (system.rows / rows_of_a_warp + 1)))),
+      times_(take(capacity)),
+      frame_(take<char*>(1)) {
+  want<on_gpu::FetchMoves, on_gpu::JoinFindings, on_gpu::CopyItems>();
+}
+
+void GpuSpace::begin(std::span<const Timeline> timelines) {
+  const std::size_t count = timelines.size();
+  moves.resize(count);
+  lanes_.lanes = count;
+  lanes_.parts = std::max<std::size_t>(std::min(system.rows / rows_of_a_warp, enough_warps / count), 1);
+  lanes_.findings = lanes_.parts > 1 ? parts_ : static_cast<Findings*>(findings_.entrance());
+
+  std::vector<double> times;
+  std::vector<unsigned> places;
+  for (const Timeline& line : timelines) {
+    for (int i = 0; i < line.count; ++i) {
+      times.push_back(line.time(i));
+      places.push_back(line.first + line.slot(i));
+    }
+  }
+  if (times == output_times_ && places == output_places_) return;
+  output_times_.clear();
+  auto* times_there = static_cast<double*>(grow(output_times_there_, times.size()));
+  auto* places_there = static_cast<unsigned*>(grow(output_places_there_, places.size(), Precision::f32));
+  upload(times, times_there);
+  upload(places, places_there);
+  lanes_.output_times = times_there;
+  lanes_.output_places = places_there;
+  output_times_ = std::move(times);
+  output_places_ = std::move(places);
+}
+
+void* GpuSpace::take_bytes(std::size_t bytes) {
+  bytes_ += bytes;
+  return arrays_.emplace_back(bytes / sizeof(double) + 1, Precision::f64, device).data();
+}
+
+void* GpuSpace::grow(Buffer& array, std::size_t size, Precision precision) {
+  if (array.size() < size || array.precision() != precision) {
+    wait();
+    bytes_ -= std::exchange(array, {}).bytes();
+    array = Buffer(size, precision, device);
+    bytes_ += array.bytes();
+  }
+  return array.data();
+}
+
+void GpuSpace::move(Numbers from, Numbers to) {
+  wait();
+  detail::copy(from, to);
+}
+
+fused::Program& GpuSpace::compile(fused::Function function, std::size_t lanes) {
+  function.even_out_maps(*system.graph);
+  fused::Program& program =
+      programs_.emplace_back(*system.graph, std::move(function), lanes, workspace, kernels_);
+  bytes_ += program.bytes();
+  return program;
+}
+
+void GpuSpace::want(std::initializer_list<const char*> names) {
+  Module module{fmt::format(kernel_source, name(system.stepping.first_method())), {}};
+  std::vector<const char*> added;
+  for (const char* name : names) {
+    if (numbers_.contains(name)) continue;
+    added.push_back(name);
+    module.kernels.push_back(
+        {name,
+         fmt::format("COSTATE_KERNEL({0}, on_gpu::{0}, on_gpu::run<method>, argument.threads(1))\n", name)});
+  }
+  if (added.empty()) return;
+  std::size_t number = kernels_.add(std::move(module));
+  for (const char* name : added) numbers_[name] = number++;
+}
+
+void GpuSpace::launch(std::string_view name, std::size_t threads, std::span<const std::byte> argument) {
+  if (threads > 0) workspace.queue(place_).launch(kernels_[numbers_.at(name)], grid_of(threads), argument);
+}
+
+void GpuSpace::replay(Recordings& recordings, const std::function<void()>& enqueue) {
+  std::function<void()>& recording = recordings[lanes_.lanes];
+  if (!recording) {
+    kernels_.load();
+    recording = workspace.queue(place_).record(enqueue);
+  }
+  recording();
+}
+
+void GpuSpace::send(char* frame) {
+  if (sent_ == most_sent_) wait();
+  Move* room = static_cast<Move*>(moves_.entrance()) + sent_++ * capacity;
+  std::ranges::copy(moves, room);
+  moves_.deliver(moves.size() * move_size);
+  using on_gpu::Size;
+  launch(on_gpu::FetchMoves{lanes_.lanes, reinterpret_cast<Size*>(room),
+                            reinterpret_cast<Size*>(const_cast<Move*>(lanes_.moves)),
+                            reinterpret_cast<Size*>(times_), frame, frame_});
+}
+
+void GpuSpace::join_findings() {
+  if (lanes_.parts > 1) launch(on_gpu::JoinFindings{lanes_, static_cast<Findings*>(findings_.entrance())});
+}
+
+std::span<const Findings> GpuSpace::findings() {
+  wait();
+  findings_.deliver(lanes_.lanes * findings_size);
+  return {static_cast<const Findings*>(findings_.exit()), lanes_.lanes};
+}
+
+}  // namespace costate::detail

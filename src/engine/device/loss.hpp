@@ -1,0 +1,33 @@
+// Evaluates a system's loss on a run that was solved on a GPU, and stays there. Observations are the lanes.
+#pragma once
+
+#include "sensitivity/common/observations.hpp"
+#include "solvers/drivers/device/members.hpp"
+
+namespace costate::detail {
+
+class GpuLoss {
+ public:
+  GpuLoss(PreparedModel& prepared, GpuSpace& space, GpuMembers& members, bool differentiates)
+      : prepared_(prepared), space_(space), members_(members), differentiates_(differentiates) {}
+
+  /// Makes the program and the arrays for a run with so many observations.
+  void prepare(std::size_t observations);
+  /// As LossPass::run does, but for the cotangents, which it writes to the GPU.
+  void run(ResultData& record, double* cotangents);
+
+ private:
+  /// For each observation, its time and marks; then for each its member; then its number among the data.
+  void describe(const std::vector<Observation>& observations);
+
+  PreparedModel& prepared_;
+  GpuSpace& space_;
+  GpuMembers& members_;
+  const bool differentiates_;
+  std::map<std::size_t, fused::Program*> programs_;  // By their lanes.
+  std::size_t lanes_ = 0;
+  std::vector<double> description_;
+  Buffer description_there_, context_, data_, results_;
+};
+
+}  // namespace costate::detail

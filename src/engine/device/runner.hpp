@@ -1,0 +1,37 @@
+// The back end whose states lie on a GPU. It divides a batch into as few chunks as its budget of memory
+// allows, has a worker solve each, and joins the results.
+#pragma once
+
+#include "src/engine/device/worker.hpp"
+
+namespace costate::detail {
+
+class GpuRunner {
+ public:
+  GpuRunner(PreparedModel& prepared, Device device);
+
+  /// Without the penalty. Null if the batch must be solved on the host; `refusal` then says why.
+  std::shared_ptr<ResultData> run(const Request& request);
+  bool is_one_chunk(Job job, const BatchData& batch) const { return chunk_size(job, batch) == batch.count; }
+  /// The two halves of a pullback, for a batch that is one chunk.
+  std::shared_ptr<ResultData> record(const Request& request);
+  std::shared_ptr<ResultData> pull(const Buffer& cotangents);
+  /// After a plain solve; see GpuWorker. It has the last chunk.
+  void bring_run_to_host();
+
+  const std::string& refusal() const { return workers_.front().refusal; }
+
+ private:
+  std::size_t chunk_size(Job job, const BatchData& batch) const;
+  LoadedBatch load(const Request& request);
+  GpuWorker& worker_for(std::size_t members);
+  std::shared_ptr<ResultData> described(std::shared_ptr<ResultData> record, std::size_t chunks = 1) const;
+
+  PreparedModel& prepared_;
+  const Device device_;
+  Workspace workspace_;
+  const std::size_t budget_, activation_bytes_;
+  std::list<GpuWorker> workers_;  // The latest first.
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,59 @@
+// Does a job for some members of a batch, with their states on a GPU. Its calls are those of Worker.
+#pragma once
+
+#include "sensitivity/device/adjoint.hpp"
+#include "src/engine/device/loss.hpp"
+#include "src/engine/job.hpp"
+
+namespace costate::detail {
+
+class GpuWorker {
+ public:
+  /// For up to `capacity` members, within `budget` bytes. The workspace has all parameters on the GPU.
+  GpuWorker(PreparedModel& prepared, Workspace& workspace, Device device, std::size_t capacity,
+            std::size_t budget)
+      : prepared_(prepared), budget_(budget), space_(prepared.system, workspace, device, capacity) {}
+  GpuWorker(const GpuWorker&) = delete;
+  GpuWorker& operator=(const GpuWorker&) = delete;
+  ~GpuWorker() { space_.workspace.settle(); }
+
+  /// Null if the members must be solved on the host; `refusal` then says why. The states stay on the GPU.
+  std::shared_ptr<ResultData> run(const Request& request, const LoadedBatch& loaded, MemberRange members);
+  /// The first half of a pullback, which gives the solution.
+  std::shared_ptr<ResultData> record(const Request& request, const LoadedBatch& loaded, MemberRange members);
+  std::shared_ptr<ResultData> pull(const Buffer& cotangents);
+
+  std::size_t capacity() const { return space_.capacity; }
+  std::size_t bytes() const { return space_.bytes(); }
+  /// Gives back the frames of its tape.
+  void release_tape();
+  /// Gives the prepared model's run its matrices, as if it had been solved on the host.
+  void bring_run_to_host();
+
+  std::string refusal;
+
+ private:
+  GpuLoss& loss(bool differentiates);
+  bool solve(const LoadedBatch& loaded, MemberRange members);
+  bool solve_for_gradient(const Request& request, const LoadedBatch& loaded, MemberRange members);
+  /// What the budget leaves for a pass's tape, if anything.
+  std::optional<std::size_t> room_for(GpuPass& pass);
+  bool has_solved(const GpuPass& pass);
+  std::shared_ptr<ResultData> solution(const GpuPass& pass);
+  std::shared_ptr<ResultData> score();
+  /// `seed(record)` writes the cotangents of the outputs.
+  std::shared_ptr<ResultData> backward(const std::function<void(ResultData&)>& seed);
+
+  PreparedModel& prepared_;
+  const std::size_t budget_;
+  GpuSpace space_;
+  GpuMembers members_{prepared_, space_};
+  // Each is made when it is first needed.
+  std::optional<GpuPass> pass_;
+  std::optional<GpuAdjoint> adjoint_;
+  std::array<std::optional<GpuLoss>, 2> losses_;
+  Buffer cotangents_, spare_;
+  std::shared_ptr<const Layout> layout_;  // Of the caller's parameters.
+};
+
+}  // namespace costate::detail

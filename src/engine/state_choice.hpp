@@ -1,0 +1,16 @@
+// Chooses where the states of a solve lie, if it is no ensemble's kernel.
+#pragma once
+
+#include "solvers/drivers/prepared_model.hpp"
+#include "src/engine/job.hpp"
+
+namespace costate::detail {
+
+struct StateChoice {
+  Device device = Device::cpu();
+  std::string obstacle{};  ///< Why they are not on the GPU that Options::states names.
+};
+
+StateChoice choose_states(const PreparedModel& prepared, Job job, std::size_t members);
+
+}  // namespace costate::detail

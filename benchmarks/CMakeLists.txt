@@ -24,6 +24,11 @@ costate_configure(costate-one-core)
 target_include_directories(costate-one-core PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(costate-one-core PRIVATE costate::costate costate-measure)
 
+add_executable(costate-families families/main.cpp)
+costate_configure(costate-families)
+target_include_directories(costate-families PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(costate-families PRIVATE costate::costate costate-measure)
+
 add_executable(costate-scale scale.cpp)
 costate_configure(costate-scale)
 target_link_libraries(costate-scale PRIVATE costate::costate costate-measure costate-models)

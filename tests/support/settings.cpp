@@ -43,6 +43,9 @@ testing::internal::ParamGenerator<Setting> Settings::all() const {
         result.push_back({method, sensitivity, target, backend});
         if (is_sample && target == Target::cpu && backend == Backend::interpreter)
           result.push_back({method, sensitivity, target, backend, true});
+        if ((method == Method::tsit5 || method == Method::dop853) && sensitivity == Sensitivity::discrete &&
+            target != Target::cpu && backend == Backend::interpreter)
+          result.push_back({method, sensitivity, target, backend, false, true});
       }
     }
   }
@@ -51,7 +54,10 @@ testing::internal::ParamGenerator<Setting> Settings::all() const {
 
 std::string EachSetting::label(const testing::TestParamInfo<Setting>& info) {
   return fmt::format("{}_{}_{}{}", name(info.param.method), name(info.param.sensitivity),
-                     name(info.param.target), info.param.compiles ? "_compiled" : "");
+                     name(info.param.target),
+                     info.param.compiles     ? "_compiled"
+                     : info.param.has_states ? "_states"
+                                             : "");
 }
 
 void EachSetting::SetUp() {
@@ -60,6 +66,7 @@ void EachSetting::SetUp() {
   if (options.method == Method::rk4) options.fixed_step = 0.01;
   use(GetParam().target);
   options.compile = GetParam().backend == Backend::kernel || GetParam().compiles;
+  if (GetParam().has_states) options.states = device();
   if (GetParam().backend == Backend::kernel) options.ensemble.devices = {device()};
 }
 
@@ -87,6 +94,9 @@ void EachSetting::expect_setting(const Result& result) const {
     EXPECT_EQ(result.choices().backend, GetParam().backend) << result.choices().note;
   }
   EXPECT_EQ(result.choices().devices.back(), device());
+  if (GetParam().has_states && !mentions(result.choices().note, {"external"})) {
+    EXPECT_EQ(result.choices().states, device()) << result.choices().note;
+  }
 }
 
 }  // namespace costate::test

@@ -14,12 +14,13 @@ struct Setting {
   Method method;
   Sensitivity sensitivity;
   Target target;
-  Backend backend;        ///< A kernel runs as an ensemble on the target.
-  bool compiles = false;  ///< Options::compile, outside an ensemble.
+  Backend backend;          ///< A kernel runs as an ensemble on the target.
+  bool compiles = false;    ///< Options::compile, outside an ensemble.
+  bool has_states = false;  ///< Options::states names the target.
 };
 
 /// Stands for all their combinations that exist: CVODES and Odeint have no discrete adjoint and no kernel.
-/// On the CPU, a method of each kind also runs compiled.
+/// On the CPU, a method of each kind also runs compiled. On a GPU, two also run with the states there.
 struct Settings {
   std::vector<Method> methods{Method::tsit5,
                               Method::dopri5,

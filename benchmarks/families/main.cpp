@@ -1,0 +1,187 @@
+// costate-families FAMILY,KEY=VALUE,... times a loss and its gradient at default options, and prints a JSON
+// line for each such argument. docs/reference/performance.md describes the families, and race.py runs the
+// peers.
+#include <cmath>
+#include <costate/costate.hpp>
+#include <iostream>
+#include <map>
+#include <optional>
+#include <sstream>
+
+#include "benchmarks/measure.hpp"
+
+namespace {
+
+namespace cs = costate;
+using Values = std::vector<double>;
+
+class Settings {
+ public:
+  explicit Settings(const std::string& argument) {
+    std::istringstream words(argument);
+    std::getline(words, family, ',');
+    for (std::string word; std::getline(words, word, ',');)
+      numbers_[word.substr(0, word.find('='))] = std::stod(word.substr(word.find('=') + 1));
+  }
+
+  double number(const std::string& key) const {
+    if (!numbers_.contains(key)) throw std::invalid_argument(family + " needs " + key + "=VALUE");
+    return numbers_.at(key);
+  }
+  int count(const std::string& key) const { return static_cast<int>(number(key)); }
+  cs::Device device() const { return count("gpu") != 0 ? cs::Device::cuda() : cs::Device::cpu(); }
+
+  std::string family;
+
+ private:
+  std::map<std::string, double> numbers_{{"members", 1}, {"outputs", 1}, {"end", 1},
+                                         {"tol", 1e-4},  {"gpu", 1},     {"gradient", 1}};
+};
+
+/// From `middle - reach` to `middle + reach`.
+Values drawn(std::size_t count, std::size_t stream, double middle, double reach) {
+  Values values(count);
+  for (std::size_t i = 0; i < count; ++i) values[i] = middle + reach * (2 * bench::uniform(i, stream) - 1);
+  return values;
+}
+
+struct Workload {
+  Workload(const Settings& settings, int states) : settings(settings), y(model.state("y", Values(states))) {}
+
+  /// Two hidden layers. Each entry of a layer's result reads `window` entries of each channel before it.
+  cs::Network network(const cs::Sequence& architecture, int inputs, int outputs, int window) {
+    const int width = settings.count("width");
+    std::size_t layer = 0;
+    for (const auto& [from, to] :
+         {std::pair(inputs, width), std::pair(width, width), std::pair(width, outputs)}) {
+      const Values own =
+          drawn(std::size_t{1} * window * from * to, ++layer, 0, std::sqrt(3.0 / (window * from)));
+      weights.insert(weights.end(), own.begin(), own.end());
+      weights.insert(weights.end(), to, 0);
+    }
+    return model.network("net", architecture, settings.device());
+  }
+
+  cs::Network perceptron(int inputs, int outputs) {
+    const int width = settings.count("width");
+    return network(cs::mlp({inputs, width, width, outputs}, cs::Activation::tanh, in_float), inputs, outputs,
+                   1);
+  }
+
+  const cs::NetworkOptions in_float{.precision = cs::Precision::f32};
+  Settings settings;
+  cs::Model model;
+  cs::Expr y;
+  Values weights;
+  double middle = 0, reach = 1;  ///< Of the initial states.
+  cs::Ensemble ensemble{};
+};
+
+/// Entry i is entry i + `by` of a ring.
+cs::Expr turned(const cs::Expr& ring, int by) {
+  const int cut = (by + ring.size()) % ring.size();
+  return cs::concat({slice(ring, cut, ring.size() - cut), slice(ring, 0, cut)});
+}
+
+Workload mlp(const Settings& settings) {
+  const int states = settings.count("state");
+  Workload w(settings, states);
+  w.model.derivative(w.y, w.perceptron(states, states)(w.y) - w.y / 2);
+  return w;
+}
+
+Workload conv(const Settings& settings) {
+  const int channels = settings.count("channels"), side = settings.count("side");
+  const cs::Conv hidden{
+      .channels = settings.count("width"), .size = 3, .padding = 1, .border = cs::Border::periodic};
+  cs::Conv last = hidden;
+  last.channels = channels;
+  Workload w(settings, channels * side * side);
+  const cs::Sequence layers{
+      {channels, side, side}, {hidden, cs::Activation::tanh, hidden, cs::Activation::tanh, last}, w.in_float};
+  w.model.derivative(w.y, w.network(layers, channels, channels, 9)(w.y) - w.y / 2);
+  return w;
+}
+
+Workload cells(const Settings& settings) {
+  const int count = settings.count("cells");
+  Workload w(settings, count);
+  const cs::Expr source = w.perceptron(1, 1)(reshape(w.y, {count, 1}));
+  w.model.derivative(w.y, turned(w.y, -1) - 2 * w.y + turned(w.y, 1) + reshape(source, {count, 1}));
+  return w;
+}
+
+Workload oscillator(const Settings& settings) {
+  Workload w(settings, 2);
+  const cs::Expr place = w.y[0], speed = w.y[1];
+  w.model.derivative(
+      w.y, cs::concat({speed, 0.1 * w.perceptron(2, 1)(w.y) - place - 0.1 * square(place) * speed}));
+  w.ensemble = {.devices = {settings.device()}, .precision = cs::Precision::f32};
+  return w;
+}
+
+Workload chain(const Settings& settings) {
+  const int species = settings.count("state");
+  Workload w(settings, species);
+  Values rates = drawn(species, 3, 0.5, 0.5);
+  for (double& rate : rates) rate = std::pow(10, settings.number("decades") * rate);
+  const cs::Expr outflow = w.model.parameter("k", rates, {species, 1}) * w.y * (1 + turned(w.y, 1));
+  w.model.derivative(w.y, turned(outflow, -1) - outflow);
+  w.middle = 1;
+  w.reach = 0.5;
+  w.ensemble = {.devices = {settings.device()}};
+  return w;
+}
+
+void run(const std::string& argument) {
+  const std::map<std::string, Workload (*)(const Settings&)> families{
+      {"mlp", mlp}, {"conv", conv}, {"cells", cells}, {"oscillator", oscillator}, {"chain", chain}};
+  const Settings settings(argument);
+  if (!families.contains(settings.family))
+    throw std::invalid_argument("there is no family " + settings.family);
+  const Workload w = families.at(settings.family)(settings);
+  const std::size_t members = settings.count("members"), outputs = settings.count("outputs"),
+                    entries = members * w.y.size();
+  const double end = settings.number("end"), tolerance = settings.number("tol");
+  cs::Batch batch(
+      members, outputs == 1 ? Values{end} : cs::linspace(end / static_cast<double>(outputs), end, outputs));
+  batch.set(w.y, drawn(entries, 7, w.middle, w.reach));
+  cs::Parameters parameters = w.model.parameters();
+  if (!w.weights.empty()) parameters.set("net", w.weights);
+
+  std::optional<cs::Objective> objective;
+  cs::Evaluation result;
+  const bool differentiates = settings.count("gradient") != 0;
+  const bench::Timing timing = bench::measure([&] {
+    if (!objective) {
+      objective.emplace(w.model, batch, sum(square(w.y - 0.5)) / static_cast<double>(entries * outputs),
+                        cs::Options{.rtol = tolerance, .atol = tolerance, .ensemble = w.ensemble});
+    }
+    result = {};
+    result = differentiates ? objective->evaluate(parameters) : objective->value(parameters);
+  });
+  if (!result.ok()) throw std::runtime_error(result.failure());
+
+  double squares = 0;
+  for (const double entry : differentiates ? result.by_parameters().values() : Values{})
+    squares += entry * entry;
+  const cs::Choices& choices = result.choices();
+  bench::report(argument,
+                choices.backend == cs::Backend::kernel ? "costate, kernel"
+                                                       : "costate, states on " + choices.states.name(),
+                timing,
+                {{"loss", result.loss()},
+                 {"gradient_norm", std::sqrt(squares)},
+                 {"steps", result.stats().steps / members},
+                 {"rejected_steps", result.stats().rejected_steps / members}});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc < 2) throw std::invalid_argument("usage: costate-families FAMILY,KEY=VALUE,... ...");
+  for (int i = 1; i < argc; ++i) run(argv[i]);
+} catch (const std::exception& error) {
+  std::cerr << "costate-families: " << error.what() << '\n';
+  return 1;
+}

@@ -15,11 +15,11 @@ class MemberJob {
   using T = typename M::T;
 
   /// A thread beyond the last member does nothing but its share of the warp's sums.
-  COSTATE_PORTABLE MemberJob(const Member<M>& member, bool present, const Warp& warp, long long tape_lane)
+  COSTATE_PORTABLE MemberJob(const Member<M>& member, bool present, long long tape_lane)
       : loop_(member),
         observer_{member, Tape<M>(member.task, tape_lane)},
         present_(present),
-        warp_(warp),
+        warp_(member.warp),
         member_(member) {}
 
   /// Adds to the warp's row of sums.
@@ -76,12 +76,9 @@ class MemberJob {
 
   /// With the tangents of forward mode, if there are any.
   COSTATE_PORTABLE void solve(bool solves, double* row) {
-    if (solves) {
-      do {
-        loop_.advance(~0U, observer_);
-      } while (starts_over());
-      keep_outcome();
-    }
+    for (bool active = solves; any_steps<M>(active); active = active && starts_over())
+      loop_.advance(active, ~0U, observer_);
+    if (solves) keep_outcome();
     T* by_direction = observer_.by_direction;
     if constexpr (M::scores && M::differentiates)
       conclude(by_direction + M::shared_directions, by_direction + M::directions - M::own_parameters,
@@ -95,17 +92,21 @@ class MemberJob {
   /// an earlier segment again, which the same code does in the same way. Those before `until` are still to be
   /// reversed.
   COSTATE_PORTABLE void solve_and_reverse(bool solves, double* row) {
-    Adjoint<M> adjoint(member_, warp_);
+    T sums[M::sums + 1]{};
+    Adjoint<M> adjoint(member_, sums);
     Cursor<M>& at = loop_.at;
     Tape<M>& tape = observer_.tape;
     bool began = false;
     double t = member_.end;
     for (unsigned until = solves ? ~0U : 0; Adjoint<M>::any(until > 0);) {
-      while (until > 0 && ((at.moves() < until && !at.has_ended()) || starts_over())) {
-        at.events.output = observer_.output;
-        tape.offer(at);
-        observer_.slot = 0;
-        loop_.advance(at.moves() + tape.capacity(), observer_);
+      for (bool active = until > 0;
+           any_steps<M>(active = active && ((at.moves() < until && !at.has_ended()) || starts_over()));) {
+        if (active) {
+          at.events.output = observer_.output;
+          tape.offer(at);
+          observer_.slot = 0;
+        }
+        loop_.advance(active, at.moves() + tape.capacity(), observer_);
       }
       if (until > 0 && !observer_.replays) {
         keep_outcome();
@@ -205,30 +206,31 @@ class MemberJob {
 
 #if defined(__CUDA_ARCH__)
 
-/// Few parameters are read from the argument, as operands that cost no load. More go to shared memory.
+/// Few parameters are read from the argument, as operands that cost no load. More go to shared memory, and
+/// still more stay where they are.
 template <class M>
 __device__ __forceinline__ void run_thread(const Arguments<M>& arguments) {
   using T = typename M::T;
   extern __shared__ uint4 shared[];
   const Task& task = arguments.task;
   T* scratch = reinterpret_cast<T*>(shared);
-  const T* p = arguments.parameters;
-  if constexpr (M::parameters_in_argument < M::parameters) {
+  const T* stored = in_global_memory<T>(task.parameters);
+  const T* p = M::parameters_in_argument < M::parameters ? stored : arguments.parameters;
+  if constexpr (M::parameters_in_shared > 0) {
     T* copy = scratch + block_threads / Warp::size * M::scratch;
-    for (int i = threadIdx.x; i < M::parameters; i += block_threads)
-      copy[i] = static_cast<const T*>(task.parameters)[i];
+    for (int i = threadIdx.x; i < M::parameters; i += block_threads) copy[i] = stored[i];
     __syncthreads();
     p = copy;
   }
-  const Warp warp{static_cast<int>(threadIdx.x % Warp::size),
-                  scratch + threadIdx.x / Warp::size * M::scratch};
+  const Warp warp{static_cast<int>(threadIdx.x % Warp::size), scratch + threadIdx.x / Warp::size * M::scratch,
+                  stored};
   const long long index = static_cast<long long>(blockIdx.x) * block_threads + threadIdx.x;
   if (index - warp.lane >= task.members) return;
   double* row = task.sums + index / row_members * M::sum_columns;
   for (int i = warp.lane; i < M::sum_columns && !M::takes_over; i += Warp::size) row[i] = 0;
   warp.sync();
-  const Member<M> member(arguments, p, index < task.members ? index : 0);
-  MemberJob<M>(member, index < task.members, warp, index).run(row);
+  const Member<M> member(arguments, p, warp, index < task.members ? index : 0);
+  MemberJob<M>(member, index < task.members, index).run(row);
 }
 
 #endif

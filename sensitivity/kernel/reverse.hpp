@@ -47,7 +47,7 @@ struct ReverseStages {
   COSTATE_PORTABLE void solve(int s) {
     if (h.value == 0) return;
     NewtonMatrix<M> matrix;
-    matrix.factor(member, step.time_of(s), y, static_cast<T>(M::method().diagonal) * h.value);
+    matrix.factor(member, step.time_of(s), y, static_cast<T>(M::method().diagonal) * h.value, false);
     matrix.solve(true, w);
   }
 };
@@ -67,8 +67,14 @@ class Adjoint {
     T inputs[Events<M>::input_size + rows]{};  ///< Of a jump, with room for its cotangent.
   };
 
-  COSTATE_PORTABLE Adjoint(const Member<M>& member, const Warp& warp)
-      : member_(member), warp_(warp), output_(member.count - 1), next_time_(member.time_or_never(output_)) {}
+  /// `sums` has M::sums zeros. A loop may index them, so they must be no part of another object; see
+  /// turn.hpp.
+  COSTATE_PORTABLE Adjoint(const Member<M>& member, T* sums)
+      : sums(sums),
+        member_(member),
+        warp_(member.warp),
+        output_(member.count - 1),
+        next_time_(member.time_or_never(output_)) {}
 
   static COSTATE_PORTABLE bool any(bool condition) {
     return M::scratch > 0 ? Warp::any(condition) : condition;
@@ -104,7 +110,7 @@ class Adjoint {
   }
 
   T costate[rows + M::own_parameters]{};  ///< Then the gradient by the member's own parameters.
-  T sums[M::sums + 1]{};
+  T* const sums;
   unsigned evaluations = 0;
   // How the solve ended.
   bool stopped = false;

@@ -93,6 +93,37 @@ COSTATE_PORTABLE float rough_exp2(float x) {
 }
 #endif
 
+/// The largest of many ratios of magnitudes, to about a tenth. It is not finite if a numerator is not.
+template <class T, class Rough>
+class LargestRatio {
+ public:
+#if defined(__CUDA_ARCH__)
+  // The leading bits of a number are close to its logarithm, and a GPU is slow to divide or convert a double.
+  COSTATE_PORTABLE void add(T above, T below) {
+    largest_ = larger(leading_bits(above) - leading_bits(below), largest_);
+    highest_ = larger(leading_bits(above), highest_);
+  }
+  COSTATE_PORTABLE Rough value() const {
+    if (highest_ >= leading_bits(COSTATE_INFINITY)) return COSTATE_NAN;
+    return highest_ == 0 ? 0
+                         : rough_exp2(static_cast<float>(largest_) * (sizeof(T) == 4 ? 0x1p-23F : 0x1p-20F));
+  }
+
+ private:
+  static COSTATE_PORTABLE int leading_bits(T x) {
+    return (sizeof(T) == 4 ? __float_as_int(x) : __double2hiint(x)) & 0x7FFFFFFF;
+  }
+
+  int largest_ = -0x7FFFFFFF, highest_ = 0;
+#else
+  COSTATE_PORTABLE void add(T above, T below) { largest_.add(static_cast<Rough>(::fabs(above) / below)); }
+  COSTATE_PORTABLE Rough value() const { return largest_.value(); }
+
+ private:
+  LargestError<Rough> largest_;
+#endif
+};
+
 /// Proportional-integral control, with gains 0.17 and 0.04 at order 5.
 class Controller {
  public:

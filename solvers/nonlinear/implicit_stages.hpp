@@ -24,14 +24,13 @@ COSTATE_PORTABLE void correct_stage(Group& group, Member& m, Slope k, int round)
 
   // Corrects some entries, and gives their largest change in units of what the iteration is held to.
   const auto correct = [&](int first, int end) {
-    LargestError<Rough> change;
+    LargestRatio<T, Rough> change;
     COSTATE_UNROLL
     for (int i = first; i < end; ++i) {
       k[i] += m.work[i];
       m.y_next[i] = m.base[i] + gamma * k[i];
       const T size = larger<T>(::fabs(m.y[i]), ::fabs(m.y_next[i]));
-      change.add(static_cast<Rough>(rough_quotient<T>(
-          ::fabs(gamma * m.work[i]), iteration_tolerance<T>(m.atol[i] + rtol * size, size))));
+      change.add(gamma * m.work[i], iteration_tolerance<T>(m.atol[i] + rtol * size, size));
     }
     return change.value();
   };

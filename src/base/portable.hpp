@@ -11,11 +11,15 @@
 
 // Loops whose bounds are constants in a kernel. Unrolling them keeps arrays in registers, and folds a
 // tableau's numbers into the code. A generated kernel defines COSTATE_UNROLLED if its model is small enough
-// to be repeated for each stage, and COSTATE_ROLLED if not. On a CPU, loops over a model's arrays are left to
-// be vectorised.
+// to be repeated for each stage, and COSTATE_ROLLED if not; and COSTATE_WIDE if its state is too long for
+// registers. On a CPU, loops over a model's arrays are left to be vectorised.
 #if defined(__CUDA_ARCH__)
+#if defined(COSTATE_WIDE)
+#define COSTATE_UNROLL _Pragma("unroll 8")
+#else
 #define COSTATE_UNROLL _Pragma("unroll")
-#define COSTATE_ENTRIES(i, n) COSTATE_UNROLL for (int i = 0; i < (n); ++i)
+#endif
+#define COSTATE_ENTRIES(i, n) _Pragma("unroll") for (int i = 0; i < (n); ++i)
 #define COSTATE_CONSTANT __device__
 #else
 #if defined(COSTATE_UNROLLED)

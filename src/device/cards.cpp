@@ -6,7 +6,11 @@
 
 namespace costate::detail {
 
-std::string CodeTarget::name() const { return fmt::format("{}_{}", is_ptx ? "compute" : "sm", architecture); }
+// Only one card has architecture 90, so its code may use what later ones lack.
+std::string CodeTarget::name() const {
+  return fmt::format("{}_{}{}", is_ptx ? "compute" : "sm", architecture,
+                     architecture == 90 && !is_ptx ? "a" : "");
+}
 
 CodeTarget code_target(int architecture, std::span<const int> known) {
   int nearest = 0;

@@ -26,7 +26,7 @@ struct CodeTarget {
   int architecture = 0;
   bool is_ptx = false;  ///< The driver then compiles it for its card.
 
-  /// As NVRTC takes it: "sm_90" or "compute_120".
+  /// As NVRTC takes it: "sm_80" or "compute_120".
   std::string name() const;
 };
 

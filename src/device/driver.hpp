@@ -27,6 +27,8 @@ struct Grid {
 struct Kernel {
   const void* entry = nullptr;
   std::function<void(const Grid& grid, const void* argument)> twin;
+  /// It begins with `follow_earlier_kernel`, so it can be started while the one before it is still running.
+  bool starts_early = false;
 };
 
 /// Work that runs in order on one GPU, which must be current in every call.

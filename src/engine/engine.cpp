@@ -69,8 +69,9 @@ std::shared_ptr<ResultData> Engine::with_states_on_gpu(const Request& request, c
 }
 
 std::shared_ptr<ResultData> Engine::run(const Request& request) {
-  std::shared_ptr<ResultData> record =
-      plan(request.job, *request.batch) ? gpus_.run(request) : with_states_on_gpu(request, &GpuRunner::run);
+  std::shared_ptr<ResultData> record;
+  while (!record && plan(request.job, *request.batch)) record = gpus_.run(request);
+  if (!record) record = with_states_on_gpu(request, &GpuRunner::run);
   if (!record) record = host_.run(request);
   if (has_loss(request.job)) add_penalty(request, *record);
   if (request.job == Job::jacobian) record->choices.sensitivity = Sensitivity::forward;

@@ -13,6 +13,9 @@ namespace {
 /// With fewer, a GPU's threads are too few to make up for each being slower than a core.
 constexpr std::size_t least_members_on_gpu = 256;
 
+/// More parameters than these are too many for a network to be compiled into a solve on the CPU.
+constexpr std::size_t most_inlined_on_cpu = 2048;
+
 /// What one evaluation of the equations does in one place, for all members together.
 struct Work {
   double round_trips = 0, crossing_bytes = 0;
@@ -138,7 +141,10 @@ Placement::Placement(Model declared, const Loss& loss, Options given, std::size_
   }
 
   // An ensemble has small networks inside its solves, and takes their weights from the host.
-  const auto is_small = [&] { return Declarations::of(model).layout()->size <= most_kernel_parameters; };
+  const auto is_small = [&] {
+    return Declarations::of(model).layout()->size <=
+           (is_on_gpus(options.ensemble) ? most_kernel_parameters : most_inlined_on_cpu);
+  };
   const auto is_open = [&](const auto& entry) {
     return entry.second.is_automatic() ||
            (is_on_cpu(options.ensemble) && !entry.second.is_cpu() && is_small());

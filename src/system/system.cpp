@@ -165,9 +165,8 @@ void System::check(const BatchData& batch) const {
 
 std::vector<int> System::differentiated_rows(bool by_initial) const {
   std::vector<int> result;
-  for (int row = 0; row < rows; ++row) {
-    if (row >= first_own_row || (by_initial && row < live_rows)) result.push_back(row);
-  }
+  for (int row = 0; by_initial && row < live_rows; ++row) result.push_back(row);
+  for (int row = first_own_row; row < rows; ++row) result.push_back(row);
   return result;
 }
 

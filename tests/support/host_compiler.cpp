@@ -24,12 +24,12 @@ extern "C" void members(const Arguments<Model>& arguments) {
   const Task& task = arguments.task;
   const auto* parameters = Model::parameters_in_argument < Model::parameters
                                ? static_cast<const Model::T*>(task.parameters) : arguments.parameters;
-  const Warp warp{};
+  const Warp warp{0, nullptr, task.parameters};
   for (long long index = 0; index < task.members; ++index) {
     double* row = task.sums + index / row_members * Model::sum_columns;
     for (int i = 0; index % row_members == 0 && i < Model::sum_columns && !Model::takes_over; ++i) row[i] = 0;
-    const Member<Model> member(arguments, parameters, index);
-    MemberJob<Model>(member, true, warp, index).run(row);
+    const Member<Model> member(arguments, parameters, warp, index);
+    MemberJob<Model>(member, true, index).run(row);
   }
 })";
 

@@ -94,7 +94,7 @@ void EachSetting::expect_setting(const Result& result) const {
     EXPECT_EQ(result.choices().backend, GetParam().backend) << result.choices().note;
   }
   EXPECT_EQ(result.choices().devices.back(), device());
-  if (GetParam().has_states && !mentions(result.choices().note, {"external"})) {
+  if (GetParam().has_states && !options.dense_output && !mentions(result.choices().note, {"external"})) {
     EXPECT_EQ(result.choices().states, device()) << result.choices().note;
   }
 }

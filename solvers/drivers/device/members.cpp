@@ -34,10 +34,16 @@ void GpuMembers::want_sizes() {
 void GpuMembers::begin(const LoadedBatch& loaded, MemberRange range) {
   const Run& run = prepared_.run;
   prepared_.begin_timelines(loaded, range);
-  space_.begin(run.timelines);
-  space_.grow(outputs_, run.observations() * system_.rows);
-  if (starts_ != run.starts) space_.upload(run.starts, starts), starts_ = run.starts;
-  if (ends_ != run.ends) space_.upload(run.ends, ends), ends_ = run.ends;
+  if (batch_ != loaded.batch || range_.first != range.first || range_.count != range.count) {
+    batch_ = nullptr;
+    ++turns_;
+    space_.begin(run.timelines);
+    space_.grow(outputs_, run.observations() * system_.rows);
+    space_.upload(run.starts, starts);
+    space_.upload(run.ends, ends);
+    batch_ = loaded.batch;
+    range_ = range;
+  }
 
   for (const Symbols::Entry& symbol : system_.symbols->entries) {
     if (symbol.column < 0 || symbol.kind == Symbols::Kind::data) continue;

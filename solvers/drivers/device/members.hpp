@@ -24,6 +24,8 @@ class GpuMembers {
                    on_gpu::CopyItems copy);
   /// A matrix of the run on the host, with a column for each member.
   std::vector<double> on_host(const double* matrix, std::size_t rows);
+  /// Changes whenever a run has other members than the one before.
+  std::size_t turns() const { return turns_; }
   double* outputs() { return static_cast<double*>(outputs_.data()); }
 
   double *const starts, *const ends, *const given, *const context, *const initial, *const sizes;
@@ -42,7 +44,10 @@ class GpuMembers {
   fused::Program &initial_, *sizes_ = nullptr;
   double* inputs_;
   std::map<int, Copy> copies_;  // By column.
-  std::vector<double> starts_, ends_, host_context_;
+  std::shared_ptr<const BatchData> batch_;
+  MemberRange range_{};
+  std::size_t turns_ = 0;
+  std::vector<double> host_context_;
   Buffer outputs_;
 };
 

@@ -63,16 +63,12 @@ void GpuSpace::begin(std::span<const Timeline> timelines) {
       places.push_back(line.first + line.slot(i));
     }
   }
-  if (times == output_times_ && places == output_places_) return;
-  output_times_.clear();
-  auto* times_there = static_cast<double*>(grow(output_times_there_, times.size()));
-  auto* places_there = static_cast<unsigned*>(grow(output_places_there_, places.size(), Precision::f32));
+  auto* times_there = static_cast<double*>(grow(output_times_, times.size()));
+  auto* places_there = static_cast<unsigned*>(grow(output_places_, places.size(), Precision::f32));
   upload(times, times_there);
   upload(places, places_there);
   lanes_.output_times = times_there;
   lanes_.output_places = places_there;
-  output_times_ = std::move(times);
-  output_places_ = std::move(places);
 }
 
 void* GpuSpace::take_bytes(std::size_t bytes) {

@@ -118,9 +118,7 @@ class GpuSpace {
   double* times_;
   char** frame_;
 
-  std::vector<double> output_times_;
-  std::vector<unsigned> output_places_;
-  Buffer output_times_there_, output_places_there_;
+  Buffer output_times_, output_places_;
 };
 
 }  // namespace costate::detail

@@ -23,6 +23,7 @@ struct Member {
   const Arguments<M>& arguments;
   const Task& task;
   const T* p;
+  const Warp& warp;
   long long index, first;  ///< `first` is the number of its first observation.
   const double* times;
   const int* order;
@@ -31,8 +32,8 @@ struct Member {
   const double* schedule = nullptr;  ///< Its entries.
   T given[M::rows]{}, own[M::own + 1]{};
 
-  COSTATE_PORTABLE Member(const Arguments<M>& arguments, const T* p, long long index)
-      : arguments(arguments), task(arguments.task), p(p), index(index) {
+  COSTATE_PORTABLE Member(const Arguments<M>& arguments, const T* p, const Warp& warp, long long index)
+      : arguments(arguments), task(arguments.task), p(p), warp(warp), index(index) {
     const bool shared = task.offsets == nullptr;
     count = shared ? task.count : static_cast<int>(task.offsets[index + 1] - task.offsets[index]);
     first = shared ? index * count : task.offsets[index] - task.offsets[0];
@@ -106,6 +107,12 @@ struct Member {
     return limit;
   }
 };
+
+/// Whether a loop goes on. Where threads step together, all of a warp go through it as often as the busiest.
+template <class M>
+COSTATE_PORTABLE bool any_steps(bool steps) {
+  return M::multiplies_in_warps ? Warp::any(steps) : steps;
+}
 
 /// Where the right-hand side jumps, a time keeps a few roundings inside the interval from a to b.
 template <class M>
@@ -186,7 +193,9 @@ struct Step {
     for (int s = First; s <= Last; ++s) {
       T slope[Width];
       stage_state<T>(M::method(), s, Width, h, y0, k, y);
-      if constexpr (Width == M::width && First == 1) {
+      if constexpr (Width == M::width && First == 1 && M::multiplies_in_warps) {
+        M::rhs_in_warp(time_of(s), y, member.own, member.p, nullptr, slope, member.warp, nullptr);
+      } else if constexpr (Width == M::width && First == 1) {
         M::rhs(time_of(s), y, member.own, member.p, nullptr, slope);
       } else {
         rare_rate<Width>(member, time_of(s), y, slope);

@@ -25,25 +25,31 @@ class MemberLoop {
   }
 
   /// Goes on until the end, a failure, or `until` moves. The client sees each of those, and may fail the
-  /// member.
+  /// member. A thread that is not `active` only keeps the others of its warp company; see `any_steps`.
   template <class Client>
-  COSTATE_PORTABLE void advance(unsigned until, Client& client) {
+  COSTATE_PORTABLE void advance(bool active, unsigned until, Client& client) {
     for (double near = nearness<T>(at.t, at.t, 0);;) {
       T automatic[M::scales + 1];
       COSTATE_EACH(g, M::scales)
       automatic[g] = at.scales.at(g).tolerance(static_cast<T>(member_.task.settings.rtol));
       const Tolerance<M> atol{member_.arguments.atol, automatic, tolerance_factors_};
-      if constexpr (M::has_events) take_events(until, near, atol, client);
-      if (at.control.done || at.moves() >= until) return;
-      if constexpr (M::fixed && !M::reverses && !M::implicit && !M::has_events) run_ahead(client.next_time);
+      if constexpr (M::has_events) {
+        if (active) take_events(until, near, atol, client);
+      }
+      const bool steps = active && !at.control.done && at.moves() < until;
+      if (!any_steps<M>(steps)) return;
+      if constexpr (M::multiplies_in_warps) active = steps;
+      if constexpr (M::fixed && !M::reverses && !M::implicit && !M::has_events && !M::multiplies_in_warps)
+        run_ahead(client.next_time);
 
       Step<M, M::width> step;
       NewtonMatrix<M> matrix;
       T terms[M::terms][M::width]{}, work[M::width], base[M::width], trial_slope[M::width];
-      Turn<M, Client> turn{member_, at, client, atol, near, step, matrix, terms, work, base, trial_slope};
+      Turn<M, Client> turn{member_, at,    client, atol, near,        step,
+                           matrix,  terms, work,   base, trial_slope, !steps};
       take_round(turn);
       // A stiff member would run out of steps in the end. Another kernel takes it over.
-      if (M::detects_stiffness && at.control.outcome.stiff)
+      if (M::detects_stiffness && steps && at.control.outcome.stiff)
         at.control.fail(Status::max_steps, at.t, at.control.size);
     }
   }

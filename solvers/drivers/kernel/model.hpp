@@ -20,6 +20,9 @@ namespace costate::detail::ensemble {
   X(bool, takes_over)      /* It solves the members that an explicit kernel has found stiff. */ \
   X(bool, rolled)          /* The right-hand side is too large to be repeated for each stage. */ \
   X(bool, whole_jacobian)  /* `jacobian` gives all columns at once. */ \
+  X(int, sparse_entries)   /* Of Newton's factors, unless they are dense. `jacobian` then gives its product */ \
+  X(int, colours)          /* with the columns of each colour. */ \
+  X(bool, multiplies_in_warps)  /* The threads of a warp take their explicit steps together. */ \
   /* Step control. */ \
   X(bool, one_sided)       /* The right-hand side jumps at stops, so stages stay just inside their step. */ \
   X(int, scales)           /* The groups of rows with an automatic tolerance, */ \
@@ -34,7 +37,7 @@ namespace costate::detail::ensemble {
   X(int, own) X(int, own_parameters) X(int, sizes) \
   X(int, data)             /* Numbers at each observation. */ \
   X(int, columns)          /* Of the batch. */ \
-  X(int, parameters) X(int, parameters_in_argument) \
+  X(int, parameters) X(int, parameters_in_argument) X(int, parameters_in_shared) \
   /* The job. */ \
   X(bool, scores)          /* It sums a loss, instead of writing the outputs. */ \
   X(bool, observes)        /* That loss has terms at observations. */ \
@@ -45,7 +48,7 @@ namespace costate::detail::ensemble {
   X(int, directions) X(int, shared_directions)  /* Of forward mode. */ \
   X(bool, reverses)        /* It runs the discrete adjoint. */ \
   X(int, kept_stages) X(int, slot_times) X(int, slot_numbers)  /* What a slot of the tape holds. */ \
-  X(int, scratch)          /* Numbers in shared memory with which a warp sums weight gradients. */ \
+  X(int, scratch)          /* Numbers in shared memory for a warp's products and sums. */ \
   X(int, sum_columns)
 // clang-format on
 
@@ -72,6 +75,8 @@ struct KernelFacts {
 ///   load_member(columns, member, given, own), load_data(columns, observation, data)
 ///   group(g), group_of(row)       the ScaleGroups;
 ///   direction(guard)              in which a crossing counts;
+///   rhs_in_warp(...)              `rhs` with the arguments of a pullback, which all threads must call
+///   together; factor_sparse(gamma, products, least_pivot, entries), solve_sparse(entries, transposed, x)
 ///   store(warp, sums, gradient)   which adds the warp's sums to its row.
 template <class T>
 struct Functions {

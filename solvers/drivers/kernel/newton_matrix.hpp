@@ -7,12 +7,12 @@
 namespace costate::detail::ensemble {
 
 /// I - gamma J, factored. It is stored column by column.
-template <class M>
+template <class M, bool Sparse = (M::sparse_entries > 0)>
 class NewtonMatrix {
  public:
   using T = typename M::T;
 
-  COSTATE_LARGE void factor(const Member<M>& member, T t, const T* y, T gamma) {
+  COSTATE_LARGE void factor(const Member<M>& member, T t, const T* y, T gamma, bool /*may_refuse*/) {
     if constexpr (M::whole_jacobian) {
       M::jacobian(t, y, member.own, member.p, nullptr, entries_);
     } else {
@@ -36,6 +36,27 @@ class NewtonMatrix {
 
   T entries_[n * n];
   int pivots_[n];
+};
+
+/// The same with only the entries that can differ from zero. It exchanges no rows, so a pivot may come close
+/// to zero, where part of the model grows at a rate of 1 / gamma. A step that can be shortened is then
+/// refused: its solutions are not finite.
+template <class M>
+class NewtonMatrix<M, true> {
+ public:
+  using T = typename M::T;
+
+  COSTATE_LARGE void factor(const Member<M>& member, T t, const T* y, T gamma, bool may_refuse) {
+    T products[M::colours * M::states];
+    M::jacobian(t, y, member.own, member.p, nullptr, products);
+    if (!M::factor_sparse(gamma, products, T(0.01), entries_) && may_refuse)
+      entries_[0] = static_cast<T>(COSTATE_NAN);
+  }
+
+  COSTATE_LARGE void solve(bool transposed, T* x) const { M::solve_sparse(entries_, transposed, x); }
+
+ private:
+  T entries_[M::sparse_entries];
 };
 
 }  // namespace costate::detail::ensemble

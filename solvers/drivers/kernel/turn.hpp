@@ -68,6 +68,7 @@ struct Turn {
   NewtonMatrix<M>& matrix;
   T (*terms)[width];
   T *work, *base, *trial_slope;
+  bool idles;  ///< It only does its share of the warp's products.
 
   // The member.
   M model{};
@@ -89,11 +90,11 @@ struct Turn {
   // The group.
   template <class Visit>
   COSTATE_PORTABLE void each(const Visit& visit) {
-    visit(*this);
+    if (!M::multiplies_in_warps || !idles) visit(*this);
   }
   template <class Test>
   COSTATE_PORTABLE bool any(const Test& test) const {
-    return test(*this);
+    return (!M::multiplies_in_warps || !idles) && test(*this);
   }
   static COSTATE_PORTABLE const Tableau& method() { return M::method(); }
   static COSTATE_PORTABLE bool is_implicit() { return M::implicit; }
@@ -177,7 +178,8 @@ struct Turn {
   // For `solve_implicit_stages`.
 
   COSTATE_PORTABLE void factorise() {
-    matrix.factor(member, static_cast<T>(stage_time), y, static_cast<T>(method().diagonal) * step.h.value);
+    matrix.factor(member, static_cast<T>(stage_time), y, static_cast<T>(method().diagonal) * step.h.value,
+                  true);
   }
 
   COSTATE_PORTABLE void begin_stage(int s) {
@@ -201,7 +203,7 @@ struct Turn {
     if constexpr (M::guards > 0) {
       if (accepted && !control.done) end_at_crossing();
     }
-    if constexpr (M::scales > 0) follow_step(at.scales, *this, accepted ? 0 : 1);
+    if constexpr (M::scales > 0) each([&](const Turn& m) { follow_step(at.scales, m, accepted ? 0 : 1); });
   }
 
   /// A member arrives there with the interpolant's slope.

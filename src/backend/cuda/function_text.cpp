@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "src/backend/cuda/function_parts.hpp"
+#include "src/backend/cuda/warp_product.hpp"
 #include "src/compile/schedule.hpp"
 #include "src/compile/source_text.hpp"
 #include "src/device/windows.hpp"
@@ -13,7 +15,13 @@
 namespace costate::detail {
 namespace {
 
-bool needs_no_statement(const Node& node) {
+/// Parameters are always finite.
+bool needs_no_statement(const Graph& graph, const Node& node) {
+  if (node.op == Op::finite) {
+    Id from = node.operands[0];
+    while (needs_no_statement(graph, graph[from])) from = graph[from].operands[0];
+    return graph[from].op == Op::parameter;
+  }
   return node.op == Op::reshape || node.op == Op::cast || node.op == Op::transfer ||
          (node.op == Op::map && node.table->is_range());
 }
@@ -21,6 +29,21 @@ bool needs_no_statement(const Node& node) {
 std::string literal(double number) { return fmt::format("T({})", number_text(number)); }
 
 }  // namespace
+
+std::size_t PackedWeights::place(std::size_t first, int inputs, int outputs, std::ptrdiff_t by_input,
+                                 std::ptrdiff_t by_output) {
+  const std::size_t next = round_up(parameters_ + sources.size(), 32);
+  const auto [entry, is_new] = places_.try_emplace({first, inputs, outputs, by_input, by_output}, next);
+  if (!is_new) return entry->second;
+  sources.resize(next - parameters_ + packed_size(inputs, outputs), -1);
+  for (int k = 0; k < inputs; ++k) {
+    for (int n = 0; n < outputs; ++n)
+      sources[next - parameters_ + packed_place(k, n, outputs)] =
+          static_cast<int>(first + k * by_input + n * by_output);
+  }
+  scratch = std::max(scratch, 32 * vector_stride(inputs, outputs));
+  return next;
+}
 
 void FunctionText::bind(std::span<const Expr> inputs, const std::string& pointer) {
   std::size_t offset = 0;
@@ -90,7 +113,7 @@ void FunctionText::define(Id id) {
   const Node& node = graph_[id];
   const std::vector<Id>& in = node.operands;
   if (node.op == Op::parameter) return void(places_[id] = {"p", node.offset});
-  if (needs_no_statement(node)) {
+  if (needs_no_statement(graph_, node)) {
     Place view = place_of(in[0]);
     view.offset += node.op == Op::map ? node.table->indices[0] : 0;
     return void(places_[id] = view);
@@ -115,7 +138,7 @@ void FunctionText::define(Id id) {
       });
     }
   } else if (node.op == Op::matmul) {
-    multiply(id, name);
+    if (packed_ == nullptr || !multiply_in_warp(id, name)) multiply(id, name);
   } else {
     for_each_entry(node.size(), [&](const std::string& i) {
       std::vector<std::string> operands(in.size());
@@ -123,6 +146,22 @@ void FunctionText::define(Id id) {
       return fmt::format("{}[{}] = op::{}({});", name, i, info(node.op).name, fmt::join(operands, ", "));
     });
   }
+}
+
+bool FunctionText::multiply_in_warp(Id id, const std::string& name) {
+  Id input = graph_[id].operands[0], weights = graph_[id].operands[1];
+  Gemm g = product_of(graph_, id);
+  if (g.n == 1) g = g.transposed(), std::swap(input, weights);
+  const auto inputs = static_cast<int>(g.k), outputs = static_cast<int>(g.n);
+  if (place_of(weights).base != "p" || (g.m > 1 && g.a.column != 1) || !is_warp_product(inputs, outputs))
+    return false;
+  const std::size_t packed = packed_->place(place_of(weights).offset, inputs, outputs, g.b.row, g.b.column);
+  for (std::ptrdiff_t row = 0; row < static_cast<std::ptrdiff_t>(g.m); ++row) {
+    line(
+        fmt::format("warp_product<{}, {}>(warp, {} + {}, static_cast<const T*>(warp.weights) + {}, {} + {});",
+                    inputs, outputs, pointer(input), row * g.a.row, packed, name, row * outputs));
+  }
+  return true;
 }
 
 void FunctionText::multiply(Id id, const std::string& name) {
@@ -137,11 +176,14 @@ Effort effort_of(const Graph& graph, std::span<const Expr> values) {
   for (const Id id : graph.reachable(ids_of(values))) {
     const Node& node = graph[id];
     if (node.op == Op::input || node.op == Op::parameter || node.op == Op::constant ||
-        needs_no_statement(node))
+        needs_no_statement(graph, node))
       continue;
-    effort.operations += node.op == Op::map    ? node.table->indices.size()
-                         : is_product(node.op) ? multiplications(graph, node)
-                                               : node.size();
+    const std::size_t operations = node.op == Op::map    ? node.table->indices.size()
+                                   : is_product(node.op) ? multiplications(graph, node)
+                                                         : node.size();
+    effort.operations += operations;
+    effort.statements +=
+        node.op == Op::matmul && operations > most_unrolled_product ? node.size() : operations;
     effort.multiplies_matrices = effort.multiplies_matrices || is_product(node.op);
     if (node.op == Op::convolve)  // Text would need a copy of every window.
       effort.largest_array = std::max(effort.largest_array, node.convolution->window_entries());

@@ -9,11 +9,31 @@
 
 namespace costate::detail {
 
+/// The weights of the layers that a warp multiplies together. They follow the parameters, in the order that
+/// `warp_product` reads.
+class PackedWeights {
+ public:
+  explicit PackedWeights(std::size_t parameters) : parameters_(parameters) {}
+
+  /// Where those of a layer begin, counted from the first parameter.
+  std::size_t place(std::size_t first, int inputs, int outputs, std::ptrdiff_t by_input,
+                    std::ptrdiff_t by_output);
+
+  std::vector<int> sources;  ///< The parameter for each place after the last of those, or -1 for zero.
+  int scratch = 0;           ///< The numbers that a warp needs for the products.
+
+ private:
+  std::size_t parameters_;
+  std::map<std::tuple<std::size_t, int, int, std::ptrdiff_t, std::ptrdiff_t>, std::size_t> places_;
+};
+
 /// Writes one lane's computation as C++ statements over a type T and a constant `Compact`, with the
 /// parameters in `p`. Casts and transfers vanish. Names are numbered, so nothing that a user wrote appears.
 class FunctionText {
  public:
-  explicit FunctionText(const Graph& graph) : graph_(graph) {}
+  /// With `packed`, the function has a `warp`, whose threads call it together and share its large products.
+  explicit FunctionText(const Graph& graph, PackedWeights* packed = nullptr)
+      : graph_(graph), packed_(packed) {}
 
   /// Says that these inputs lie one after the other at `pointer`.
   void bind(std::span<const Expr> inputs, const std::string& pointer);
@@ -33,6 +53,7 @@ class FunctionText {
 
   void define(Id id);
   void multiply(Id id, const std::string& name);
+  bool multiply_in_warp(Id id, const std::string& name);
   const Place& place_of(Id id);
   std::string pointer(Id id);
   std::string entry(Id id, const std::string& index);
@@ -40,6 +61,7 @@ class FunctionText {
   void for_each_entry(int size, const std::function<std::string(const std::string&)>& statement);
 
   const Graph& graph_;
+  PackedWeights* packed_;
   std::map<Id, Place> places_;
   int names_ = 0;
   std::string text_;
@@ -50,6 +72,7 @@ struct Effort {
   std::size_t operations = 0;
   std::size_t largest_array = 0;
   bool multiplies_matrices = false;
+  std::size_t statements = 0;  ///< The operations, where a product that stays a loop counts as one pass.
 };
 
 Effort effort_of(const Graph& graph, std::span<const Expr> values);

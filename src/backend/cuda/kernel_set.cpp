@@ -13,6 +13,10 @@ std::size_t KernelSet::add(Module module) {
 
 void KernelSet::load() {
   if (pending_.empty()) return;
+  constexpr int first_to_start_early = 90;
+  Driver& driver = gpu_driver();
+  const bool starts_early =
+      driver.code_target(driver.limits_of(device_.index()).architecture).architecture >= first_to_start_early;
   std::vector<KernelName> names;
   std::vector<Kernel> loaded = kernels_;
   for (const Module& module : pending_) {
@@ -20,7 +24,7 @@ void KernelSet::load() {
     for (const Module::Entry& kernel : module.kernels) whole += kernel.text;
     for (const Module::Entry& kernel : module.kernels) {
       names.push_back({module.common + kernel.text, kernel.name});
-      loaded.push_back({nullptr, gpu_driver().twin_of(whole, kernel.name)});
+      loaded.push_back({nullptr, driver.twin_of(whole, kernel.name), starts_early});
     }
   }
   const std::vector<const void*> entries = load_kernels(device_, names);

@@ -8,7 +8,7 @@
 
 namespace costate::detail {
 
-/// Kernels that begin with the same text. Each takes one struct.
+/// Kernels that begin with the same text. Each takes one struct, and begins with `follow_earlier_kernel`.
 struct Module {
   struct Entry {
     std::string name;

@@ -19,17 +19,27 @@ COSTATE_PORTABLE int result_column(int lane, int i) { return lane % 4 * 2 + i % 
 
 #if defined(__CUDA_ARCH__)
 
+/// Waits until the kernel before this one has ended, and lets the next one get ready. Nothing may be read
+/// before it, so such a kernel must not use loads that the compiler takes for constant.
+COSTATE_PORTABLE void follow_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /// Defines a kernel that calls `body(argument, thread)` in each of its threads. Its twin on the CPU makes
 /// `threads` such calls.
 #define COSTATE_KERNEL(name, Argument, body, threads)                          \
   extern "C" __global__ void name(const __grid_constant__ Argument argument) { \
+    costate::detail::follow_earlier_kernel();                                  \
     body(argument, 1ULL * blockIdx.x * blockDim.x + threadIdx.x);              \
   }
 
 struct Warp {
   static constexpr int size = 32;
   int lane;
-  void* scratch;  ///< Its own part of the shared memory.
+  void* scratch;                  ///< Its own part of the shared memory.
+  const void* weights = nullptr;  ///< In an ensemble, those that are packed for `warp_product`.
 
   static __device__ bool any(bool condition) { return __any_sync(~0U, condition) != 0; }
   static __device__ void sync() { __syncwarp(); }
@@ -53,13 +63,18 @@ struct Warp {
   }
 };
 
+/// The nearest number with the 11 bits that the tensor cores take of a float.
+COSTATE_PORTABLE float high_part(float value) {
+  return __uint_as_float((__float_as_uint(value) + 0x1000U) & 0xFFFFE000U);
+}
+
 /// A thread's entries of a factor. With g = lane / 4 and t = lane % 4, they are
 ///
 ///   of the left one     (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4);
 ///   of the right one    (t, g), (t + 4, g);
 ///   and of the result   (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
 ///
-/// The tensor cores take only 11 bits of a float. So a float is split into those and the rest, and a product
+/// A float is split into its high part and the rest, and a product
 /// becomes three, which have the accuracy of float again.
 template <class T, int Count>
 struct Fragment {
@@ -69,7 +84,7 @@ struct Fragment {
   COSTATE_PORTABLE void set(int i, T value) {
     high[i] = value;
     if constexpr (is_split) {
-      high[i] = __uint_as_float((__float_as_uint(value) + 0x1000U) & 0xFFFFE000U);
+      high[i] = high_part(value);
       low[i] = value - high[i];
     }
   }
@@ -121,14 +136,22 @@ COSTATE_PORTABLE void multiply_add(T* c, const T* a, const T* b) {
 }
 #endif
 
-/// c += a b. The tensor cores round toward zero, so a long sum must add up the results of short ones.
-template <class T>
-COSTATE_PORTABLE void multiply_add(T* c, const Fragment<T, 4>& a, const Fragment<T, 2>& b) {
+/// c[n] += a b[n], in an order in which no product waits for the one before. The tensor cores round toward
+/// zero, so a long sum must add up the results of short ones.
+template <class T, int Count>
+COSTATE_PORTABLE void multiply_add(T (*c)[4], const Fragment<T, 4>& a, const Fragment<T, 2> (&b)[Count]) {
   if constexpr (Fragment<T, 4>::is_split) {
-    multiply_add(c, a.low, b.high);
-    multiply_add(c, a.high, b.low);
+    COSTATE_ENTRIES(n, Count) multiply_add(c[n], a.low, b[n].high);
+    COSTATE_ENTRIES(n, Count) multiply_add(c[n], a.high, b[n].low);
   }
-  multiply_add(c, a.high, b.high);
+  COSTATE_ENTRIES(n, Count) multiply_add(c[n], a.high, b[n].high);
+}
+
+/// Tells the compiler where an array lies, and that it is aligned.
+template <class T>
+COSTATE_PORTABLE const T* in_global_memory(const void* array) {
+  return static_cast<const T*>(
+      __builtin_assume_aligned(__cvta_global_to_generic(reinterpret_cast<unsigned long long>(array)), 16));
 }
 
 #else
@@ -142,6 +165,7 @@ struct Warp {
   static constexpr int size = 1;
   int lane;
   void* scratch;
+  const void* weights = nullptr;
 
   static bool any(bool condition) { return condition; }
   static void sync() {}

@@ -34,29 +34,26 @@ COSTATE_PORTABLE void warp_product([[maybe_unused]] const Warp& warp, const T* a
     T at[2];
   };
   T* vectors = static_cast<T*>(__builtin_assume_aligned(warp.scratch, 16));
+  const Pair* weights = in_global_memory<Pair>(packed) + warp.lane;
   T* own = vectors + warp.lane * stride;
   warp.sync();
   COSTATE_ENTRIES(k, 8 * steps) own[k] = k < Inputs ? a[k] : 0;
   warp.sync();
 
   T sums[2][across][4]{};
-#pragma unroll(steps* across <= 16 ? steps : 1)
+#pragma unroll(steps* across <= 16 ? steps : 2)
   for (int step = 0; step < steps; ++step) {
     Fragment<T, 4> left[2];
     COSTATE_ENTRIES(half, 2) {
       left[half] = left_fragment<T>(
           warp.lane, [&](int row, int k) { return vectors[(16 * half + row) * stride + 8 * step + k]; });
     }
+    Fragment<T, 2> right[across];
     COSTATE_ENTRIES(n, across) {
-      const Pair weights = reinterpret_cast<const Pair*>(packed)[(step * across + n) * 32 + warp.lane];
-      Fragment<T, 2> right;
-      COSTATE_ENTRIES(i, 2) right.set(i, weights.at[i]);
-      COSTATE_ENTRIES(half, 2) {
-        T part[4]{};
-        multiply_add(part, left[half], right);
-        COSTATE_ENTRIES(i, 4) sums[half][n][i] += part[i];
-      }
+      const Pair pair = weights[(step * across + n) * 32];
+      COSTATE_ENTRIES(i, 2) right[n].set(i, pair.at[i]);
     }
+    COSTATE_ENTRIES(half, 2) multiply_add(sums[half], left[half], right);
   }
 
   warp.sync();

@@ -48,7 +48,7 @@ COSTATE_PORTABLE void add_by_entries(const Warp& warp, T* __restrict tile) {
     T at[together];
   };
   const auto packs = [&](int entry) {
-    return reinterpret_cast<const Pack*>(static_cast<const T*>(warp.scratch) + entry * scratch_stride);
+    return reinterpret_cast<const Pack*>(static_cast<T*>(warp.scratch) + entry * scratch_stride);
   };
 #if defined(__CUDA_ARCH__)
 #pragma unroll 2
@@ -72,24 +72,26 @@ COSTATE_PORTABLE void add_by_fragments([[maybe_unused]] const Warp& warp,
 #if defined(__CUDA_ARCH__)
   constexpr Tiling tiling(Rows, Columns);
   constexpr int steps = Warp::size / fragment_side;
-  const T* vectors = static_cast<const T*>(warp.scratch);
+  const T* vectors = static_cast<T*>(warp.scratch);
 #pragma unroll(tiling.size() <= 32 ? tiling.rows : 1)
   for (int m = 0; m < tiling.rows; ++m) {
-    Fragment<T, 4> left[steps];
+    T part[tiling.columns][4]{};
     COSTATE_ENTRIES(step, steps) {
-      left[step] = left_fragment<T>(warp.lane, [&](int row, int k) {
-        return vectors[(16U * m + row) % Rows * scratch_stride + 8 * step + k];
-      });
+      // Entries beyond the end repeat earlier ones, and their sums are dropped.
+      const auto entry = [&](int first, unsigned i, unsigned count, int k) {
+        return vectors[(first + static_cast<int>(count % fragment_rows == 0 ? i : i % count)) *
+                           scratch_stride +
+                       8 * step + k];
+      };
+      Fragment<T, 2> right[tiling.columns];
+      COSTATE_ENTRIES(n, tiling.columns)
+      right[n] =
+          right_fragment<T>(warp.lane, [&](int k, int j) { return entry(Rows, 8 * n + j, Columns, k); });
+      multiply_add(part,
+                   left_fragment<T>(warp.lane, [&](int i, int k) { return entry(0, 16 * m + i, Rows, k); }),
+                   right);
     }
-    COSTATE_ENTRIES(n, tiling.columns) {
-      T part[4]{};
-      COSTATE_ENTRIES(step, steps) {
-        multiply_add(part, left[step], right_fragment<T>(warp.lane, [&](int k, int column) {
-                       return vectors[(Rows + (8U * n + column) % Columns) * scratch_stride + 8 * step + k];
-                     }));
-      }
-      COSTATE_ENTRIES(i, 4) tile[(m * tiling.columns + n) * 4 + i] += part[i];
-    }
+    COSTATE_ENTRIES(e, 4 * tiling.columns) tile[m * 4 * tiling.columns + e] += part[e / 4][e % 4];
   }
 #endif
 }

@@ -63,7 +63,7 @@ int passes_along(const Windows& windows, const Axis& axis) {
 }
 
 /// Statements that give `found`: the cell under `tap` at the position `from`; or with `backward`, the
-/// position at which `tap` lies on the cell `from`. They return 0 if there is none.
+/// position at which `tap` lies on the cell `from`. They return `no_cell` if there is none.
 std::string window_statements(const Windows& windows, bool backward) {
   std::string text = "unsigned found = 0; ";
   int from_step = 1, tap_step = 1, found_step = 1, pass_step = windows.taps();
@@ -85,7 +85,7 @@ std::string window_statements(const Windows& windows, bool backward) {
     const int stride = backward ? axis->stride : 1, end = backward ? positions : extent;
     const bool always_found = windows.periodic && (!backward || (stride == 1 && positions == extent));
     text += format("{{ const unsigned at = {}; ", at);
-    if (!always_found) text += format("if (at % {0} != 0 || at / {0} >= {1}) return 0; ", stride, end);
+    if (!always_found) text += format("if (at % {0} != 0 || at / {0} >= {1}) return no_cell; ", stride, end);
     text += format("found += at / {} * {}; }} ", stride, found_step);
     from_step *= from_count, tap_step *= axis->size, found_step *= end, pass_step *= passes;
   }
@@ -115,7 +115,7 @@ class ConvolutionIndices {
               of_images(positions_),
               {outputs_},
               {inputs_ * taps_},
-              under_window("i", "k", false),
+              under_window(Convolution::images, taps_, false),
               {node_of(Convolution::kernel), kernel_index("j", "k")},
               results_index("i", "j")};
     }
@@ -124,7 +124,7 @@ class ConvolutionIndices {
               {inputs_ * taps_},
               {outputs_},
               of_images(positions_),
-              under_window("k", "i", true),
+              under_window(Convolution::images, taps_, true),
               {node_of(Convolution::results), results_index("k", "j")},
               kernel_index("j", "i")};
     }
@@ -135,10 +135,7 @@ class ConvolutionIndices {
             of_images(cells_),
             {inputs_},
             {outputs_ * passed_taps},
-            {node_of(Convolution::results),
-             index_in(Convolution::results, format("i / {}", cells_), output, "found"), false,
-             format("const unsigned from = i % {}, tap = k % {}; {}", cells_, passed_taps,
-                    window_statements(c_.windows, true))},
+            under_window(Convolution::results, passed_taps, false),
             {node_of(Convolution::kernel), kernel_index(output, format("j * {0} + k % {0}", taps_))},
             index_in(Convolution::images, format("i / {}", cells_), "j", format("i % {}", cells_))};
   }
@@ -170,14 +167,17 @@ class ConvolutionIndices {
                   inputs_ * taps_, term);
   }
 
-  /// `position` counts the images too, and `term` the channels and taps.
-  Factor under_window(std::string_view position, std::string_view term, bool along_depth) const {
-    return {node_of(Convolution::images),
-            index_in(Convolution::images, format("{} / {}", position, positions_),
-                     format("{} / {}", term, taps_), "found"),
-            along_depth,
-            format("const unsigned from = {} % {}, tap = {} % {}; {}", position, positions_, term, taps_,
-                   window_statements(c_.windows, false))};
+  /// The position counts the images too.
+  Factor under_window(Convolution::Array array, Size taps, bool along_depth) const {
+    const bool backward = array == Convolution::results;
+    const Size places = backward ? cells_ : positions_;
+    const std::string search = window_statements(c_.windows, backward);
+    return {
+        node_of(array), "", along_depth,
+        WindowText{static_cast<int>(taps), format("const unsigned from = position % {}; {}", places, search),
+                   search.find("no_cell") != std::string::npos,
+                   index_in(array, format("position / {}", places), "0", "found"),
+                   backward ? positions_ : cells_}};
   }
 
   const Graph& graph_;
@@ -248,8 +248,8 @@ Division::Division(const Contraction& c, Size lanes, int processors, int most_pa
     parts = static_cast<int>(std::clamp<Size>(wanted_blocks / blocks(c, lanes), 1, most));
     parts = static_cast<int>(divide_up(depth, round_up(divide_up(depth, parts), tile_depth)));
   };
-  // Finding a window's cell costs more than a tile's empty columns.
-  is_tiled = std::min(rows, columns) > (c.left.statements.empty() ? most_thin : 1);
+  // A tile finds a window's cells once, which gains more than its empty columns cost.
+  is_tiled = std::min(rows, columns) > (c.left.window ? 0 : most_thin);
   if (is_tiled) {
     tile_rows = power_of_two(rows, 16, 64);
     tile_columns = power_of_two(columns, 512 / tile_rows, 64);
@@ -257,8 +257,8 @@ Division::Division(const Contraction& c, Size lanes, int processors, int most_pa
       return blocks(c, lanes) * std::clamp<Size>(depth / 128, 1, most_parts) < processors / 2U;
     };
     if (is_idle() && tile_columns == 64) tile_columns = 32;
-    if (is_idle() && tile_rows == 64 && tile_columns > 8) tile_rows = 32;
-    cut(Size{2} * processors, Size{2} * tile_depth);
+    if (is_idle() && tile_rows == 64 && tile_columns == 32) tile_columns = 16;
+    cut(Size(getenv("XA") ? atoi(getenv("XA")) : 4) * processors / 2, Size{2} * tile_depth);
     return;
   }
   rows_first = rows >= columns;

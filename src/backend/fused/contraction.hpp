@@ -5,6 +5,7 @@
 // weights; or further terms, for a gradient; or batches, if both arrays differ between them.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "src/backend/fused/map_pattern.hpp"
@@ -20,11 +21,20 @@ struct Extent {
   std::string text() const;
 };
 
+/// How a factor of a convolution finds its entries. The texts are of b, `position`, `tap` and `channel`.
+struct WindowText {
+  int taps;
+  std::string statements;  ///< They give the cell as `found`, or return `no_cell`.
+  bool has_border;         ///< They may.
+  std::string cell;        ///< Its index in the first channel.
+  std::size_t channel_stride;
+};
+
 struct Factor {
-  Id node = -1;              ///< With none, it is 1.
-  std::string index{};       ///< Of b, k, and i or j.
-  bool along_depth = true;   ///< Neighbours in k are neighbours in memory.
-  std::string statements{};  ///< They come first, and may return 0.
+  Id node = -1;             ///< With none, it is 1.
+  std::string index{};      ///< Of b, k, and i or j; unless it has a window.
+  bool along_depth = true;  ///< Neighbours in k are neighbours in memory.
+  std::optional<WindowText> window{};
 };
 
 struct Contraction {

@@ -16,16 +16,18 @@ std::string pointer_text(const Location& at, std::string_view type) {
 
 std::string EntryText::functions() const {
   std::string text;
-  const auto define = [&](char letter, Id id, const std::string& body) {
-    text += format("  COSTATE_PORTABLE {} {}{}(Index i) const {{ {} }}\n",
-                   type_name(graph_[id].type.precision), letter, id, body);
+  const auto define = [&](char letter, Id id, const std::string& body, std::string_view index = "Index") {
+    text += format("  COSTATE_PORTABLE {} {}{}({} i) const {{ {} }}\n", type_name(graph_[id].type.precision),
+                   letter, id, index, body);
   };
   for (const Id id : plan_.values.order()) {
     const Value& value = plan_.values[id];
     if (value.kind == Value::formula) define('v', id, formula(id));
     if (value.kind == Value::member && !value.layer && !is_entrywise(graph_[id]))
       define('f', id, formula(id));
-    if (places_.homes.contains(id)) define('v', id, stored(places_.homes.at(id), graph_[id]));
+    if (!places_.homes.contains(id)) continue;
+    const std::string body = stored(places_.homes.at(id), graph_[id]);
+    define('v', id, body, body.find('%') == std::string::npos ? "unsigned long long" : "Index");
   }
   return text;
 }
@@ -81,18 +83,18 @@ std::string EntryText::base(const Node& node, Id operand) const {
 std::string EntryText::row_bounds(Id map, std::string_view row) const {
   const Places::Table& table = places_.tables.at(map);
   return table.length > 0 ? format("const unsigned first = {0} * {1}, end = first + {1};", row, table.length)
-                          : format("const unsigned first = read({0} + {1}), end = read({0} + {1} + 1);",
+                          : format("const unsigned first = *({0} + {1}), end = *({0} + {1} + 1);",
                                    pointer_text(table.starts, "unsigned"), row);
 }
 
 std::string EntryText::term(Id map, std::string_view base, std::string_view at) const {
   const Node& node = graph_[map];
   const Places::Table& table = places_.tables.at(map);
-  const std::string value = entry(
-      node.operands[0], format("{} + read({} + {})", base, pointer_text(table.indices, "unsigned"), at));
+  const std::string value =
+      entry(node.operands[0], format("{} + *({} + {})", base, pointer_text(table.indices, "unsigned"), at));
   return node.table->values.empty()
              ? value
-             : format("read({} + {}) * {}", pointer_text(table.weights, type_name(node.type.precision)), at,
+             : format("*({} + {}) * {}", pointer_text(table.weights, type_name(node.type.precision)), at,
                       value);
 }
 

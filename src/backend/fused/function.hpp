@@ -56,6 +56,7 @@ struct Function {
 struct Target {
   std::size_t lanes;  ///< At most.
   int processors;
+  std::size_t shared_bytes;  ///< For one block.
 };
 
 }  // namespace costate::detail::fused

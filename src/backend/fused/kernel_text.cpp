@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "src/backend/fused/device/tasks.hpp"
+#include "src/backend/fused/device/tiles.hpp"
 #include "src/backend/fused/entry_text.hpp"
 
 namespace costate::detail::fused {
@@ -132,12 +133,42 @@ class RowWriter {
   int arrays_ = 0;
 };
 
-TaskText write_contraction(const Plan& plan, const Places& places, const ContractionTask& task) {
+/// With more, a thread finds each cell as it needs it.
+constexpr int most_remembered_taps = 32;
+
+/// The members of a contraction for its left factor's window.
+std::string window_text(const EntryText& text, const Factor& left) {
+  const WindowText& window = *left.window;
+  return format(R"(  static constexpr bool has_border = {};
+  static constexpr Index channel_stride = {};
+  COSTATE_PORTABLE Index cell(Index b, Index position, unsigned tap) const {{ {}return {}; }}
+  COSTATE_PORTABLE T under_window(Index cell, Index channel) const {{ return {}; }}
+)",
+                window.has_border, window.channel_stride, window.statements, window.cell,
+                text.entry(left.node, "cell + channel * channel_stride"));
+}
+
+TaskText write_contraction(const Plan& plan, const Places& places, const ContractionTask& task,
+                           bool has_short_indices) {
   const EntryText text(plan, places);
   const Contraction& c = task.contraction;
   const Division& d = task.division;
   const auto factor = [&](const Factor& f) {
-    return format("{}return {};", f.statements, f.node < 0 ? "1" : text.entry(f.node, f.index));
+    if (!f.window) return format("return {};", f.node < 0 ? "1" : text.entry(f.node, f.index));
+    return format(
+        "const Index at = cell(b, {0}, {1} % {2}); return has_border && at == Index(no_cell) ? 0 : "
+        "under_window(at, {1} / {2});",
+        f.along_depth ? 'k' : 'i', f.along_depth ? 'i' : 'k', f.window->taps);
+  };
+  const int bytes = static_cast<int>(bytes_of(task.precision));
+  TileMemory memory{d.tile_rows, d.tile_columns, bytes, c.left.window ? c.left.window->taps : 0};
+  if (memory.taps > most_remembered_taps || !has_short_indices ||
+      std::cmp_greater(memory.bytes(), plan.target.shared_bytes))
+    memory.taps = 0;
+  // A tile works with long indices, unless they have to be divided.
+  const auto index_type = [&](const std::string& index) {
+    const bool divides = index.find_first_of("/%") != std::string::npos;
+    return d.is_tiled && !index.empty() && !divides ? "unsigned long long" : "Index";
   };
   std::string depth = format("return {};", c.depth.text()), left = c.table < 0 ? factor(c.left) : "";
   if (c.table >= 0) {
@@ -150,26 +181,28 @@ TaskText write_contraction(const Plan& plan, const Places& places, const Contrac
   const std::string start =
       pointer_text(is_gradient ? places.partials[task.partial] : places.contractions.at(task.node),
                    is_gradient ? type_name(plan.partials[task.partial].precision) : "T");
-  const std::string members =
-      format(R"(  using T = {};
+  const std::string members = format(
+      R"(  using T = {};
   static constexpr int parts = {}, tile_rows = {}, tile_columns = {}, slices = {};
   static constexpr bool accumulates = {}, left_along_depth = {}, right_along_depth = {}, along_depth = {}, rows_first = {};
   COSTATE_PORTABLE Index batches() const {{ return {}; }}
   COSTATE_PORTABLE Index rows() const {{ return {}; }}
   COSTATE_PORTABLE Index columns() const {{ return {}; }}
   COSTATE_PORTABLE Index depth(Index i) const {{ {} }}
-  COSTATE_PORTABLE T left(Index b, Index i, Index k) const {{ {} }}
-  COSTATE_PORTABLE T right(Index b, Index k, Index j) const {{ {} }}
-  COSTATE_PORTABLE auto* result(Index part, Index b, Index i, Index j) const {{ return {} + (part * ({}) + {}); }}
-)",
-             type_name(task.precision), d.parts, d.tile_rows, d.tile_columns, d.slices, is_gradient,
-             c.left.along_depth, c.right.along_depth, d.along_depth, d.rows_first, c.batches.text(),
-             c.rows.text(), c.columns.text(), depth, left, factor(c.right), start,
-             Extent{static_cast<std::size_t>(result.size()), result.per_lane}.text(), c.result);
-  const int numbers = d.is_tiled ? tile_numbers(d.tile_rows, c.left.along_depth) +
-                                       tile_numbers(d.tile_columns, c.right.along_depth)
-                                 : block_threads;
-  return {members, d.is_tiled ? "run_tiles" : "run_sums", numbers * bytes_of(task.precision)};
+  COSTATE_PORTABLE T left(Index b, {} i, {} k) const {{ {} }}
+  COSTATE_PORTABLE T right(Index b, {} k, {} j) const {{ {} }}
+  COSTATE_PORTABLE auto* results() const {{ return {}; }}
+  COSTATE_PORTABLE auto result(Index part, Index b, {} i, {} j) const {{ return part * ({}) + {}; }}
+  static constexpr int taps = {};
+{})",
+      type_name(task.precision), d.parts, d.tile_rows, d.tile_columns, d.slices, is_gradient,
+      c.left.along_depth, c.right.along_depth, d.along_depth, d.rows_first, c.batches.text(), c.rows.text(),
+      c.columns.text(), depth, index_type(c.left.index), index_type(c.left.index), left,
+      index_type(c.right.index), index_type(c.right.index), factor(c.right), start, index_type(c.result),
+      index_type(c.result), Extent{static_cast<std::size_t>(result.size()), result.per_lane}.text(), c.result,
+      memory.taps, c.left.window ? window_text(text, c.left) : "");
+  return {members, d.is_tiled ? "run_tiles" : "run_sums",
+          static_cast<std::size_t>(d.is_tiled ? memory.bytes() : block_threads * bytes)};
 }
 
 /// Whether every index fits 31 bits.
@@ -188,7 +221,9 @@ bool has_short_indices(const Plan& plan, const Places& places) {
 
 Kernels write_kernels(const Plan& plan, const Places& places, unsigned framed) {
   Kernels kernels;
-  kernels.module.common = format(R"(#include "src/backend/fused/device/tasks.hpp"
+  const bool is_short = has_short_indices(plan, places);
+  kernels.module.common =
+      format(R"(#include "src/backend/fused/device/tiles.hpp"
 using namespace costate::detail;
 using namespace costate::detail::fused;
 struct Entries {{
@@ -196,8 +231,7 @@ struct Entries {{
   Arrays<Index, {}> x;
 {}}};
 )",
-                                 has_short_indices(plan, places) ? "unsigned" : "unsigned long long", framed,
-                                 EntryText(plan, places).functions());
+             is_short ? "unsigned" : "unsigned long long", framed, EntryText(plan, places).functions());
 
   for (const auto* pass : {&plan.shared_launches, &plan.launches}) {
     for (const std::vector<Task>& tasks : *pass) {
@@ -207,7 +241,7 @@ struct Entries {{
       int least_blocks = 2;
       for (std::size_t i = 0; i < tasks.size(); ++i) {
         const auto* sums = std::get_if<ContractionTask>(&tasks[i]);
-        const TaskText task = sums != nullptr ? write_contraction(plan, places, *sums)
+        const TaskText task = sums != nullptr ? write_contraction(plan, places, *sums, is_short)
                                               : RowWriter(plan, places, std::get<RowTask>(tasks[i])).write();
         structs += format("struct Task{}_{} : Entries {{\n{}}};\n", number, i, task.members);
         calls += format(
@@ -215,11 +249,12 @@ struct Entries {{
             "{2}(Task{0}_{1}{{{{{{launch}}}}}}, blocks);\n",
             number, i, task.runner);
         shared_bytes = std::max(shared_bytes, task.shared_bytes);
-        if (sums != nullptr && sums->precision == Precision::f32) least_blocks = 3;
+        if (sums != nullptr && sums->precision == Precision::f32) least_blocks = getenv("XB") ? 4 : 3;
       }
       const std::string name = format("fused{}", number);
       kernels.module.kernels.push_back(
-          {name, format("{}COSTATE_FUSED_KERNEL({}, {}) {{\n{}}}\n", structs, name, least_blocks, calls)});
+          {name, format("{}COSTATE_FUSED_KERNEL({}, {}) {{\n  follow_earlier_kernel();\n{}}}\n", structs,
+                        name, least_blocks, calls)});
     }
   }
   return kernels;

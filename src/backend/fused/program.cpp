@@ -13,9 +13,14 @@ COSTATE_KERNEL(add_gradient, PartsToAdd, add_parts, argument.size)
 
 unsigned long long number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 
+/// Sizes are planned in powers of two, so that batches of about the same size share their kernels.
+Target target_on(Device device, std::size_t lanes) {
+  const Limits limits = OnDevice(device)->limits();
+  return {std::bit_ceil(lanes), limits.processors, limits.shared_bytes};
+}
+
 }  // namespace
 
-// Sizes are planned in powers of two, so that batches of about the same size share their kernels.
 Program::Program(const Graph& graph, Function function, std::size_t lanes, Workspace& workspace,
                  KernelSet& kernels)
     : graph_(graph),
@@ -24,7 +29,7 @@ Program::Program(const Graph& graph, Function function, std::size_t lanes, Works
       place_(place_of(kernels.device())),
       lanes_(lanes),
       function_(with_parameters(std::move(function))),
-      plan_(graph, function_, {std::bit_ceil(lanes), OnDevice(kernels.device())->limits().processors}),
+      plan_(graph, function_, target_on(kernels.device(), lanes)),
       places_(plan_, function_) {
   Kernels written = write_kernels(plan_, places_, function_.framed);
   shared_memory_ = std::move(written.shared_bytes);

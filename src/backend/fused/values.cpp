@@ -149,9 +149,9 @@ void Values::classify(Id id) {
 
 void Values::prepare_factors(const Contraction& contraction, const Division& division) {
   const auto prepare = [&](const Factor& factor, Extent across) {
-    if (factor.node < 0 || (!division.is_tiled && factor.statements.empty())) return;
+    if (factor.node < 0 || (!division.is_tiled && !factor.window)) return;
     Value& value = values_[core(factor.node)];
-    const bool is_read_seldom = factor.statements.empty() && across.of(target_.lanes) <= 256;
+    const bool is_read_seldom = !factor.window && across.of(target_.lanes) <= 256;
     if (value.kind != Value::formula || value.cost <= (is_read_seldom ? 2 : 1)) return;
     value.kind = Value::member;
     value.cost = 1;

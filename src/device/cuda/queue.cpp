@@ -57,6 +57,12 @@ class CudaQueue final : public Queue {
     if (grid.cooperative) {
       COSTATE_CHECK(
           cudaLaunchCooperativeKernel(kernel.entry, blocks, threads, arguments, grid.shared_bytes, stream_));
+    } else if (kernel.starts_early) {
+      cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                .pad = {},
+                                .val = {.programmaticStreamSerializationAllowed = 1}};
+      const cudaLaunchConfig_t launch{blocks, threads, grid.shared_bytes, stream_, &early, 1};
+      COSTATE_CHECK(cudaLaunchKernelExC(&launch, kernel.entry, arguments));
     } else {
       COSTATE_CHECK(cudaLaunchKernel(kernel.entry, blocks, threads, arguments, grid.shared_bytes, stream_));
     }

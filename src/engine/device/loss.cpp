@@ -1,5 +1,6 @@
 #include "src/engine/device/loss.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -38,16 +39,23 @@ void GpuLoss::prepare(std::size_t observations) {
   space_.grow(context_, std::min(lanes_, observations) * system.context_rows);
   space_.grow(data_, std::min(lanes_, observations) * system.data_rows);
   space_.grow(results_, 2 * observations);
-  if (description_there_.size() < (header + 2) * observations) description_.clear();
-  space_.grow(description_there_, (header + 2) * observations);
+  space_.grow(description_, (header + 2) * observations);
 }
 
-void GpuLoss::describe(const std::vector<Observation>& observations) {
+void GpuLoss::describe(std::vector<Outcome>& outcomes) {
   const Run& run = prepared_.run;
+  const bool is_usual =
+      std::ranges::all_of(outcomes, [](const Outcome& one) { return one.ok() && !one.stopped; });
+  if (is_usual && described_ == members_.turns()) return;
+  described_ = 0;
+  observations_.clear();
+  for (int member = 0; member < run.members(); ++member)
+    list_observations(prepared_, member, outcomes[member], observations_);
+
   const std::size_t count = run.observations(), first_datum = run.batch->first_datum(run.first_member);
   std::vector<double> description((header + 2) * count);
   std::fill(description.begin() + static_cast<std::ptrdiff_t>(header * count), description.end(), -1);
-  for (const Observation& at : observations) {
+  for (const Observation& at : observations_) {
     description[at.index * header] = at.time;
     for (int mark = 0; mark < marks; ++mark)
       description[at.index * header + 1 + mark] = at.kind[mark] ? 1 : 0;
@@ -55,10 +63,8 @@ void GpuLoss::describe(const std::vector<Observation>& observations) {
     if (at.kind[mark_counts])
       description[(header + 1) * count + at.index] = static_cast<double>(at.datum - first_datum);
   }
-  if (description == description_) return;
-  description_.clear();
-  space_.upload(description, doubles(description_there_));
-  description_ = std::move(description);
+  space_.upload(description, doubles(description_));
+  if (is_usual) described_ = members_.turns();
 }
 
 // An observation with no marks has no term.
@@ -68,14 +74,11 @@ void GpuLoss::run(ResultData& record, double* cotangents) {
   const std::size_t count = run.observations(), context_rows = system.context_rows,
                     first_datum = run.batch->first_datum(run.first_member),
                     data = run.batch->first_datum(run.first_member + run.members()) - first_datum;
-  std::vector<Observation> observations;
-  for (int member = 0; member < run.members(); ++member)
-    list_observations(prepared_, member, record.outcomes[member], observations);
-  describe(observations);
+  describe(record.outcomes);
 
   fused::Program& program = *programs_.at(lanes_);
   program.begin_gradient();
-  const double* description = doubles(description_there_);
+  const double* description = doubles(description_);
   for (std::size_t first = 0; first < count; first += lanes_) {
     const std::size_t lanes = std::min(lanes_, count - first), row = first * system.rows;
     space_.launch(on_gpu::CopyItems{lanes, context_rows, members_.context, context_rows, doubles(context_),
@@ -94,10 +97,11 @@ void GpuLoss::run(ResultData& record, double* cotangents) {
   }
   program.finish_gradient();
 
-  std::vector<double> results(2 * count);
+  std::vector<double>& results = results_here_;
+  results.resize(2 * count);
   space_.download(doubles(results_), results);
   record.loss = 0;
-  for (const Observation& at : observations) {
+  for (const Observation& at : observations_) {
     const double value = results[2 * at.index];
     record.loss += value;
     if (!std::isfinite(value))

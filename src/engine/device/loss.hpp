@@ -18,7 +18,7 @@ class GpuLoss {
 
  private:
   /// For each observation, its time and marks; then for each its member; then its number among the data.
-  void describe(const std::vector<Observation>& observations);
+  void describe(std::vector<Outcome>& outcomes);
 
   PreparedModel& prepared_;
   GpuSpace& space_;
@@ -26,8 +26,10 @@ class GpuLoss {
   const bool differentiates_;
   std::map<std::size_t, fused::Program*> programs_;  // By their lanes.
   std::size_t lanes_ = 0;
-  std::vector<double> description_;
-  Buffer description_there_, context_, data_, results_;
+  std::vector<Observation> observations_;
+  std::size_t described_ = 0;  // GpuMembers::turns, if those are of members that all ran to their end.
+  std::vector<double> results_here_;
+  Buffer description_, context_, data_, results_;
 };
 
 }  // namespace costate::detail

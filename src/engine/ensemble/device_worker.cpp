@@ -154,12 +154,14 @@ void EnsembleRunner::DeviceWorker::bind_inputs(const Call& call) {
         offsets.empty() ? nullptr : static_cast<const long long*>(part(offsets, first_, count_));
   }
 
-  Numbers parameters{&argument_[parameters_at_], plan_.parameters, plan_.precision, Device::cpu()};
-  if (plan_.parameters_in_argument < plan_.parameters) {
-    t.parameters = room(parameters_, plan_.parameters, plan_.precision);
-    parameters = numbers(parameters_);
-  }
-  copy(numbers(call.parameters).part(0, plan_.parameters), parameters);
+  copy(numbers(call.parameters).part(0, plan_.parameters_in_argument),
+       {&argument_[parameters_at_], plan_.parameters_in_argument, plan_.precision, Device::cpu()});
+  if (plan_.parameters_in_argument == plan_.parameters && plan_.packed.empty()) return;
+  std::vector<double> stored(call.parameters.begin(),
+                             call.parameters.begin() + static_cast<std::ptrdiff_t>(plan_.parameters));
+  for (const int source : plan_.packed) stored.push_back(source < 0 ? 0 : call.parameters[source]);
+  t.parameters = room(parameters_, stored.size(), plan_.precision);
+  copy(numbers(stored), numbers(parameters_));
 }
 
 void EnsembleRunner::DeviceWorker::bind_outputs(const Call& call) {

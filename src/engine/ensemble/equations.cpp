@@ -59,8 +59,8 @@ Exprs KernelEquations::inputs_like(const Exprs& leaves) const {
   return inputs;
 }
 
-Exprs KernelEquations::one_hot(const Exprs& leaves, int row) const {
-  return filled(leaves, [&](int at) { return at == row ? 1 : 0; });
+Exprs KernelEquations::ones_in(const Exprs& leaves, std::span<const int> which) const {
+  return filled(leaves, [&](int at) { return std::ranges::count(which, at) > 0 ? 1 : 0; });
 }
 
 Exprs KernelEquations::filled(const Exprs& leaves, const std::function<double(int)>& number) const {
@@ -77,14 +77,14 @@ Exprs KernelEquations::filled(const Exprs& leaves, const std::function<double(in
 void KernelEquations::check_size(const PreparedModel& prepared) const {
   const System& system = prepared.system;
   limit_thread("states", rows - system.events.switches, most_kernel_states);
-  limit_thread("switches and kinks", system.events.switches, most_kernel_states);
+  limit_thread("switches and kinks", system.events.switches, most_kernel_switches);
   limit_thread("parameters", prepared.workspace.values().size(), most_kernel_parameters);
   limit_thread("values for each member", rows_of(own) + system.context_rows + rows_of(data),
-               most_kernel_entries);
+               2 * most_kernel_entries);
   const Effort effort = effort_of(
       graph,
       joined(joined(joined(rhs, initial), joined(system.events.act, system.events.guards)), {observed}));
-  limit_thread("operations", effort.operations, most_kernel_operations);
+  limit_thread("operations", effort.statements, most_kernel_operations);
   limit_thread("entries in one array", effort.largest_array, most_kernel_entries);
   for (const Expr& lookup : lookups_in(differentiates ? system.events.jump : Exprs{}))
     limit_thread("entries in one array", operand(lookup, 0).size(), most_kernel_entries);

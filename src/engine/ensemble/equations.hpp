@@ -10,9 +10,10 @@
 
 namespace costate::detail {
 
-/// Beyond these a thread runs out of registers, or its code takes too long to compile.
-constexpr std::size_t most_kernel_states = 32, most_kernel_width = 100, most_kernel_operations = 6000,
-                      most_kernel_entries = 128, most_kernel_parameters = 2048;
+/// Beyond these a thread has too much memory of its own, or its code takes too long to compile.
+constexpr std::size_t most_kernel_states = 128, most_kernel_switches = 32, most_kernel_width = 100,
+                      most_kernel_operations = 6000, most_kernel_entries = 128,
+                      most_kernel_parameters = 40000;
 
 /// The model does not fit one thread. The message says why.
 class TooLarge : public Error {
@@ -41,7 +42,9 @@ struct KernelEquations {
   Exprs with_tangents(const Exprs& values, Tangent Direction::*tangent = &Direction::of_state) const;
   Exprs inputs_like(const Exprs& leaves) const;
   /// Values shaped like `leaves`: 1 in one row, and 0 in the others.
-  Exprs one_hot(const Exprs& leaves, int row) const;
+  Exprs one_hot(const Exprs& leaves, int row) const { return ones_in(leaves, {&row, 1}); }
+  /// The same for several rows.
+  Exprs ones_in(const Exprs& leaves, std::span<const int> which) const;
 
   Graph& graph;
   const Job job;

@@ -31,7 +31,7 @@ const std::string& GpuKernels::refusal(Job job) {
   return own.refusal;
 }
 
-std::shared_ptr<ResultData> GpuKernels::run(const Request& request) {
+std::shared_ptr<ResultData> GpuKernels::run(const Request& request) try {
   const auto& [job, where, parameters, batch, cotangents] = request;
   const Options& options = prepared_.options;
   prepared_.system.check(*batch);
@@ -62,6 +62,9 @@ std::shared_ptr<ResultData> GpuKernels::run(const Request& request) {
   Parameters gradient = Vectors::zeros_like(parameters);
   record->set_gradient(std::move(gradient.set(std::span(output.sums).subspan(ensemble::totals))));
   return record;
+} catch (const TooLarge& error) {  // It is the kernel for stiff members.
+  slot(request.job).refusal = error.what();
+  return nullptr;
 }
 
 }  // namespace costate::detail

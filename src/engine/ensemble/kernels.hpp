@@ -16,7 +16,7 @@ class GpuKernels {
   /// sensitivity. Compiles or loads the kernel when it is first asked.
   const std::string& refusal(Job job);
 
-  /// Runs a job that is not refused.
+  /// Runs a job that is not refused. Null if it has to be refused after all, for its stiff members.
   std::shared_ptr<ResultData> run(const Request& request);
 
  private:

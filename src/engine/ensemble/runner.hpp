@@ -27,6 +27,7 @@ struct KernelPlan {
   std::vector<ColumnUse> columns;
   std::size_t rows = 0;  ///< Of the state that it steps, tangents left out.
   std::size_t parameters = 0, parameters_in_argument = 0;
+  std::vector<int> packed;               ///< See PackedWeights::sources.
   std::size_t states = 0, tangents = 0;  ///< For each observation.
   std::size_t given_rows = 0;            ///< For each member.
   std::size_t sum_columns = 0;

@@ -8,6 +8,7 @@
 #include "solvers/methods/methods.hpp"
 #include "src/backend/cuda/function_text.hpp"
 #include "src/backend/cuda/warp_sums.hpp"
+#include "src/engine/ensemble/sparse_lu.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
 #include "src/system/first_steps.hpp"
@@ -22,7 +23,11 @@ using Direction = KernelEquations::Direction;
 /// takes the stages out of the registers, which costs up to four times unless a network dominates.
 constexpr std::size_t most_unrolled_operations = 160, most_unrolled_plain_operations = 700;
 constexpr int most_unrolled_implicit_width = 16;
-constexpr std::size_t most_argument_bytes = 2048;
+constexpr std::size_t most_argument_bytes = 2048, most_parameters_in_shared = 2048;
+/// A wider state lies in memory anyway, so the loops over it need not be unrolled.
+constexpr int most_unrolled_width = 64;
+/// Newton's matrix is kept by its pattern from the first size on, and must be beyond the second.
+constexpr int least_sparse_states = 7, most_dense_states = 32;
 
 struct Facts : StepFacts, ensemble::KernelFacts {};
 
@@ -81,8 +86,8 @@ class ModelText {
   }
 
   /// Starts a function, with the state and its tangents in y.
-  FunctionText open(const Exprs& extra) {
-    FunctionText text(model_.graph);
+  FunctionText open(const Exprs& extra, bool in_warp = false) {
+    FunctionText text(model_.graph, in_warp && !implicit() ? &packed_ : nullptr);
     Exprs state = model_.y;
     for (const Direction& direction : model_.directions)
       state = joined(state, model_.stepped(direction.of_state.state()));
@@ -144,13 +149,18 @@ class ModelText {
   void write_solve() {
     const Exprs rates = model_.with_tangents(model_.rhs);
     const Effort effort = effort_of(model_.graph, rates);
-    limit_thread("operations with its tangents", effort.operations, 3 * most_kernel_operations);
+    limit_thread("operations with its tangents", effort.statements, 3 * most_kernel_operations);
     operations_ = effort.operations;
     const bool is_plain = !implicit() && !effort.multiplies_matrices;
     rolled_ = effort.operations > (is_plain ? most_unrolled_plain_operations : most_unrolled_operations) ||
-              (implicit() && model_.width() > most_unrolled_implicit_width);
+              model_.width() > (implicit() ? most_unrolled_implicit_width : most_unrolled_width);
 
     function("rhs", rates);
+    FunctionText in_warp = open({}, true);
+    in_warp.store(rates, "out");
+    multiplies_in_warps_ = !packed_.sources.empty();
+    if (multiplies_in_warps_) close("rhs_in_warp", in_warp, true);
+    rolled_ = rolled_ || multiplies_in_warps_;  // The way back then evaluates no stage again.
     function("initial", model_.with_tangents(model_.initial, &Direction::of_given));
     Exprs factors{typed_like(1, system_.time)};
     for (const Direction& direction : model_.directions)
@@ -186,15 +196,40 @@ class ModelText {
     if (scales() > 0) function("rounding", system_.scales.rounding);
   }
 
+  /// Fixed steps cannot be shortened where a pivot is too small.
+  bool write_sparse_jacobian(const Exprs& rates) {
+    if (rows_of(rates) < least_sparse_states || options_.fixed_step > 0) return false;
+    const std::optional<Pattern> pattern = jacobian_pattern(rates, model_.states);
+    if (!pattern) return false;
+    const SparseLu lu(pattern->with_diagonal());
+    Exprs products;
+    for (int colour = 0; colour < lu.colours().columns(); ++colour)
+      products = joined(
+          products, jvp(rates, model_.states, model_.ones_in(model_.states, lu.colours().column(colour))));
+    if (lu.operations() > most_kernel_operations ||
+        effort_of(model_.graph, products).statements > 3 * most_kernel_operations)
+      return false;
+    function("jacobian", products);
+    body_ += lu.text();
+    sparse_entries_ = lu.entries();
+    colours_ = lu.colours().columns();
+    return true;
+  }
+
   /// Column after column; or where that is too much code, the product with a vector.
-  void write_jacobian() {
-    const Exprs rates(model_.rhs.begin(), model_.rhs.begin() + std::ssize(model_.states));
+  void write_dense_jacobian(const Exprs& rates) {
+    limit_thread("stiff states that are all coupled", rows_of(rates), most_dense_states);
     Exprs columns;
     for (int column = 0; column < rows_of(model_.states); ++column)
       columns = joined(columns, jvp(rates, model_.states, model_.one_hot(model_.states, column)));
     whole_jacobian_ = effort_of(model_.graph, columns).operations <= most_kernel_operations;
     const Exprs direction = model_.inputs_like(model_.states);
     function("jacobian", whole_jacobian_ ? columns : jvp(rates, model_.states, direction), direction);
+  }
+
+  void write_jacobian() {
+    const Exprs rates(model_.rhs.begin(), model_.rhs.begin() + std::ssize(model_.states));
+    if (!write_sparse_jacobian(rates)) write_dense_jacobian(rates);
     if (!model_.reverses || system_.integral_row < 0) return;
     const Exprs weight{model_.graph.input()};
     function("pull_integrand", vjp({&model_.rhs[model_.states.size()], 1}, model_.states, weight), weight);
@@ -235,7 +270,7 @@ class ModelText {
   }
 
   void pullback(std::string_view name, const Exprs& values, const Exprs& cotangents, const Exprs& extra) {
-    FunctionText text = open(extra);
+    FunctionText text = open(extra, multiplies_in_warps_);
     const std::vector<ParameterCotangent> gradients = system_.parameter_cotangents(values, cotangents);
     for (auto gradient = gradients.rbegin(); gradient != gradients.rend(); ++gradient) {
       for (const Term& term : terms_of(gradient->cotangent))
@@ -321,8 +356,9 @@ class ModelText {
                            ? system_.rows + (model_.by_initial ? 2 : 0)
                            : 0;
     plan_.sum_columns = ensemble::totals + (has_gradient ? plan_.parameters : 0);
-    plan_.shared_bytes =
-        (ensemble::block_threads / 32 * scratch_ + plan_.parameters - plan_.parameters_in_argument) * bytes;
+    plan_.packed = packed_.sources;
+    scratch_ = std::max(scratch_, packed_.scratch);
+    plan_.shared_bytes = (ensemble::block_threads / 32 * scratch_ + parameters_in_shared()) * bytes;
     plan_.probes = model_.probes;
     plan_.skips_beyond_stop = options_.skip_beyond_stop;
     if (model_.reverses) plan_tape();
@@ -347,7 +383,9 @@ struct Model : Functions<{}> {{
 extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
 #endif
 )",
-                               rolled_ ? "ROLLED" : "UNROLLED",
+                               model_.width() > most_unrolled_width ? "ROLLED\n#define COSTATE_WIDE"
+                               : rolled_                            ? "ROLLED"
+                                                                    : "UNROLLED",
                                implicit() && options_.fixed_step > 0 ? "fixed_esdirk" : name(method_),
                                number_type(), number_type(), declarations_of(facts()), body_, least_blocks());
   }
@@ -362,6 +400,11 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
     const std::size_t stage_bytes = bytes_of(plan_.precision) * std::max(forward_entries, reverse_entries);
     const bool is_plain = !implicit() && !system_.events.any() && !system_.features.any() && scales() == 0;
     return is_plain && stage_bytes <= most_stage_bytes && operations_ <= most_operations ? 6 : 1;
+  }
+
+  std::size_t parameters_in_shared() const {
+    return plan_.parameters <= most_parameters_in_shared ? plan_.parameters - plan_.parameters_in_argument
+                                                         : 0;
   }
 
   std::string_view number_type() const { return plan_.precision == Precision::f32 ? "float" : "double"; }
@@ -388,6 +431,9 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
              .takes_over = takes_over_,
              .rolled = rolled_,
              .whole_jacobian = whole_jacobian_,
+             .sparse_entries = sparse_entries_,
+             .colours = colours_,
+             .multiplies_in_warps = multiplies_in_warps_,
              .one_sided = system_.stepping.one_sided(),
              .scales = scales(),
              .scaled_rows = scales() > 0 ? events.first_input_row : 0,
@@ -412,6 +458,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
              .columns = count(plan_.columns.size()),
              .parameters = count(plan_.parameters),
              .parameters_in_argument = count(plan_.parameters_in_argument),
+             .parameters_in_shared = count(parameters_in_shared()),
              .scores = model_.scores,
              .observes = system_.observes,
              .pulls_states = model_.job == Job::pullback,
@@ -439,8 +486,9 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
   Method method_;
 
   std::vector<Tile> tiles_;
-  bool rolled_ = false, whole_jacobian_ = false;
-  int scratch_ = 0;
+  bool rolled_ = false, whole_jacobian_ = false, multiplies_in_warps_ = false;
+  int scratch_ = 0, sparse_entries_ = 0, colours_ = 0;
+  PackedWeights packed_{prepared_.workspace.values().size()};
   std::size_t operations_ = 0;  // Of the right-hand side with its tangents.
   std::string body_;
   KernelPlan plan_;

@@ -38,33 +38,22 @@ struct Arrays {
   template <class T>
   COSTATE_PORTABLE T* at(int array, unsigned long long bytes, unsigned long long bytes_for_each = 0) const {
     const unsigned long long start = launch.arrays[array] + ((Framed >> array & 1) != 0 ? frame : 0);
-    T* address =
-        reinterpret_cast<T*>(start + bytes + bytes_for_each * lanes);  // NOLINT(performance-no-int-to-ptr)
 #if defined(__CUDA_ARCH__)
-    __builtin_assume(__isGlobal(address));
+    return static_cast<T*>(__cvta_global_to_generic(start + bytes + bytes_for_each * lanes));
+#else
+    return reinterpret_cast<T*>(start + bytes + bytes_for_each * lanes);  // NOLINT(performance-no-int-to-ptr)
 #endif
-    return address;
   }
 };
-
-/// Reads what no task of this launch writes.
-template <class T>
-COSTATE_PORTABLE T read(const T* address) {
-#if defined(__CUDA_ARCH__)
-  return __ldg(address);
-#else
-  return *address;
-#endif
-}
 
 /// An entry of a value that lies in parts, which are `step` entries apart.
 template <int Parts, class T, class Index>
 COSTATE_PORTABLE T sum_of_parts(const T* first, Index step) {
-  T sum = read(first);
+  T sum = *first;
 #if defined(__CUDA_ARCH__)
 #pragma unroll 16
 #endif
-  for (int part = 1; part < Parts; ++part) sum += read(first + Index(part) * step);
+  for (int part = 1; part < Parts; ++part) sum += first[Index(part) * step];
   return sum;
 }
 

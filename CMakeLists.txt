@@ -39,7 +39,7 @@ file(GLOB embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   solvers/drivers/device/kernels/*.hpp)
 list(APPEND embedded
   include/costate/status.hpp src/base/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
-  src/model/marks.hpp src/system/conventions.hpp
+  src/embed/cell_copy.hpp src/model/marks.hpp src/system/conventions.hpp
   src/backend/cuda/function_parts.hpp src/backend/cuda/segment/code.hpp src/backend/cuda/segment/tile.hpp
   solvers/equations.hpp solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp solvers/linear/dense_lu.hpp
   solvers/events/crossings.hpp solvers/events/instant.hpp solvers/events/event_driver.hpp

@@ -56,7 +56,8 @@ std::string describe(const Problem& problem, const cs::Options& options, const c
     if (choices.sensitivity != cs::Sensitivity::forward) text += " adjoint";
     if (choices.sensitivity == cs::Sensitivity::discrete && !choices.probe) text += ", no probe";
   }
-  if (options.resident) text += ", resident";
+  if (options.resident == false) text += ", not resident";
+  if (options.states.is_cpu()) text += ", states on the CPU";
   if (options.threads > 1) text += ", " + std::to_string(choices.threads) + " threads";
   if (!options.compile) text += ", compile off";
   if (!problem.is_hybrid && choices.backend != cs::Backend::kernel) text += ", interpreted";

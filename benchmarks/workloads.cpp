@@ -37,13 +37,14 @@ Configurations and_interpreter(Configurations all) {
 
 Configurations hybrid_modes(int threads) {
   Configurations all = modes({tsit5}, {interpolating});
-  for (const bool probe : {true, false})
-    all.push_back({.method = tsit5, .sensitivity = discrete, .probe = probe, .resident = true});
+  all.push_back({.method = tsit5, .sensitivity = discrete, .resident = false, .states = cs::Device::cpu()});
   if (threads == 1) return all;
-  for (const bool probe : {true, false}) {
-    all.push_back(
-        {.method = tsit5, .sensitivity = discrete, .probe = probe, .resident = true, .threads = threads});
-  }
+  for (const bool probe : {true, false})
+    all.push_back({.method = tsit5,
+                   .sensitivity = discrete,
+                   .probe = probe,
+                   .threads = threads,
+                   .states = cs::Device::cpu()});
   return all;
 }
 

@@ -64,7 +64,7 @@ if(COSTATE_BUILD_PROGRAMS)
   # Each example fails unless it reaches its goal.
   set(control_ensemble_arguments --members 64)
   set(uncertainty_arguments --members 8192)
-  foreach(name cascaded_tanks fisher_kpp flutter mixed_devices ode_rnn recover_lotka_volterra robertson)
+  foreach(name burgers_closure cascaded_tanks fisher_kpp flutter mixed_devices ode_rnn recover_lotka_volterra robertson shapes)
     set(${name}_arguments --short)
   endforeach()
   foreach(name IN LISTS COSTATE_EXAMPLES)

@@ -53,6 +53,8 @@ module costate
     logical :: no_compile = .false., skip_failed = .false.
     real(c_double) :: max_step = 0
     logical :: check = .false.
+    character(len=32) :: arrays_on = ""
+    type(c_ptr) :: stream = c_null_ptr
   end type
 
   ! Your routines for an `extern` line. Each returns 0, or a positive number where it cannot be evaluated.
@@ -557,7 +559,7 @@ contains
     type(costate_function), intent(out) :: f
     character(len=*), intent(in), optional :: name
     type(costate_options), intent(in), optional :: options
-    type(c_text), target :: memory, more(3)
+    type(c_text), target :: memory, more(4)
     status = c_function_create(model%c, to_c(memory, name), options_to_c(more, options), f%c)
   end function
 
@@ -638,7 +640,7 @@ contains
     type(costate_model), intent(in) :: model
     type(costate_solver), intent(out) :: solver
     type(costate_options), intent(in), optional :: options
-    type(c_text), target :: memory(3)
+    type(c_text), target :: memory(4)
     status = c_solver_create(model%c, options_to_c(memory, options), solver%c)
   end function
 
@@ -687,7 +689,7 @@ contains
     real(c_double), intent(in) :: start
     type(costate_stepper), intent(out) :: stepper
     type(costate_options), intent(in), optional :: options
-    type(c_text), target :: memory(3)
+    type(c_text), target :: memory(4)
     status = c_stepper_create(model%c, options_to_c(memory, options), start, stepper%c)
   end function
 
@@ -712,7 +714,7 @@ contains
     character(len=*), intent(in), optional :: constants
     type(costate_options), intent(in), optional :: options
     logical, intent(in), optional :: cells_first
-    type(c_text), target :: memory, more(3)
+    type(c_text), target :: memory, more(4)
     if (present(cells_first)) cells%cells_first = cells_first
     status = c_cells_create(model%c, to_c(memory, constants), options_to_c(more, options), cells%c)
   end function
@@ -771,14 +773,15 @@ contains
   end function
 
   type(c_options) function options_to_c(memory, options) result(c)
-    type(c_text), intent(inout), target :: memory(3)
+    type(c_text), intent(inout), target :: memory(4)
     type(costate_options), intent(in), optional :: options
     c = c_options(c_sizeof(c))
     if (.not. present(options)) return
     c = c_options(c_sizeof(c), to_c(memory(1), options%method), to_c(memory(2), options%sensitivity), &
                   to_c(memory(3), options%device), options%rtol, options%atol, options%fixed_step, &
                   options%max_steps, options%cell_threads, merge(1, 0, options%no_compile), &
-                  merge(1, 0, options%skip_failed), max_step=options%max_step, check=merge(1, 0, options%check))
+                  merge(1, 0, options%skip_failed), to_c(memory(4), options%arrays_on), options%stream, &
+                  options%max_step, merge(1, 0, options%check))
   end function
 
   real(c_double) function or_zero(number)

@@ -112,7 +112,7 @@ typedef struct costate_options {
   int cell_threads;        /* That share the cells on the CPU. The default is the calling thread alone. */
   int no_compile;          /* Not 0: compile nothing for the CPU at run time. `cell_threads` above 1 must. */
   int skip_failed;         /* Not 0: costate_cells_pullback leaves failed cells out. */
-  const char* arrays_on;   /* The GPU on which a function's arrays are addresses, such as "cuda:1", */
+  const char* arrays_on;   /* The GPU on which all arrays but times are addresses, such as "cuda:1", */
   void* stream;            /* and the cudaStream_t whose work writes them. */
   double max_step;         /* The longest step, for a pulse that an external routine hides. */
   int check;               /* Not 0: a solver estimates its errors, for costate_solver_error_estimate. */

@@ -9,6 +9,12 @@ namespace costate {
 /// The state vector that the model declares, before any event.
 std::vector<double> initial_state(const Model& model, const Parameters& parameters);
 
+/// A copy of your array, cell after cell, on the device where it lies. With Batch::set and Solver::pullback,
+/// it lets a solve begin on a GPU.
+Buffer read_array(const ArrayView<const double>& array);
+/// The reverse, from any device: for Solution::buffer and Gradient::buffer.
+void write_array(const Buffer& values, const ArrayView<double>& array);
+
 /// One system that your time loop advances. Between calls you may change its state and its parameters. It
 /// remembers its time, its step size, whether it proved stiff, and what events have assigned to parameters.
 /// Use one for each thread.
@@ -54,7 +60,8 @@ struct CellReport {
 class CellSolver {
  public:
   /// `constants` lists the constants, parameters and features of which each cell has its own values.
-  /// Device::automatic() is settled by the number of cells in the first call.
+  /// Device::automatic() is settled by the number of cells in the first call. The arrays of a call may all
+  /// lie on one GPU. The cells are then solved there, unless the options name other devices.
   explicit CellSolver(const Model& model, std::vector<Expr> constants = {}, Options options = {});
   CellSolver(CellSolver&&) noexcept;
   CellSolver& operator=(CellSolver&&) noexcept;

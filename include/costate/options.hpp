@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -141,8 +142,9 @@ struct Options {
   /// small model, and is cached on disk.
   bool compile = true;
   /// Lets a network's GPU kernel stay running between the stages of one call, which saves a launch for each.
-  /// It occupies the whole GPU meanwhile, so other work there waits.
-  bool resident = false;
+  /// It occupies the whole GPU meanwhile, so other work there waits. Unless it is set, that is done where
+  /// there should be none: the program has not used that GPU itself, and the model makes no external call.
+  std::optional<bool> resident{};
   /// Threads that share the members of a batch that is no ensemble. External calls then come from all of
   /// them. A Solver uses them only where it runs compiled.
   int threads = 1;

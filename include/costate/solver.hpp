@@ -56,6 +56,11 @@ class Solver {
   Solution record(const Parameters& parameters, const Batch& batch);
   /// The gradient of the sum of cotangents[i] * recorded.states()[i], by Options::sensitivity.
   Gradient pullback(const Solution& recorded, std::span<const double> cotangents);
+  /// The same for cotangents in a Buffer, which may lie on a GPU.
+  template <std::same_as<Buffer> Cotangents>
+  Gradient pullback(const Solution& recorded, const Cotangents& cotangents) {
+    return pull_back(recorded, cotangents);
+  }
 
   /// A column for each entry of the parameters. With Options::by_initial, columns for the initial states,
   /// the start and the end follow. Uses forward sensitivities, as does `jvp`.
@@ -64,6 +69,8 @@ class Solver {
   Jacobian jvp(const Parameters& parameters, const Batch& batch, const Direction& direction);
 
  private:
+  Gradient pull_back(const Solution& recorded, const Buffer& cotangents);
+
   friend Solution solve(const Model& model, const Parameters& parameters, const Batch& batch,
                         Options options);
   struct State;

@@ -131,7 +131,7 @@ void GpuAdjoint::backward(const double* cotangents, ResultData& record) {
       merge(record.outcomes[lane], {.status = Status::not_finite, .time = faults[lane]}, Pass::backward);
   }
   const std::vector<int> rows = prepared_.differentiated_rows();
-  if (!rows.empty()) record.by_given = members_.on_host(arrays_.bar, system_.rows);
+  if (!rows.empty()) record.by_given = space_.as_columns(arrays_.bar, system_.rows);
   fail_where_not_finite(rows, prepared_.run.starts, record);
   if (record.by_initial) through_span(record);
 }

@@ -16,6 +16,7 @@ constexpr std::size_t most_lanes_at_once = 4096, most_numbers_at_once = std::siz
 
 /// As many columns as keep a job's stages in the cache, spread evenly over the bundles that a member needs.
 int bundle_size(const PreparedModel& prepared, const Seeds& seeds) {
+  if (prepared.passes_run_on_gpu) return 1;  // There each column is a lane.
   std::size_t columns = prepared.differentiated_rows().size();
   for (const System::Trainable& parameter : seeds.parameters) columns += parameter.leaf.size();
   // Compiled code with long arrays fills its vectors with one column, and a few are faster one after the

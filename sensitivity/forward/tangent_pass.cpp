@@ -31,6 +31,7 @@ TangentPass::TangentPass(PreparedModel& prepared, Variational variational)
       context_rows_(prepared.system.context_rows),
       directions_(variational.equations.tangents()),
       initial_(*prepared.system.graph, std::move(variational.initial), prepared.workspace),
+      gpu_pass_(prepared, variational.equations),
       pass_(prepared, std::move(variational.equations)) {}
 
 void TangentPass::reset(std::span<const int> members) {
@@ -60,16 +61,18 @@ void TangentPass::run(double* end_slopes) {
   if (members_.empty()) return;
   initial_.run(static_cast<int>(members_.size()), {starts_.data(), given_.data(), context_.data()},
                {start_.data()});
-  pass_.run({.outputs = {timelines_, static_cast<int>(rows_ * (1 + directions_)), outputs_.data()},
-             .initial = start_.data(),
-             .context = context_.data(),
-             .outcomes = outcomes_.data(),
-             .schedule = run_.schedule.get(),
-             .first_member = run_.first_member,
-             .members = members_,
-             .sizes = run_.sizes.data(),
-             .member_count = run_.timelines.size(),
-             .end_slopes = end_slopes});
+  const ForwardPass::Task task{
+      .outputs = {timelines_, static_cast<int>(rows_ * (1 + directions_)), outputs_.data()},
+      .initial = start_.data(),
+      .context = context_.data(),
+      .outcomes = outcomes_.data(),
+      .schedule = run_.schedule.get(),
+      .first_member = run_.first_member,
+      .members = members_,
+      .sizes = run_.sizes.data(),
+      .member_count = run_.timelines.size(),
+      .end_slopes = end_slopes};
+  if (!gpu_pass_.run(task)) pass_.run(task);
 }
 
 }  // namespace costate::detail

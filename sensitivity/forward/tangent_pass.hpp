@@ -61,6 +61,7 @@ class TangentPass {
   const Run& run_;
   std::size_t rows_, context_rows_, directions_;
   Program initial_;
+  HostedGpuPass gpu_pass_;
   ForwardPass pass_;
   std::vector<int> members_;
   std::vector<Timeline> timelines_;

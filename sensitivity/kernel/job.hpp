@@ -214,7 +214,7 @@ __device__ __forceinline__ void run_thread(const Arguments<M>& arguments) {
   extern __shared__ uint4 shared[];
   const Task& task = arguments.task;
   T* scratch = reinterpret_cast<T*>(shared);
-  const T* stored = in_global_memory<T>(task.parameters);
+  const T* stored = static_cast<const T*>(task.parameters);
   const T* p = M::parameters_in_argument < M::parameters ? stored : arguments.parameters;
   if constexpr (M::parameters_in_shared > 0) {
     T* copy = scratch + block_threads / Warp::size * M::scratch;

@@ -13,6 +13,15 @@ Options suited_to(const Model& model, Options options) {
   return options;
 }
 
+bool allows_resident(const System& system, const Options& options) {
+  const auto is_free = [](Device device) {
+    return device.is_cpu() || !gpu_driver().limits_of(device.index()).is_callers;
+  };
+  return options.resident
+             ? *options.resident
+             : obstacle_to_text(*system.graph).empty() && std::ranges::all_of(system.devices, is_free);
+}
+
 Signature at_start(const System& system, const std::vector<Expr>& values) {
   return {.inputs = {{system.time}, system.state, system.context, {system.sizes.end}}, .outputs = {values}};
 }
@@ -31,7 +40,7 @@ PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const L
                              const Options& options)
     : options(suited_to(model, options)),
       system(model, batch, loss, this->options),
-      workspace(Declarations::of(model).layout(), this->options.resident),
+      workspace(Declarations::of(model).layout(), allows_resident(system, this->options)),
       compilation(plan_compilation(system, this->options)),
       calls_routines(!obstacle_to_text(*system.graph).empty()),
       planner(system, workspace),

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "solvers/drivers/compilation_plan.hpp"
+#include "solvers/drivers/device/home.hpp"
+#include "solvers/drivers/device/hosted_pass.hpp"
 #include "solvers/drivers/host/forward_pass.hpp"
 #include "solvers/linear/newton_matrix.hpp"
 #include "solvers/output/result_data.hpp"
@@ -82,7 +84,10 @@ struct PreparedModel {
     begin(load(where, parameters, batch), {0, batch->count}, dense, moves_end);
   }
 
-  void solve() { pass.run(run.task(run.initial.data(), system.rows)); }
+  void solve() {
+    const ForwardPass::Task task = run.task(run.initial.data(), system.rows);
+    if (!gpu_pass.run(task)) pass.run(task);
+  }
 
   void find_sizes();
   /// The run's context, followed by its sizes.
@@ -115,6 +120,9 @@ struct PreparedModel {
   EventPlanner planner;
   Program initial, sizes, sizes_of_rows;
   ForwardPass pass;
+  std::optional<GpuHome> gpu;  ///< Once a job has had its states there.
+  HostedGpuPass gpu_pass{*this, {function(system.rhs), {}, stepping(system.stepping.atol)}};
+  bool passes_run_on_gpu = false;  ///< For the current job, in forward mode.
   Run run;
   Sensitivity sensitivity = Sensitivity::discrete;  ///< For the current run; never automatic.
   bool writes_all_rows =

@@ -8,6 +8,7 @@ Workspace::Workspace(std::shared_ptr<const Layout> layout, bool allows_resident)
 void Workspace::load(std::string_view where, const Parameters& parameters) {
   wait();  // An exception may have left work behind.
   ++version_;
+  followed_ = 0;
   Vectors::assign(where, parameters, values_);
   Vectors::require_finite(where, values_);
 }
@@ -17,6 +18,13 @@ void Workspace::load_direction(std::string_view where, const Parameters& directi
   ++version_;
   Vectors::assign(where, direction, made(direction_));
   Vectors::combine(factor, direction_, 0, direction_);
+}
+
+void Workspace::follow(const Workspace& other) {
+  if (followed_ == other.version_) return;
+  load("follow", other.values_);
+  if (other.direction_.size() > 0) load_direction("follow", other.direction_, 1);
+  followed_ = other.version_;
 }
 
 Numbers Workspace::entries_of(const Node& leaf) {

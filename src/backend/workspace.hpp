@@ -19,6 +19,8 @@ class Workspace {
   void load(std::string_view where, const Parameters& parameters);
   /// Takes the direction of a jvp, times `factor`.
   void load_direction(std::string_view where, const Parameters& direction, double factor);
+  /// Takes both from another workspace, unless it has them already.
+  void follow(const Workspace& other);
   /// Changes with each load.
   std::size_t version() const { return version_; }
 
@@ -51,7 +53,7 @@ class Workspace {
   Parameters& made(Parameters& vector);
 
   Parameters values_, direction_, gradient_;
-  std::size_t version_ = 1;
+  std::size_t version_ = 1, followed_ = 0;  // The second is the other one's.
   bool allows_resident_;
   std::map<Place, GpuStream> streams_;
 };

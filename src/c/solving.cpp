@@ -16,19 +16,47 @@ using cs::detail::given_struct;
 using cs::detail::guarded;
 using cs::detail::Vectors;
 
-// NOLINTBEGIN(readability-identifier-naming)
-struct costate_function {
-  template <class T>
-  cs::ArrayView<T> view(T* data, std::size_t size, std::string_view name) const {
-    return cs::ArrayView<T>(given_array(data, size, name)).on(device, stream);
+namespace {
+
+/// Where the caller's arrays lie.
+struct ArrayPlace {
+  explicit ArrayPlace(const costate_options& options)
+      : device(options.arrays_on != nullptr ? cs::Device::parse(options.arrays_on) : cs::Device::cpu()),
+        stream(options.stream) {
+    if (device.is_automatic()) fail("'arrays_on' must name the device that holds the arrays");
   }
 
-  cs::Function function;
-  cs::Device device{};
-  void* stream = nullptr;
+  template <class T>
+  cs::ArrayView<T> view(T* data, std::size_t size, std::string_view name) const {
+    return view(given_array(data, size, name));
+  }
+
+  template <class T>
+  cs::ArrayView<T> view(std::span<T> array) const {
+    return cs::ArrayView<T>(array).on(device, stream);
+  }
+
+  template <class T>
+  cs::ArrayView<T> view(const costate_array& array) const {
+    T* data = static_cast<T*>(array.data);
+    if (array.stride == 0 && array.cell_stride == 0)
+      return cs::ArrayView<T>(data, array.size * std::max<std::size_t>(array.cells, 1)).on(device, stream);
+    return cs::ArrayView<T>(data, array.size, array.cells, array.stride, array.cell_stride)
+        .on(device, stream);
+  }
+
+  cs::Device device;
+  void* stream;
 };
 
-struct costate_solver {
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct costate_function : ArrayPlace {
+  cs::Function function;
+};
+
+struct costate_solver : ArrayPlace {
   cs::Model model;
   cs::Options options;
   std::vector<cs::Expr> states;
@@ -41,7 +69,7 @@ struct costate_stepper {
   cs::TimeStepper stepper;
 };
 
-struct costate_cells {
+struct costate_cells : ArrayPlace {
   cs::CellSolver solver;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -80,7 +108,7 @@ costate_options given_options(const costate_options* pointer, Object object) {
   check("no_compile", c.no_compile != 0, solves);
   check("cell_threads", c.cell_threads != 0, cells);
   check("skip_failed", c.skip_failed != 0, cells);
-  check("arrays_on", c.arrays_on != nullptr, !solves);
+  check("arrays_on", c.arrays_on != nullptr, object != Object::stepper);
   check("stream", c.stream != nullptr, c.arrays_on != nullptr);
   if (c.cell_threads > 1 && c.no_compile != 0)
     fail("'cell_threads' above 1 needs a compiled kernel, which 'no_compile' forbids");
@@ -126,25 +154,17 @@ cs::Batch batch_of(const costate_solver& solver, const costate_span& span) {
   for (const cs::Expr& state : solver.states) size += state.size();
   std::span<const double> rest = given_array(span.initial, span.initial_size, "initial", size);
   for (const cs::Expr& state : solver.states) {
-    batch.set(state, cs::Buffer(rest.first(state.size())));
+    batch.set(state, cs::read_array(solver.view(rest.first(state.size()))));
     rest = rest.subspan(state.size());
   }
   return batch;
 }
 
-template <class T>
-cs::ArrayView<T> view_of(const costate_array& array) {
-  T* data = static_cast<T*>(array.data);
-  if (array.stride == 0 && array.cell_stride == 0)
-    return {data, array.size * std::max<std::size_t>(array.cells, 1)};
-  return {data, array.size, array.cells, array.stride, array.cell_stride};
-}
-
-cs::CellArrays arrays_of(const costate_cell_arrays* pointer, std::string_view name) {
+cs::CellArrays arrays_of(const ArrayPlace& place, const costate_cell_arrays* pointer, std::string_view name) {
   const costate_cell_arrays arrays =
       given_struct(pointer, name, offsetof(costate_cell_arrays, status) + sizeof(costate_array));
-  return {view_of<double>(arrays.states), view_of<const double>(arrays.constants),
-          view_of<double>(arrays.steps), view_of<int>(arrays.status)};
+  return {place.view<double>(arrays.states), place.view<const double>(arrays.constants),
+          place.view<double>(arrays.steps), place.view<int>(arrays.status)};
 }
 
 }  // namespace
@@ -153,9 +173,7 @@ int costate_function_create(const costate_model* model, const char* name, const 
                             costate_function** function) {
   return created(__func__, function, [&]() -> costate_function {
     const costate_options c = given_options(options, Object::function);
-    const cs::Device arrays_on = device_of(c.arrays_on);
-    if (arrays_on == cs::Device::automatic()) fail("'arrays_on' must name the device that holds the arrays");
-    return {function_of(given(model, "model"), name, c.device), arrays_on, c.stream};
+    return {ArrayPlace(c), function_of(given(model, "model"), name, c.device)};
   });
 }
 
@@ -207,8 +225,10 @@ int costate_solver_create(const costate_model* model, const costate_options* opt
   return created(__func__, solver, [&] {
     const costate_options c = given_options(options, Object::solver);
     const cs::Model placed = given(model, "model").complete(c.device);
-    const cs::Options own = options_of(c);
-    return costate_solver{placed, own, model->states, cs::Solver(placed, own)};
+    const ArrayPlace place(c);
+    cs::Options own = options_of(c);
+    if (!place.device.is_cpu()) own.states = place.device;
+    return costate_solver{place, placed, own, model->states, cs::Solver(placed, own)};
   });
 }
 
@@ -219,8 +239,8 @@ int costate_solver_solve(costate_solver* solver, const costate_parameters* param
     const cs::Solution solution =
         own.plain.solve(given(parameters, "parameters").values, batch_of(own, given_span(span)));
     own.estimate = solution.error_estimate();
-    std::ranges::copy(solution.states(),
-                      given_array(states, size, "states", solution.states().size()).begin());
+    cs::write_array(solution.buffer(),
+                    own.view(given_array(states, size, "states", solution.buffer().size())));
     return solution.failure();
   });
 }
@@ -243,14 +263,16 @@ int costate_solver_pullback(costate_solver* solver, const costate_parameters* pa
         chosen.record(given(parameters, "parameters").values, batch_of(own, given_span(span)));
     own.estimate = solution.error_estimate();
     if (!solution.ok()) return solution.failure();
-    const cs::Gradient found = chosen.pullback(solution, given_array(cotangents, size, "cotangents"));
+    const cs::Gradient found =
+        chosen.pullback(solution, cs::read_array(own.view(cotangents, size, "cotangents")));
     own.estimate = found.error_estimate();
     if (!found.ok()) return found.failure();
     std::vector<double> by_states;
     for (std::size_t i = 0; by_initial != nullptr && i < own.states.size(); ++i)
       std::ranges::copy(found.of(own.states[i]), std::back_inserter(by_states));
-    Vectors::combine(1, Vectors::placed("gradient", found.by_parameters(), Vectors::layout(sum)), 1, sum);
-    std::ranges::copy(by_states, by_initial);
+    const cs::Parameters placed = Vectors::placed("gradient", found.by_parameters(), Vectors::layout(sum));
+    cs::write_array(cs::Buffer(by_states), own.view(std::span(by_initial, by_states.size())));
+    Vectors::combine(1, placed, 1, sum);
     return {};
   });
 }
@@ -303,7 +325,7 @@ int costate_cells_create(const costate_model* model, const char* constants, cons
     const cs::Device device = device_of(c.device);
     if (!device.is_cpu() || settings.ensemble.threads > 1) settings.ensemble.devices = {device};
     if (settings.ensemble.threads == 0) settings.ensemble.threads = 1;
-    return costate_cells{cs::CellSolver(own.complete(c.device), symbols, settings)};
+    return costate_cells{ArrayPlace(c), cs::CellSolver(own.complete(c.device), symbols, settings)};
   });
 }
 
@@ -311,7 +333,8 @@ int costate_cells_advance(costate_cells* cells, const costate_parameters* parame
                           const costate_cell_arrays* arrays) {
   return guarded(__func__, [&] {
     cs::CellSolver& own = given(cells, "cells").solver;
-    return own.advance(given(parameters, "parameters").values, from, to, arrays_of(arrays, "arrays")).failure;
+    return own.advance(given(parameters, "parameters").values, from, to, arrays_of(*cells, arrays, "arrays"))
+        .failure;
   });
 }
 
@@ -321,9 +344,9 @@ int costate_cells_pullback(costate_cells* cells, const costate_parameters* param
   return guarded(__func__, [&] {
     cs::CellSolver& own = given(cells, "cells").solver;
     cs::CellReport report =
-        own.pullback(given(parameters, "parameters").values, from, to, arrays_of(before, "before"),
-                     view_of<double>(given(cotangents, "cotangents")), given(gradient, "gradient").values,
-                     view_of<double>(by_constants != nullptr ? *by_constants : costate_array{}));
+        own.pullback(given(parameters, "parameters").values, from, to, arrays_of(*cells, before, "before"),
+                     cells->view<double>(given(cotangents, "cotangents")), given(gradient, "gradient").values,
+                     cells->view<double>(by_constants != nullptr ? *by_constants : costate_array{}));
     return std::move(report.failure);
   });
 }

@@ -19,6 +19,8 @@ struct Limits {
   bool has_watchdog = false;
   /// The CPU may touch unified memory while a kernel runs. Under WSL and on some Jetsons that is a fault.
   bool shares_unified_memory = true;
+  /// The program had begun to use it before it called the library.
+  bool is_callers = false;
 };
 
 /// What to compile a kernel to.

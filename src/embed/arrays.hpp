@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "src/base/fail.hpp"
+#include "src/device/stream.hpp"
 
 namespace costate::detail {
 
@@ -55,6 +56,15 @@ ArrayView<T> as_host_cells(std::string_view what, const ArrayView<T>& view, std:
                            std::optional<std::size_t> cells = {}) {
   if (!view.device.is_cpu()) fail("{} is on {}, but must be in the host's memory", what, view.device.name());
   return as_cells(what, view, size, cells);
+}
+
+/// Waits for the caller's work on it, if it lies on a GPU.
+template <class T>
+void await(const ArrayView<T>& view) {
+  require_definite(view.device);
+  if (view.device.is_cpu()) return;
+  require_usable(view.device);
+  await_stream(view.device, view.stream);
 }
 
 /// Whether it is cell after cell, with no gaps.

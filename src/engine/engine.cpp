@@ -52,19 +52,28 @@ bool Engine::has_kernel(Job job) {
 
 bool Engine::plan(Job job, const BatchData& batch) {
   holds_tape_ = false;
-  states_ = {};
+  place_states({});
   if (has_gradient(job)) choice_.choose(job, batch, [&] { return has_kernel(job); });
   if (has_kernel(job)) return true;
-  states_ = choose_states(prepared(), job, batch.count);
-  if (!states_.device.is_cpu() && !gpu_states_) gpu_states_.emplace(prepared(), states_.device);
+  place_states(choose_states(prepared(), job, batch.count));
   return false;
+}
+
+void Engine::place_states(StateChoice choice) {
+  PreparedModel& own = prepared();
+  states_ = std::move(choice);
+  own.passes_run_on_gpu = states_.is_forward_mode;
+  if (states_.device.is_cpu()) return;
+  if (!own.gpu) own.gpu.emplace(states_.device, own.workspace.values(), own.options.gpu_bytes);
+  own.gpu->refusal.clear();
+  if (states_.has_own_back_end() && !gpu_states_) gpu_states_.emplace(own);
 }
 
 template <class Call>
 std::shared_ptr<ResultData> Engine::with_states_on_gpu(const Request& request, const Call& call) {
-  if (states_.device.is_cpu()) return nullptr;
+  if (!states_.has_own_back_end()) return nullptr;
   std::shared_ptr<ResultData> record = std::invoke(call, *gpu_states_, request);
-  if (!record) states_ = {Device::cpu(), gpu_states_->refusal()};
+  if (!record) place_states({Device::cpu(), prepared().gpu->refusal});
   return record;
 }
 
@@ -81,7 +90,7 @@ std::shared_ptr<ResultData> Engine::run(const Request& request) {
 std::shared_ptr<ResultData> Engine::record(const Request& request) {
   const BatchData& batch = *request.batch;
   if (plan(Job::pullback, batch) ||
-      (!states_.device.is_cpu() && !gpu_states_->is_one_chunk(Job::pullback, batch)))
+      (states_.has_own_back_end() && !gpu_states_->is_one_chunk(Job::pullback, batch)))
     return run(request);
   std::shared_ptr<ResultData> record = with_states_on_gpu(request, &GpuRunner::record);
   if (!record) {
@@ -95,11 +104,11 @@ std::shared_ptr<ResultData> Engine::record(const Request& request) {
 }
 
 std::shared_ptr<ResultData> Engine::pull(const Buffer& cotangents) {
-  return described(states_.device.is_cpu() ? worker_.pull(cotangents) : gpu_states_->pull(cotangents));
+  return described(states_.has_own_back_end() ? gpu_states_->pull(cotangents) : worker_.pull(cotangents));
 }
 
 PreparedModel& Engine::solved() {
-  if (!states_.device.is_cpu()) gpu_states_->bring_run_to_host();
+  if (states_.has_own_back_end()) gpu_states_->bring_run_to_host();
   return prepared();
 }
 
@@ -107,27 +116,39 @@ Jacobian Engine::jvp(const Request& request, const Direction& direction) {
   PreparedModel& own = prepared();
   const bool moves_end = direction.start != 0 || direction.end != 0;
   holds_tape_ = false;
-  states_ = {};
+  place_states({});
   if (is_on_gpus(own.options.ensemble) && !own.options.by_initial &&
       (!direction.initial.empty() || moves_end)) {
     refusal_ = "a kernel moves the initial states and the span only with Options::by_initial";
   } else if (has_kernel(Job::jacobian)) {
     return times_direction(jacobian_of(own, run(request)), request.parameters, direction);
   }
+  place_states(choose_states(own, Job::jacobian, request.batch->count));
   own.begin(request.where, request.parameters, request.batch, own.options.dense_output, moves_end);
   own.solve();
-  return worker_.jacobians.along(direction, described(own.solution()));
+  const std::shared_ptr<ResultData> record = own.solution();
+  Jacobian column = worker_.jacobians.along(direction, record);
+  described(record);
+  return column;
 }
 
 std::shared_ptr<ResultData> Engine::described(std::shared_ptr<ResultData> record) const {
   const PreparedModel& own = worker_.prepared;
   Choices& choices = record->choices;
-  const bool on_host = states_.device.is_cpu();
+  const std::string& obstacle = states_.is_forward_mode ? own.gpu->refusal : states_.obstacle;
+  const bool on_host = states_.device.is_cpu() || !obstacle.empty();
+  if (!on_host) {
+    choices.states = states_.device;
+    choices.backend = Backend::interpreter;
+    choices.note.clear();
+    if (std::ranges::count(choices.devices, states_.device) == 0) choices.devices.push_back(states_.device);
+  }
+  if (!obstacle.empty()) choices.note = "the states stayed on the host, because " + obstacle;
   if (!refusal_.empty())
     choices.note = (on_host ? "solved on the host, because " : "solved stage by stage, because ") + refusal_;
-  if (!states_.obstacle.empty()) choices.note = "the states stayed on the host, because " + states_.obstacle;
   choices.reason = device_reason;
-  if (record->has_gradient) choices.sensitivity = on_host ? own.sensitivity : Sensitivity::discrete;
+  if (record->has_gradient)
+    choices.sensitivity = states_.has_own_back_end() ? Sensitivity::discrete : own.sensitivity;
   if (record->has_gradient && !choice_.reason().empty()) {
     choices.reason += device_reason.empty() ? "" : "\n";
     choices.reason +=

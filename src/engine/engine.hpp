@@ -33,6 +33,8 @@ class Engine {
   /// Chooses the sensitivity and the back end of a job. True for a GPU's kernel.
   bool plan(Job job, const BatchData& batch);
 
+  bool has_states_on_gpu() const { return states_.has_own_back_end(); }
+
   PreparedModel& prepared() { return worker_.prepared; }
 
   /// With the matrices of the latest plain solve, wherever that had its states.
@@ -42,6 +44,7 @@ class Engine {
 
  private:
   bool has_kernel(Job job);
+  void place_states(StateChoice choice);
   /// Has the GPU's runner do the job, if that is the plan. Null if it is left to the host.
   template <class Call>
   std::shared_ptr<ResultData> with_states_on_gpu(const Request& request, const Call& call);

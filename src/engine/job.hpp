@@ -23,7 +23,7 @@ struct Request {
   std::string_view where;  ///< The public call, for messages.
   const Parameters& parameters;
   std::shared_ptr<const BatchData> batch;
-  /// For a pullback: one for each state at each observation, in double on the host.
+  /// For a pullback: one for each state at each observation, on any device.
   std::shared_ptr<const Buffer> cotangents{};
 };
 

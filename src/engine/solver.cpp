@@ -38,15 +38,19 @@ namespace {
 constexpr std::size_t most_tapes = 8;
 
 /// Checks the caller's cotangents against what has happened to each member.
-std::shared_ptr<const Buffer> checked_cotangents(const ResultData& recorded, std::span<const double> given,
+std::shared_ptr<const Buffer> checked_cotangents(const ResultData& recorded, const Buffer& whole,
                                                  const Options& options) {
   const BatchData& batch = *recorded.batch;
   const std::size_t states = recorded.symbols->states;
-  if (given.size() != batch.observations() * states) {
-    fail("pullback: {} cotangents were given for {} outputs ({} times of {} states)", given.size(),
+  if (whole.size() != batch.observations() * states) {
+    fail("pullback: {} cotangents were given for {} outputs ({} times of {} states)", whole.size(),
          batch.observations() * states, batch.observations(), states);
   }
   const detail::Totals totals = recorded.totals();
+  if (whole.size() == 0 || (totals.failed + totals.stopped == 0 &&
+                            std::isfinite(detail::OnDevice(whole.device())->largest(detail::numbers(whole)))))
+    return std::make_shared<Buffer>(whole);
+  const std::vector<double> given = whole.values();
   auto buffer = std::make_shared<Buffer>(given.size());
   auto* cotangents = static_cast<double*>(buffer->data());
   for (std::size_t member = 0; member < batch.count; ++member) {
@@ -176,6 +180,10 @@ Solution Solver::record(const Parameters& parameters, const Batch& batch) {
 }
 
 Gradient Solver::pullback(const Solution& recorded, std::span<const double> cotangents) {
+  return pull_back(recorded, Buffer(cotangents));
+}
+
+Gradient Solver::pull_back(const Solution& recorded, const Buffer& cotangents) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
   const std::shared_ptr<const ResultData>& record = Results::record(recorded);

@@ -21,8 +21,6 @@ std::string obstacle_on(Device device, const PreparedModel& prepared, Job job) {
   if (!system.stepping.is_runge_kutta() || system.stepping.kind == Method::esdirk)
     return fmt::format("{} runs only there", name(options.method));
   if (options.dense_output && !has_loss(job)) return "dense output is kept there";
-  if (job == Job::jacobian || (has_gradient(job) && options.sensitivity == Sensitivity::forward))
-    return "forward mode runs only there";
   if (has_gradient(job) && options.sensitivity == Sensitivity::interpolating)
     return "the interpolating adjoint runs only there";
   for (const Device other : system.devices) {
@@ -45,7 +43,9 @@ StateChoice choose_states(const PreparedModel& prepared, Job job, std::size_t me
   }
   if (device.is_cpu() || members == 0) return {};
   std::string obstacle = obstacle_on(device, prepared, job);
-  if (obstacle.empty()) return {device};
+  if (obstacle.empty())
+    return {device, "",
+            job == Job::jacobian || (has_gradient(job) && options.sensitivity == Sensitivity::forward)};
   return {Device::cpu(), options.states.is_automatic() ? "" : std::move(obstacle)};
 }
 

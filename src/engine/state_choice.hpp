@@ -8,7 +8,10 @@ namespace costate::detail {
 
 struct StateChoice {
   Device device = Device::cpu();
-  std::string obstacle{};  ///< Why they are not on the GPU that Options::states names.
+  std::string obstacle{};        ///< Why they are not on the GPU that Options::states names.
+  bool is_forward_mode = false;  ///< The host's back end then has its passes run there.
+
+  bool has_own_back_end() const { return !device.is_cpu() && !is_forward_mode; }
 };
 
 StateChoice choose_states(const PreparedModel& prepared, Job job, std::size_t members);

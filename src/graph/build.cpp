@@ -105,7 +105,8 @@ std::optional<Expr> gather_from_source(const SparseMatrix& table, const Expr& a,
 
 Shape oriented(Shape shape, bool transposed) { return transposed ? Shape{shape.columns, shape.rows} : shape; }
 
-/// The column and the row of a matrix, or of its transpose, that is their outer product.
+}  // namespace
+
 std::optional<std::pair<Expr, Expr>> outer_factors(const Expr& matrix, bool transposed) {
   const Node& node = node_of(matrix);
   const Shape shape = node.type.shape;
@@ -116,8 +117,6 @@ std::optional<std::pair<Expr, Expr>> outer_factors(const Expr& matrix, bool tran
   const Expr column = operand(matrix, transposed ? 1 : 0), row = operand(matrix, transposed ? 0 : 1);
   return std::pair(reshape(column, {column.size(), 1}), reshape(row, {1, row.size()}));
 }
-
-}  // namespace
 
 std::optional<double> constant_value(const Expr& expr) {
   if (graph_of(expr) == nullptr) return Access::number(expr);

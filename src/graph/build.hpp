@@ -64,4 +64,7 @@ std::vector<Expr> substitute(std::span<const Expr> exprs, std::span<const Expr> 
 /// `expr` in double on the host, where solvers and losses work.
 inline Expr on_host(const Expr& expr) { return cast(move_to(expr, host, Memory::mapped), Precision::f64); }
 
+/// The column and the row of a matrix, or of its transpose, that is their outer product.
+std::optional<std::pair<Expr, Expr>> outer_factors(const Expr& matrix, bool transposed);
+
 }  // namespace costate::detail

@@ -52,6 +52,15 @@ Expr convolve(const Convolution& convolution, const Expr& first, const Expr& sec
   if (is_zero(first) || is_zero(second)) return graph_of(first)->constant(0, type);
   if (convolution.gives == Convolution::results && convolution.window_entries() <= most_copied_entries)
     return as_product(convolution, first, second);
+  // A kernel of rank one, such as the probe's, gives the same channel again and again.
+  const bool is_plain =
+      convolution.gives == Convolution::results && convolution.count == 1 && convolution.groups == 1;
+  if (const auto factors = outer_factors(second, false);
+      factors && is_plain && factors->first.size() == convolution.outputs) {
+    Convolution one = convolution;
+    one.outputs = 1;
+    return matmul(factors->first, convolve(one, first, factors->second));
+  }
   return graph_of(first)->add({.op = Op::convolve,
                                .type = type,
                                .operands = {id_of(first), id_of(second)},

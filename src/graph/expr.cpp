@@ -92,6 +92,10 @@ Expr broadcast(const Expr& a, Shape shape) {
   if ((from.rows != 1 && from.rows != shape.rows) || (from.columns != 1 && from.columns != shape.columns)) {
     fail("broadcast: {} cannot be repeated to {}", detail::describe(from), detail::describe(shape));
   }
+  // A bias for each of very many rows would need a table that is far larger than the state.
+  constexpr int most_listed_copies = 1 << 17;
+  if (shape.size() > most_listed_copies && from.rows == 1 && from.columns > 1 && !detail::node_of(a).per_lane)
+    return matmul(detail::graph_of(a)->constant(1, detail::type_of(a).with({shape.rows, 1})), a);
   std::vector<int> indices;
   indices.reserve(shape.size());
   for (int row = 0; row < shape.rows; ++row) {

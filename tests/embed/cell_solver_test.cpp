@@ -120,7 +120,8 @@ TEST(CellSolver, RefusesMisuse) {
   EXPECT_TRUE(refuses(advance({two, three}), {"constants holds 3 cells"}));
   EXPECT_TRUE(refuses(advance({two, two, negative}), {"step size of cell 1"}));
   EXPECT_TRUE(refuses(advance({two, two}, INFINITY), {"finite"}));
-  EXPECT_TRUE(refuses(advance({ArrayView<double>(two).on(Device::cuda()), two}), {"host's memory"}));
+  EXPECT_TRUE(
+      refuses(advance({ArrayView<double>(two).on(Device::cuda()), two}), {"but the states are on cuda"}));
   EXPECT_EQ(two, (Numbers{1, 1}));
   EXPECT_TRUE(solver.advance(model.parameters(), 0, 1, {}).ok());
   EXPECT_TRUE(refuses([&] { CellSolver(model, {u}); }, {"no constant"}));

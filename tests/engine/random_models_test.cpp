@@ -34,8 +34,8 @@ std::string describe(const Options& options) {
       "activation_bytes {}, resident {}, {} threads, {} ensemble devices, tape_steps {}",
       name(options.method), name(options.sensitivity), options.rtol, options.atol.values, options.fixed_step,
       options.first_step, options.breakpoints, name(options.linear_solver), options.seed, options.tape_bytes,
-      options.activation_bytes, options.resident, options.threads, options.ensemble.devices.size(),
-      options.ensemble.tape_steps);
+      options.activation_bytes, options.resident.value_or(false), options.threads,
+      options.ensemble.devices.size(), options.ensemble.tape_steps);
 }
 
 /// What was compared, for scripts/check-random to add up.
@@ -119,7 +119,7 @@ class Trial {
     run(any(std::array{&Trial::evaluate, &Trial::pullback}), compiled);
   }
 
-  /// A gradient, and one other call, with the states on the GPU.
+  /// Gradients and other calls, with the states on the GPU.
   void keep_states_on_gpu() {
     const Method method =
         any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853, Method::rk4});
@@ -127,6 +127,8 @@ class Trial {
     there.states = device_;
     run(&Trial::evaluate, there);
     run(any(std::array{&Trial::solve, &Trial::pullback}), there);
+    there.sensitivity = Sensitivity::forward;
+    run(any(std::array{&Trial::evaluate, &Trial::jacobian}), there);
   }
 
  private:

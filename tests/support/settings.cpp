@@ -43,7 +43,9 @@ testing::internal::ParamGenerator<Setting> Settings::all() const {
         result.push_back({method, sensitivity, target, backend});
         if (is_sample && target == Target::cpu && backend == Backend::interpreter)
           result.push_back({method, sensitivity, target, backend, true});
-        if ((method == Method::tsit5 || method == Method::dop853) && sensitivity == Sensitivity::discrete &&
+        if ((method == Method::tsit5 || method == Method::dop853) &&
+            (sensitivity == Sensitivity::discrete ||
+             (sensitivity == Sensitivity::forward && method == Method::tsit5)) &&
             target != Target::cpu && backend == Backend::interpreter)
           result.push_back({method, sensitivity, target, backend, false, true});
       }

@@ -91,22 +91,11 @@ void GpuMembers::copy_column(const Symbols::Entry& symbol, std::size_t first, st
   space_.launch(copy);
 }
 
-std::vector<double> GpuMembers::on_host(const double* matrix, std::size_t rows) {
-  const std::size_t members = prepared_.run.members();
-  std::vector<double> lanes(rows * members), columns(lanes.size());
-  space_.download(matrix, lanes);
-  if (members == 1) return lanes;
-  for (std::size_t member = 0; member < members; ++member) {
-    for (std::size_t row = 0; row < rows; ++row) columns[row * members + member] = lanes[member * rows + row];
-  }
-  return columns;
-}
-
 GpuPass::Task GpuMembers::task(std::size_t size_rows) {
   Run& run = prepared_.run;
   if (system_.events.any() || first_step_row(system_) >= 0) {
-    run.context = on_host(context, system_.context_rows);
-    host_context_ = on_host(sizes, size_rows);
+    run.context = space_.as_columns(context, system_.context_rows);
+    host_context_ = space_.as_columns(sizes, size_rows);
     host_context_.insert(host_context_.begin(), run.context.begin(), run.context.end());
   }
   return {.timelines = run.timelines,

@@ -22,8 +22,6 @@ class GpuMembers {
   /// that of CopyItems, counted from `first`.
   void copy_column(const Symbols::Entry& symbol, std::size_t first, std::size_t count,
                    on_gpu::CopyItems copy);
-  /// A matrix of the run on the host, with a column for each member.
-  std::vector<double> on_host(const double* matrix, std::size_t rows);
   /// Changes whenever a run has other members than the one before.
   std::size_t turns() const { return turns_; }
   double* outputs() { return static_cast<double*>(outputs_.data()); }

@@ -249,6 +249,14 @@ void GpuPass::finish() {
   if (task_.end_slopes != nullptr) space_.copy(stages.arrays.k, task_.end_slopes, stages.arrays.entries());
 }
 
+void GpuPass::fill_unreached(double* outputs, std::size_t width) const {
+  for (std::size_t lane = 0; lane < reached_.size(); ++lane) {
+    const Timeline& line = task_.timelines[lane];
+    for (int i = reached_[lane]; i < line.count; ++i)
+      std::fill_n(outputs + (line.first + line.slot(i)) * width, width, NAN);
+  }
+}
+
 const double* GpuPass::start_slopes() {
   for (const GpuLane& m : lanes_) {
     const auto [start, end] = task_.timelines[m.index].span;

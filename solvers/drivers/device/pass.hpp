@@ -57,6 +57,8 @@ class GpuPass {
   bool gave_up() const { return gave_up_; }
   /// How many of a lane's outputs it has taken.
   int outputs_reached(std::size_t lane) const { return reached_[lane]; }
+  /// Writes NaN for the others, in a copy of the outputs with so many numbers for each.
+  void fill_unreached(double* outputs, std::size_t width) const;
   /// After a solve: the right-hand side at each lane's start, until the next call.
   const double* start_slopes();
 

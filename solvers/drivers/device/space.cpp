@@ -91,6 +91,18 @@ void GpuSpace::move(Numbers from, Numbers to) {
   detail::copy(from, to);
 }
 
+std::vector<double> GpuSpace::as_columns(const double* matrix, std::size_t rows) {
+  const std::size_t count = lanes_.lanes;
+  std::vector<double> by_lanes(rows * count);
+  download(matrix, by_lanes);
+  if (count == 1) return by_lanes;
+  std::vector<double> columns(by_lanes.size());
+  for (std::size_t lane = 0; lane < count; ++lane) {
+    for (std::size_t row = 0; row < rows; ++row) columns[row * count + lane] = by_lanes[lane * rows + row];
+  }
+  return columns;
+}
+
 fused::Program& GpuSpace::compile(fused::Function function, std::size_t lanes) {
   function.even_out_maps(*system.graph);
   fused::Program& program =

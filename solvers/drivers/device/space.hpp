@@ -51,6 +51,8 @@ class GpuSpace {
          words(to, from.size() * sizeof(T), device));
   }
   void download(const double* from, std::span<double> to) { move(on_device(from, to.size()), numbers(to)); }
+  /// A matrix as the host has it, with a column for each lane.
+  std::vector<double> as_columns(const double* matrix, std::size_t rows);
   void move(Numbers from, Numbers to);
   Numbers on_device(const double* values, std::size_t size) const {
     return {const_cast<double*>(values), size, Precision::f64, device};

@@ -147,13 +147,6 @@ COSTATE_PORTABLE void multiply_add(T (*c)[4], const Fragment<T, 4>& a, const Fra
   COSTATE_ENTRIES(n, Count) multiply_add(c[n], a.high, b[n].high);
 }
 
-/// Tells the compiler where an array lies, and that it is aligned.
-template <class T>
-COSTATE_PORTABLE const T* in_global_memory(const void* array) {
-  return static_cast<const T*>(
-      __builtin_assume_aligned(__cvta_global_to_generic(reinterpret_cast<unsigned long long>(array)), 16));
-}
-
 #else
 
 #define COSTATE_KERNEL(name, Argument, body, threads)                                         \

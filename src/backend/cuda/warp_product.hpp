@@ -34,7 +34,7 @@ COSTATE_PORTABLE void warp_product([[maybe_unused]] const Warp& warp, const T* a
     T at[2];
   };
   T* vectors = static_cast<T*>(__builtin_assume_aligned(warp.scratch, 16));
-  const Pair* weights = in_global_memory<Pair>(packed) + warp.lane;
+  const Pair* weights = reinterpret_cast<const Pair*>(packed) + warp.lane;
   T* own = vectors + warp.lane * stride;
   warp.sync();
   COSTATE_ENTRIES(k, 8 * steps) own[k] = k < Inputs ? a[k] : 0;

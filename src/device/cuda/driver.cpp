@@ -30,7 +30,10 @@ class CudaDriver final : public Driver {
  public:
   CudaDriver() {
     const cudaError_t status = cudaGetDeviceCount(&count_);
-    if (status == cudaSuccess) return;
+    if (status == cudaSuccess) {
+      for (int index = 0; index < count_; ++index) in_use_before_.push_back(has_context(index));
+      return;
+    }
     cudaGetLastError();
     count_ = 0;
     absence_ = fmt::format("no usable GPU or NVIDIA driver was found ({})", cudaGetErrorString(status));
@@ -118,7 +121,9 @@ class CudaDriver final : public Driver {
     return {attribute(cudaDevAttrMultiProcessorCount),
             static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) - static_bytes,
             10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor),
-            attribute(cudaDevAttrKernelExecTimeout) != 0, attribute(cudaDevAttrConcurrentManagedAccess) != 0};
+            attribute(cudaDevAttrKernelExecTimeout) != 0,
+            attribute(cudaDevAttrConcurrentManagedAccess) != 0,
+            in_use_before_[index]};
   }
 
   CodeTarget code_target(int architecture) override {
@@ -146,6 +151,18 @@ class CudaDriver final : public Driver {
  private:
   bool is_forked() const { return count_ > 0 && forks() != forks_before_; }
 
+  /// True also if that cannot be found out.
+  static bool has_context(int index) {
+    void* entry = nullptr;
+    unsigned flags = 0;
+    int active = 1;
+    if (cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &entry, 12000, cudaEnableDefault) !=
+        cudaSuccess)
+      cudaGetLastError();
+    if (entry != nullptr) reinterpret_cast<int (*)(int, unsigned*, int*)>(entry)(index, &flags, &active);
+    return active != 0;
+  }
+
   static std::size_t free_bytes() {
     std::size_t free = 0, total = 0;
     COSTATE_CHECK(cudaMemGetInfo(&free, &total));
@@ -153,6 +170,7 @@ class CudaDriver final : public Driver {
   }
 
   int count_ = 0;
+  std::vector<bool> in_use_before_;
   unsigned forks_before_ = forks();
   std::string absence_ = "no GPU was found";
 };

@@ -13,19 +13,6 @@ namespace {
 /// A training run has batches of a few sizes.
 constexpr std::size_t most_workers = 3;
 
-std::shared_ptr<const Layout> all_on(Device device, const Parameters& like) {
-  std::vector<Block> blocks = Vectors::layout(like)->blocks;
-  for (Block& block : blocks) block.device = device;
-  return std::make_shared<Layout>(std::move(blocks));
-}
-
-/// What is left of it beside the parameters, their gradient and the result.
-std::size_t budget_on(Device device, const PreparedModel& prepared) {
-  const std::size_t given = prepared.options.gpu_bytes,
-                    whole = given > 0 ? given : gpu_driver().describe(device.index()).memory_bytes / 2;
-  return whole - std::min(whole, 4 * sizeof(double) * prepared.workspace.values().size());
-}
-
 /// Of one member, if the right-hand side stored the result of every product.
 std::size_t activation_bytes_of(const System& system) {
   std::size_t bytes = 0;
@@ -38,11 +25,10 @@ std::size_t activation_bytes_of(const System& system) {
 
 }  // namespace
 
-GpuRunner::GpuRunner(PreparedModel& prepared, Device device)
+GpuRunner::GpuRunner(PreparedModel& prepared)
     : prepared_(prepared),
-      device_(device),
-      workspace_(all_on(device, prepared.workspace.values())),
-      budget_(budget_on(device, prepared)),
+      device_(prepared.gpu->device),
+      budget_(prepared.gpu->budget),
       activation_bytes_(activation_bytes_of(prepared.system)) {}
 
 // The estimate is generous, and leaves a third of the budget to the tape.
@@ -64,7 +50,7 @@ std::size_t GpuRunner::chunk_size(Job job, const BatchData& batch) const {
 LoadedBatch GpuRunner::load(const Request& request) {
   const System& system = prepared_.system;
   system.check(*request.batch);
-  workspace_.load(request.where, request.parameters);
+  prepared_.gpu->workspace.load(request.where, request.parameters);
   if (system.events.any() || !is_zero(system.penalty))
     prepared_.workspace.load(request.where, request.parameters);
   return {request.batch, prepared_.planner.plan(request.batch)};
@@ -81,7 +67,7 @@ GpuWorker& GpuRunner::worker_for(std::size_t members) {
     workers_.splice(workers_.begin(), workers_, found);
   } else {
     if (workers_.size() == most_workers) workers_.pop_back();
-    workers_.emplace_front(prepared_, workspace_, device_, members, budget_ - most_workers * (budget_ / 64));
+    workers_.emplace_front(prepared_, members, budget_ - most_workers * (budget_ / 64));
   }
   return workers_.front();
 }
@@ -122,13 +108,7 @@ void GpuRunner::bring_run_to_host() {
 std::shared_ptr<ResultData> GpuRunner::described(std::shared_ptr<ResultData> record,
                                                  std::size_t chunks) const {
   if (!record) return nullptr;
-  Choices& choices = record->choices;
-  choices.states = device_;
-  choices.backend = Backend::interpreter;
-  choices.chunks = chunks;
-  choices.note.clear();
-  if (std::ranges::find(choices.devices, device_) == choices.devices.end())
-    choices.devices.push_back(device_);
+  record->choices.chunks = chunks;
   // A caller that has not asked for the GPU expects the states on the host.
   if (prepared_.options.states.is_automatic() && !record->states.device().is_cpu())
     record->states = transfer(record->states, Device::cpu());

@@ -8,9 +8,10 @@ namespace costate::detail {
 
 class GpuRunner {
  public:
-  GpuRunner(PreparedModel& prepared, Device device);
+  /// The prepared model must have its GPU.
+  explicit GpuRunner(PreparedModel& prepared);
 
-  /// Without the penalty. Null if the batch must be solved on the host; `refusal` then says why.
+  /// Without the penalty. Null if the batch must be solved on the host; GpuHome::refusal then says why.
   std::shared_ptr<ResultData> run(const Request& request);
   bool is_one_chunk(Job job, const BatchData& batch) const { return chunk_size(job, batch) == batch.count; }
   /// The two halves of a pullback, for a batch that is one chunk.
@@ -18,8 +19,6 @@ class GpuRunner {
   std::shared_ptr<ResultData> pull(const Buffer& cotangents);
   /// After a plain solve; see GpuWorker. It has the last chunk.
   void bring_run_to_host();
-
-  const std::string& refusal() const { return workers_.front().refusal; }
 
  private:
   std::size_t chunk_size(Job job, const BatchData& batch) const;
@@ -29,7 +28,6 @@ class GpuRunner {
 
   PreparedModel& prepared_;
   const Device device_;
-  Workspace workspace_;
   const std::size_t budget_, activation_bytes_;
   std::list<GpuWorker> workers_;  // The latest first.
 };

@@ -1,7 +1,5 @@
 #include "src/engine/device/worker.hpp"
 
-#include <fmt/core.h>
-
 #include <cmath>
 
 #include "sensitivity/common/pullback.hpp"
@@ -69,12 +67,12 @@ std::optional<std::size_t> GpuWorker::room_for(GpuPass& pass) {
       2 * sizeof(double) * arrays.planes * arrays.plane_size + 128 * space_.capacity * arrays.group_count;
   const std::size_t least = (space_.bytes() + 3 * pass.stages.tape.frame_bytes() + 3 * checkpoint) / 8 * 9;
   if (least <= budget_) return budget_ - least;
-  refusal = fmt::format("they need {} bytes there, and Options::gpu_bytes allows {}", least, budget_);
+  prepared_.gpu->refusal = beyond_budget(least, budget_);
   return std::nullopt;
 }
 
 bool GpuWorker::has_solved(const GpuPass& pass) {
-  if (pass.gave_up()) refusal = "they proved so stiff that they need an implicit method";
+  if (pass.gave_up()) prepared_.gpu->refusal = too_stiff_for_gpu;
   return !pass.gave_up();
 }
 
@@ -153,15 +151,11 @@ void GpuWorker::release_tape() {
 void GpuWorker::bring_run_to_host() {
   Run& run = prepared_.run;
   const System& system = prepared_.system;
-  run.initial = members_.on_host(members_.initial, system.rows);
-  run.context = members_.on_host(members_.context, system.context_rows);
+  run.initial = space_.as_columns(members_.initial, system.rows);
+  run.context = space_.as_columns(members_.context, system.context_rows);
   run.outputs.resize(run.observations() * system.rows);
   space_.download(members_.outputs(), run.outputs);
-  for (int member = 0; member < run.members(); ++member) {
-    const Timeline& line = run.timelines[member];
-    for (int i = pass_->outputs_reached(member); i < line.count; ++i)
-      std::fill_n(&run.outputs[(line.first + line.slot(i)) * system.rows], system.rows, NAN);
-  }
+  pass_->fill_unreached(run.outputs.data(), system.rows);
 }
 
 }  // namespace costate::detail

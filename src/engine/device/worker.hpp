@@ -9,15 +9,17 @@ namespace costate::detail {
 
 class GpuWorker {
  public:
-  /// For up to `capacity` members, within `budget` bytes. The workspace has all parameters on the GPU.
-  GpuWorker(PreparedModel& prepared, Workspace& workspace, Device device, std::size_t capacity,
-            std::size_t budget)
-      : prepared_(prepared), budget_(budget), space_(prepared.system, workspace, device, capacity) {}
+  /// For up to `capacity` members, within `budget` bytes of the prepared model's GPU.
+  GpuWorker(PreparedModel& prepared, std::size_t capacity, std::size_t budget)
+      : prepared_(prepared),
+        budget_(budget),
+        space_(prepared.system, prepared.gpu->workspace, prepared.gpu->device, capacity) {}
   GpuWorker(const GpuWorker&) = delete;
   GpuWorker& operator=(const GpuWorker&) = delete;
   ~GpuWorker() { space_.workspace.settle(); }
 
-  /// Null if the members must be solved on the host; `refusal` then says why. The states stay on the GPU.
+  /// Null if the members must be solved on the host; GpuHome::refusal then says why. The states stay on the
+  /// GPU.
   std::shared_ptr<ResultData> run(const Request& request, const LoadedBatch& loaded, MemberRange members);
   /// The first half of a pullback, which gives the solution.
   std::shared_ptr<ResultData> record(const Request& request, const LoadedBatch& loaded, MemberRange members);
@@ -29,8 +31,6 @@ class GpuWorker {
   void release_tape();
   /// Gives the prepared model's run its matrices, as if it had been solved on the host.
   void bring_run_to_host();
-
-  std::string refusal;
 
  private:
   GpuLoss& loss(bool differentiates);

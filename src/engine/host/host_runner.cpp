@@ -27,7 +27,8 @@ HostRunner::HostRunner(Worker& first, Model model, Loss loss)
 HostRunner::Division HostRunner::divide(Job job, std::size_t members) const {
   const PreparedModel& prepared = first_.prepared;
   const Options& options = prepared.options;
-  if (members <= 1 || (options.dense_output && !has_loss(job))) return {members};
+  if (members <= 1 || prepared.passes_run_on_gpu || (options.dense_output && !has_loss(job)))
+    return {members};
   std::size_t threads = has_loss(job) ? options.threads : 1;
   if (prepared.compilation.most_lanes == INT_MAX) {
     threads = std::min(threads, members);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "src/device/transfer.hpp"
 #include "src/graph/build.hpp"
 
 namespace costate::detail {
@@ -27,8 +28,10 @@ void Worker::record(const Request& request, const LoadedBatch& loaded, MemberRan
 std::shared_ptr<ResultData> Worker::pull(const Buffer& cotangents) {
   const Run& run = prepared.run;
   const std::size_t rows = prepared.system.rows, states = prepared.system.symbols->states;
-  const double* given =
-      static_cast<const double*>(cotangents.data()) + run.batch->first_observation(run.first_member) * states;
+  const std::size_t first_given = run.batch->first_observation(run.first_member) * states;
+  std::vector<double> own(run.observations() * states);
+  copy(numbers(cotangents).part(first_given, own.size()), numbers(own));
+  const double* given = own.data();
   cotangents_.assign(run.outputs.size(), 0);
   for (std::size_t first = 0; first < cotangents_.size(); first += rows, given += states)
     std::copy_n(given, states, &cotangents_[first]);

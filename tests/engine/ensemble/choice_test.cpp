@@ -65,13 +65,13 @@ TEST_P(DefaultChoice, EveryMethodModeAndSizeIsCompiled) {
 
 TEST_P(GpuChoice, TooManyStatesGoToTheHostWithANote) {
   const Expr u = decay();
-  model.derivative(model.state("padding", std::vector(99, 1.0)), 0);
-  EXPECT_TRUE(mentions(on_host(u), {"100 states"}));
+  model.derivative(model.state("padding", std::vector(199, 1.0)), 0);
+  EXPECT_TRUE(mentions(on_host(u), {"200 states"}));
 }
 
 TEST_P(GpuChoice, TooManyWeightsGoToTheHostWithANote) {
   const Expr u = decay();
-  model.derivative(model.state("v", 0.0), model.network("net", mlp({1, 64, 64, 1}))(u));
+  model.derivative(model.state("v", 0.0), model.network("net", mlp({1, 200, 200, 1}))(u));
   EXPECT_TRUE(mentions(on_host(u), {"too large"}));
 }
 

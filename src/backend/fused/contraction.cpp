@@ -258,7 +258,9 @@ Division::Division(const Contraction& c, Size lanes, int processors, int most_pa
     };
     if (is_idle() && tile_columns == 64) tile_columns = 32;
     if (is_idle() && tile_rows == 64 && tile_columns == 32) tile_columns = 16;
-    cut(Size(getenv("XA") ? atoi(getenv("XA")) : 4) * processors / 2, Size{2} * tile_depth);
+    // A launch mostly has two such tasks, and a processor has room for three blocks. A gradient may have more
+    // parts, which are added only at the end of a pass.
+    cut(Size{most_parts > 8 ? 4U : 3U} * processors / 2, Size{2} * tile_depth);
     return;
   }
   rows_first = rows >= columns;

@@ -249,7 +249,7 @@ struct Entries {{
             "{2}(Task{0}_{1}{{{{{{launch}}}}}}, blocks);\n",
             number, i, task.runner);
         shared_bytes = std::max(shared_bytes, task.shared_bytes);
-        if (sums != nullptr && sums->precision == Precision::f32) least_blocks = getenv("XB") ? 4 : 3;
+        if (sums != nullptr && sums->precision == Precision::f32) least_blocks = 3;
       }
       const std::string name = format("fused{}", number);
       kernels.module.kernels.push_back(

@@ -22,6 +22,17 @@ std::vector<Id> present(std::vector<Id> ids) {
 
 std::vector<Id> factors_of(const Contraction& c) { return present({c.left.node, c.right.node}); }
 
+bool is_tiled(const Task& task) {
+  const auto* sums = std::get_if<ContractionTask>(&task);
+  return sums != nullptr && sums->division.is_tiled;
+}
+
+/// In a launch with tiles, each block takes as much of a processor as those need. Such a task is then faster
+/// in a launch of its own.
+bool has_many_light_blocks(const Task& task, const Target& target) {
+  return !is_tiled(task) && blocks_of(task, target.lanes) > std::size_t{6} * target.processors;
+}
+
 }  // namespace
 
 std::size_t blocks_of(const Task& task, std::size_t lanes) {
@@ -243,9 +254,15 @@ void Plan::gather_launches() {
   }
   for (auto& [level, tasks] : levels) {
     std::vector<std::vector<Task>>& pass = level.first ? launches : shared_launches;
-    for (std::size_t i = 0; i < tasks.size(); ++i) {
-      if (i % most_tasks == 0) pass.emplace_back();
-      pass.back().push_back(std::move(tasks[i]));
+    const bool has_tiles = std::ranges::any_of(tasks, is_tiled);
+    const auto rest = std::ranges::stable_partition(
+        tasks, [&](const Task& task) { return !has_tiles || !has_many_light_blocks(task, target); });
+    for (const std::span<Task> some :
+         {std::span(tasks.begin(), rest.begin()), std::span(rest.begin(), rest.end())}) {
+      for (std::size_t i = 0; i < some.size(); ++i) {
+        if (i % most_tasks == 0) pass.emplace_back();
+        pass.back().push_back(std::move(some[i]));
+      }
     }
   }
 }

@@ -1,4 +1,4 @@
-"""The families of families/main.cpp in diffrax and torchdiffeq. Each function gives calls that can be timed."""
+"""The families of families/main.cpp in diffrax and torchdiffeq."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -68,7 +68,9 @@ class Workload:
         return arrays
 
 
-def through_layers(layer: Callable[..., Array], tanh: Callable[[Array], Array], p: list[Array], x: Array) -> Array:
+def through_layers(
+    layer: Callable[..., Array], tanh: Callable[[Array], Array], p: list[Array], x: Array
+) -> Array:
     return layer(tanh(layer(tanh(layer(x, p[0], p[1])), p[2], p[3])), p[4], p[5])
 
 

@@ -1,7 +1,7 @@
 """Times costate-families beside diffrax and torchdiffeq on one GPU, at default options.
 
 A peer's line counts if its loss agrees with costate's to 1e-3, and the norm of its gradient to 3e-3.
-costate's first call is made in a new process with an empty cache. A peer's libraries are loaded before its own.
+costate's first call is made in a new process with an empty cache. A peer's has its libraries loaded.
 """
 
 import argparse
@@ -54,7 +54,9 @@ def run_peer(call: Call) -> dict[str, float]:
 
 
 def show(name: str, line: dict[str, float], remark: str = "") -> None:
-    print(f"  {name:26} {1e3 * line['seconds']:9.2f} ms, first {line['first_call']:5.1f} s{remark}", flush=True)
+    print(
+        f"  {name:26} {1e3 * line['seconds']:9.2f} ms, first {line['first_call']:5.1f} s{remark}", flush=True
+    )
 
 
 def race(program: str, argument: str) -> float:

@@ -107,8 +107,8 @@ std::shared_ptr<ResultData> Engine::pull(const Buffer& cotangents) {
   return described(states_.has_own_back_end() ? gpu_states_->pull(cotangents) : worker_.pull(cotangents));
 }
 
-PreparedModel& Engine::solved() {
-  if (states_.has_own_back_end()) gpu_states_->bring_run_to_host();
+PreparedModel& Engine::solved(const Request& request) {
+  if (states_.has_own_back_end()) gpu_states_->bring_run_to_host(request);
   return prepared();
 }
 

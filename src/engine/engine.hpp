@@ -37,8 +37,8 @@ class Engine {
 
   PreparedModel& prepared() { return worker_.prepared; }
 
-  /// With the matrices of the latest plain solve, wherever that had its states.
-  PreparedModel& solved();
+  /// With the matrices of the latest plain solve, which was this request's, wherever it had its states.
+  PreparedModel& solved(const Request& request);
 
   std::string device_reason;  ///< For Choices.
 

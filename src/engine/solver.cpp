@@ -234,9 +234,12 @@ Solution solve(const Model& model, const Parameters& parameters, const Batch& ba
   const bool is_ensemble = !options.ensemble.devices.empty();
   Solver solver(model, std::move(options));
   Solution solution = solver.solve(parameters, batch);
-  if (!is_ensemble && !detail::Vectors::ranges(parameters).empty())
-    detail::note_extrapolations(solver.state_->slots.back().engine->solved(), parameters,
+  if (!is_ensemble && !detail::Vectors::ranges(parameters).empty()) {
+    const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+    Engine& engine = *solver.state_->slots.back().engine;
+    detail::note_extrapolations(engine.solved({Job::solve, "solve", parameters, members}), parameters,
                                 *Results::record(solution));
+  }
   return solution;
 }
 

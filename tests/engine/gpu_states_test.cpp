@@ -187,6 +187,25 @@ TEST_P(GpuStates, ReadColumnsThatAreAlreadyThere) {
       agree({result.loss(), result.by_parameters()["k"]}, {4.5 * std::exp(-1.0), -4.5 * std::exp(-1.0)}));
 }
 
+TEST_P(GpuStates, ASolveSaysWhichMemberLeftTheTrainedRange) {
+  y = model.state("y", std::vector<double>(2000, 1.0));
+  const Expr seen = model.data("seen"), k = model.parameter("k", 2.0);
+  model.derivative(y, -y + 1e-3 * model.network("f", mlp({1, 2, 1}))(k * y[0]));
+  Objective objective(model, Batch{1.0}.set(seen, {0.0}), square(y[0] - seen), {.compile = false});
+  const Parameters trained = train(objective, Adam{}, {.iterations = 1}).parameters;
+  std::vector<double> starts(5 * 2000, 1.0);
+  starts[2000] = 7;
+  batch = Batch(5, {1.0}).set(y, starts).set(seen, Buffer(std::vector(5, 0.0), Precision::f32, device()));
+  for (const std::size_t budget : {1'000'000'000, 2'000'000}) {
+    const Solution solution = solve(model, trained, batch, {.states = device(), .gpu_bytes = budget});
+    EXPECT_EQ(solution.choices().states, device()) << solution.choices().note;
+    EXPECT_EQ(solution.choices().chunks > 1, budget == 2'000'000);
+    ASSERT_EQ(solution.extrapolations().size(), 1U);
+    EXPECT_EQ(solution.extrapolations()[0].member, 1U);
+    EXPECT_DOUBLE_EQ(solution.extrapolations()[0].value, 7 * trained.values()[0]);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(On, GpuStates, testing::Values(Target::simulated, Target::cuda), EachTarget::label);
 
 }  // namespace

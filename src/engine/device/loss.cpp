@@ -39,6 +39,7 @@ void GpuLoss::prepare(std::size_t observations) {
   space_.grow(context_, std::min(lanes_, observations) * system.context_rows);
   space_.grow(data_, std::min(lanes_, observations) * system.data_rows);
   space_.grow(results_, 2 * observations);
+  if (description_.size() < (header + 2) * observations) described_ = 0;  // Growing drops the values.
   space_.grow(description_, (header + 2) * observations);
 }
 

@@ -100,9 +100,18 @@ std::shared_ptr<ResultData> GpuRunner::pull(const Buffer& cotangents) {
   return described(workers_.front().pull(cotangents));
 }
 
-void GpuRunner::bring_run_to_host() {
+// Results have only the states, and the GPU has only the last chunk, so several chunks are solved again.
+void GpuRunner::bring_run_to_host(const Request& request) {
   const OnDevice current(device_);
-  workers_.front().bring_run_to_host();
+  GpuWorker& worker = workers_.front();
+  const std::size_t members = request.batch->count, size = worker.capacity();
+  std::vector<double> outputs;
+  for (std::size_t first = 0; first < members; first += size) {
+    if (size < members) worker.run(request, load(request), {first, std::min(size, members - first)});
+    worker.append_outputs(outputs);
+  }
+  prepared_.begin(request.where, request.parameters, request.batch, false);
+  prepared_.run.outputs = std::move(outputs);
 }
 
 std::shared_ptr<ResultData> GpuRunner::described(std::shared_ptr<ResultData> record,

@@ -17,8 +17,8 @@ class GpuRunner {
   /// The two halves of a pullback, for a batch that is one chunk.
   std::shared_ptr<ResultData> record(const Request& request);
   std::shared_ptr<ResultData> pull(const Buffer& cotangents);
-  /// After a plain solve; see GpuWorker. It has the last chunk.
-  void bring_run_to_host();
+  /// After the request's plain solve, makes the prepared model's run what it would be after one on the host.
+  void bring_run_to_host(const Request& request);
 
  private:
   std::size_t chunk_size(Job job, const BatchData& batch) const;

@@ -148,14 +148,12 @@ void GpuWorker::release_tape() {
   if (adjoint_) adjoint_->pass().stages.tape.release();
 }
 
-void GpuWorker::bring_run_to_host() {
-  Run& run = prepared_.run;
-  const System& system = prepared_.system;
-  run.initial = space_.as_columns(members_.initial, system.rows);
-  run.context = space_.as_columns(members_.context, system.context_rows);
-  run.outputs.resize(run.observations() * system.rows);
-  space_.download(members_.outputs(), run.outputs);
-  pass_->fill_unreached(run.outputs.data(), system.rows);
+void GpuWorker::append_outputs(std::vector<double>& outputs) {
+  const std::size_t rows = prepared_.system.rows;
+  std::vector<double> own(prepared_.run.observations() * rows);
+  space_.download(members_.outputs(), own);
+  pass_->fill_unreached(own.data(), rows);
+  outputs.insert(outputs.end(), own.begin(), own.end());
 }
 
 }  // namespace costate::detail

@@ -29,8 +29,8 @@ class GpuWorker {
   std::size_t bytes() const { return space_.bytes(); }
   /// Gives back the frames of its tape.
   void release_tape();
-  /// Gives the prepared model's run its matrices, as if it had been solved on the host.
-  void bring_run_to_host();
+  /// Adds all rows of the outputs of the latest plain solve to a list on the host.
+  void append_outputs(std::vector<double>& outputs);
 
  private:
   GpuLoss& loss(bool differentiates);

@@ -43,7 +43,7 @@ class CellMover {
   void run(const CellCopy& copy);
 
   /// The same numbers on the device. They last until the next such call.
-  Numbers here(Numbers numbers);
+  Numbers here(Numbers given);
 
   const Device device;
 

@@ -74,7 +74,8 @@ fused::Arguments GpuStages::from_slot(int slot, std::vector<const void*> matrice
     return fused::offset_in_frame(slot * arrays.slot_bytes + doubles * sizeof(double));
   };
   matrices.insert(matrices.begin(), {in_slot(0), in_slot(arrays.times_size)});
-  return {std::move(matrices), in_slot(arrays.times_size + arrays.plane_size), arrays.frame};
+  return {std::move(matrices), in_slot(arrays.times_size + arrays.plane_size),
+          static_cast<const void*>(arrays.frame)};
 }
 
 void GpuStages::enqueue(const on_gpu::StagePoint& point, int slot, double* tangent, int stage) {

@@ -49,6 +49,7 @@ void Function::keep_for(const Function& pullback) {
 
 void Function::even_out_maps(Graph& graph) {
   std::vector<Expr> roots;
+  roots.reserve(wanted.size() + gradients.size() + later.size());
   for (const Binding& output : wanted) roots.push_back(graph.expr(output.node));
   for (const ParameterCotangent& gradient : gradients) roots.push_back(gradient.cotangent);
   for (const Id id : later) roots.push_back(graph.expr(id));

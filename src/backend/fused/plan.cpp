@@ -255,10 +255,10 @@ void Plan::gather_launches() {
   for (auto& [level, tasks] : levels) {
     std::vector<std::vector<Task>>& pass = level.first ? launches : shared_launches;
     const bool has_tiles = std::ranges::any_of(tasks, is_tiled);
-    const auto rest = std::ranges::stable_partition(
-        tasks, [&](const Task& task) { return !has_tiles || !has_many_light_blocks(task, target); });
-    for (const std::span<Task> some :
-         {std::span(tasks.begin(), rest.begin()), std::span(rest.begin(), rest.end())}) {
+    const auto rest = std::stable_partition(tasks.begin(), tasks.end(), [&](const Task& task) {
+      return !has_tiles || !has_many_light_blocks(task, target);
+    });
+    for (const std::span<Task> some : {std::span(tasks.begin(), rest), std::span(rest, tasks.end())}) {
       for (std::size_t i = 0; i < some.size(); ++i) {
         if (i % most_tasks == 0) pass.emplace_back();
         pass.back().push_back(std::move(some[i]));

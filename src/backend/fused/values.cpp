@@ -75,7 +75,8 @@ void Values::find_rows() {
   std::vector<std::pair<Id, int>> pending;
   for (const Id id : order_) {
     if (values_[id].kind == Value::given || !graph_[id].per_lane) continue;
-    if ((values_[id].layer = as_thread_layer(graph_, id, target_.lanes))) {
+    values_[id].layer = as_thread_layer(graph_, id, target_.lanes);
+    if (values_[id].layer) {
       values_[id].rows = values_[id].layer->rows;
       pending.emplace_back(core(values_[id].layer->input), values_[id].rows);
     }
@@ -130,7 +131,8 @@ void Values::classify(Id id) {
   } else if (value.layer) {
     value.kind = Value::member;
   } else {
-    if ((value.contraction = contraction_of(id))) {
+    value.contraction = contraction_of(id);
+    if (value.contraction) {
       const bool is_long = value.contraction->depth.each >= 1 << 16;
       value.division.emplace(*value.contraction, target_.lanes, target_.processors,
                              is_long ? 256 : most_formula_cost);

@@ -69,11 +69,11 @@ struct CopyItems {
     target = is_float ? static_cast<const float*>(from)[at] : static_cast<const double*>(from)[at];
   }
 
-  Size count, width;
-  const void* from;
-  Size from_stride;
-  double* to;
-  Size to_stride;
+  Size count = 0, width = 0;
+  const void* from = nullptr;
+  Size from_stride = 0;
+  double* to = nullptr;
+  Size to_stride = 0;
   const double* sources = nullptr;    ///< The number of each item there, or -1 for NaN.
   Size first = 0, period = ~Size(0);  ///< Without those, the items follow one another, and may repeat.
   bool is_float = false;

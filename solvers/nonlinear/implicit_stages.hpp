@@ -22,17 +22,24 @@ COSTATE_PORTABLE void correct_stage(Group& group, Member& m, Slope k, int round)
   COSTATE_EACH(i, m.model.width) m.work[i] -= k[i];
   group.solve(m);
 
-  // Corrects some entries, and gives their largest change in units of what the iteration is held to.
+  // Corrects some entries, and gives their largest change in units of what the iteration is held to. Fixed
+  // steps must end their iterations alike on every device, so an estimate of that will not do for them.
   const auto correct = [&](int first, int end) {
-    LargestRatio<T, Rough> change;
+    LargestError<Rough> change;
+    LargestRatio<T, Rough> estimate;
     COSTATE_UNROLL
     for (int i = first; i < end; ++i) {
       k[i] += m.work[i];
       m.y_next[i] = m.base[i] + gamma * k[i];
       const T size = larger<T>(::fabs(m.y[i]), ::fabs(m.y_next[i]));
-      change.add(gamma * m.work[i], iteration_tolerance<T>(m.atol[i] + rtol * size, size));
+      const T tolerance = iteration_tolerance<T>(m.atol[i] + rtol * size, size);
+      if (m.model.fixed) {
+        change.add(static_cast<Rough>(rough_quotient<T>(::fabs(gamma * m.work[i]), tolerance)));
+      } else {
+        estimate.add(gamma * m.work[i], tolerance);
+      }
     }
-    return change.value();
+    return m.model.fixed ? change.value() : estimate.value();
   };
   const int first_of_probe = m.model.probes ? m.model.rows : m.model.width;
   const Rough of_states = correct(0, m.model.states);

@@ -1,6 +1,6 @@
 // costate-families FAMILY,KEY=VALUE,... times a loss and its gradient at default options, and prints a JSON
-// line for each such argument. docs/reference/performance.md describes the families, and race.py runs the
-// peers.
+// line for each such argument. docs/reference/families.md describes the families, and
+// benchmarks/race_families.py runs the peers.
 #include <cmath>
 #include <costate/costate.hpp>
 #include <iostream>

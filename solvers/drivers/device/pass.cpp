@@ -20,7 +20,9 @@ std::size_t bytes_in(const auto& values) { return values.size() * sizeof values[
 
 template <class Counts>
 void GpuPass::plan_moves(const Counts& counts) {
-  for (const GpuLane& m : lanes_) space_.moves[m.index] = m.move(false);
+  if (stepping_lanes_.size() < lanes_.size()) {
+    for (const GpuLane& m : lanes_) space_.moves[m.index] = m.move(false);
+  }
   for (const GpuLane* m : stepping_lanes_) space_.moves[m->index] = m->move(counts(*m));
 }
 

@@ -29,6 +29,8 @@ WORKLOADS = [
     "oscillator,width=16,members=16384,outputs=100,end=1000,tol=1e-6,steps=8192",
     "chain,state=24,decades=1,members=65536,outputs=4,tol=1e-6",
     "chain,state=20,decades=5,members=4096,outputs=4,tol=1e-6,steps=256",
+    "chain,state=20,decades=5,members=4096,outputs=4,tol=1e-6,gradient=0,steps=256",
+    "chain,state=48,decades=5,members=4096,outputs=4,tol=1e-6,gradient=0,steps=256",
 ]
 
 

@@ -114,7 +114,7 @@ class Pool {
     if (void* data = driver->allocate(bytes, memory)) return data;
     throw OutOfMemory(
         fmt::format("{} is out of memory: {} bytes were asked for while costate holds {}; use a smaller "
-                    "batch or network, or lower Options::activation_bytes",
+                    "batch or network",
                     device.name(), bytes, use_[device.index()].live));
   }
 

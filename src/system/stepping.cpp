@@ -73,6 +73,7 @@ Stepping::Stepping(const Options& options)
     if (tolerance == 0 && rtol == 0) fail("Options::rtol and atol are both 0, which no step can meet");
     tolerance = std::max(tolerance, 1e-300);  // A state that stays at zero must not give 0 / 0.
   }
+  least_atol = std::ranges::min(atol);
   if (!is_runge_kutta()) {
     if (step > 0)
       fail("{} chooses its own steps: leave Options::fixed_step at 0, or use tsit5 or esdirk", name(kind));
@@ -87,7 +88,7 @@ Stepping::Stepping(const Options& options)
 void Stepping::check_precision(Precision precision, std::string_view what) const {
   const bool is_float = precision == Precision::f32;
   const double limit = is_float ? 1e-7 : std::numeric_limits<double>::epsilon();
-  if (step > 0 || rtol >= limit || std::ranges::min(atol) >= limit) return;
+  if (step > 0 || rtol >= limit || least_atol >= limit) return;
   fail("rtol = {} is beyond the precision of {}; use at least {:.1g}{}", rtol, what, is_float ? limit : 1e-15,
        is_float ? ", or Precision::f64" : "");
 }
@@ -101,7 +102,7 @@ double Stepping::stable_limit() const { return first_method() == Method::dop853 
 float Stepping::stiffness_limit() const {
   const bool is_high = first_method() == Method::dop853;
   return static_cast<float>(
-      std::min(stable_limit(), 25 * std::pow(std::max(rtol, std::ranges::min(atol)), is_high ? 0.125 : 0.2)));
+      std::min(stable_limit(), 25 * std::pow(std::max(rtol, least_atol), is_high ? 0.125 : 0.2)));
 }
 
 std::vector<double> Stepping::least_sizes(std::size_t first, std::size_t count) const {

@@ -54,6 +54,7 @@ struct Stepping {
   bool suits_high_order = false;    ///< The tolerance is tight, and the equations are smooth; see System.
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
+  double least_atol = 0;            ///< Among the model's states.
   int model_rows = 0;               ///< The first rows: the model's states, which all others follow.
   int tangent_rows = 0;             ///< The last rows.
   bool probes = false;              ///< Those only steer the steps, and are dropped if they are not finite.

@@ -78,8 +78,7 @@ bool suits_high_order(const System& system, const Options& options) {
   }
   const bool has_other_limits = stepping.step > 0 || options.max_step > 0 || system.events.any() ||
                                 stepping.one_sided() || first_step_row(system) >= 0;
-  const double tolerance =
-      std::max(stepping.rtol, stepping.automatic_atol ? 0 : std::ranges::min(stepping.atol));
+  const double tolerance = std::max(stepping.rtol, stepping.automatic_atol ? 0 : stepping.least_atol);
   return tolerance <= (entries <= most_cheap_entries && !has_features ? tight_if_cheap : tight) &&
          !has_other_limits && !is_on_gpus(options.ensemble);
 }
@@ -122,7 +121,7 @@ System::System(const Model& model, const BatchData& batch, const Loss& loss, con
   std::vector<double>& atol = stepping.atol;
   if (atol.size() != 1 && atol.size() != states)
     fail("Options::atol has {} entries, but the model has {} states", atol.size(), states);
-  atol.resize(rows, std::ranges::min(atol));
+  atol.resize(rows, stepping.least_atol);
   sizes = ParameterSizes(*this, dynamics.readers.rates);
   if (stepping.step == 0) features = features_of(*this, dynamics);
   // Explicit fixed steps use a tolerance for nothing but the search for crossings.

@@ -102,6 +102,29 @@ TEST(SimulatedMemory, TheCacheIsEmptiedBeforeGivingUp) {
   EXPECT_EQ(memory_use(Device::cuda()).cached, 0);
 }
 
+TEST(SimulatedMemory, ActivationsLeaveRoomForThePullback) {
+  SimulatedGpus gpus;
+  Model model;
+  const Expr x = model.state("x", 0.5);
+  model.derivative(x, model.network("net", mlp({1, 64, 64, 1}), Device::cuda(1))(x));
+  const Parameters parameters = transfer(model.parameters(), Device::cpu());
+  const auto gradient = [&](std::size_t activation_bytes) {
+    const Options options{
+        .sensitivity = Sensitivity::discrete, .fixed_step = 0.002, .activation_bytes = activation_bytes};
+    return Objective(model, Batch(9, {1.0}), square(x), options)
+        .evaluate(parameters)
+        .by_parameters()
+        .values();
+  };
+  release_cached_memory();
+  const std::vector<double> expected = gradient(0);
+  const std::size_t needed = memory_use(Device::cuda(1)).live + memory_use(Device::cuda(1)).cached;
+
+  release_cached_memory();
+  gpus.limit_memory(needed + needed / 4);
+  EXPECT_EQ(gradient(Options().activation_bytes), expected);
+}
+
 TEST(SimulatedMemory, AnObjectiveRecoversWhereverItRanOut) {
   SimulatedGpus gpus;
   Model model;

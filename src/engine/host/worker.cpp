@@ -1,6 +1,7 @@
 #include "src/engine/host/worker.hpp"
 
 #include <cmath>
+#include <costate/error.hpp>
 
 #include "src/device/transfer.hpp"
 #include "src/graph/build.hpp"
@@ -10,14 +11,27 @@ namespace costate::detail {
 std::shared_ptr<ResultData> Worker::run(const Request& request, const LoadedBatch& loaded,
                                         MemberRange members) {
   if (has_gradient(request.job)) {
-    record(request, loaded, members);
-    if (request.job == Job::pullback) return pull(*request.cotangents);
-    return pullback_->backward([&](ResultData& record) { return loss_pass(true).run(record); });
+    try {
+      return differentiate(request, loaded, members);
+    } catch (const OutOfMemory&) {
+      // Kept activations may have taken what the rest needs. They can be recomputed instead.
+      if (prepared.sensitivity != Sensitivity::discrete || prepared.options.activation_bytes == 0) throw;
+      prepared.options.activation_bytes = 0;
+      pullback_.reset();
+      return differentiate(request, loaded, members);
+    }
   }
   prepared.begin(loaded, members, prepared.options.dense_output && request.job != Job::loss);
   if (request.job == Job::jacobian) return jacobians.all_directions();
   prepared.solve();
   return request.job == Job::solve ? prepared.solution() : score();
+}
+
+std::shared_ptr<ResultData> Worker::differentiate(const Request& request, const LoadedBatch& loaded,
+                                                  MemberRange members) {
+  record(request, loaded, members);
+  if (request.job == Job::pullback) return pull(*request.cotangents);
+  return pullback_->backward([&](ResultData& record) { return loss_pass(true).run(record); });
 }
 
 void Worker::record(const Request& request, const LoadedBatch& loaded, MemberRange members) {

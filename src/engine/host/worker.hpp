@@ -27,6 +27,8 @@ class Worker {
   Jacobians jacobians{prepared};
 
  private:
+  std::shared_ptr<ResultData> differentiate(const Request& request, const LoadedBatch& loaded,
+                                            MemberRange members);
   LossPass& loss_pass(bool differentiates);
   std::shared_ptr<ResultData> score();
 

@@ -99,6 +99,7 @@ class MemberJob {
     bool began = false;
     double t = member_.end;
     for (unsigned until = solves ? ~0U : 0; Adjoint<M>::any(until > 0);) {
+      begin_turn<Adjoint<M>::together>();
       for (bool active = until > 0;
            any_steps<M>(active = active && ((at.moves() < until && !at.has_ended()) || starts_over()));) {
         if (active) {
@@ -133,6 +134,7 @@ class MemberJob {
   /// Through the moves on the tape, the last of which ends at t.
   COSTATE_PORTABLE void go_back(Adjoint<M>& adjoint, double& t) {
     while (Adjoint<M>::any(ok() && observer_.slot > 0)) {
+      begin_turn<Adjoint<M>::together>();
       const bool active = ok() && observer_.slot > 0;
       observer_.slot -= active ? 1 : 0;
       adjoint.reverse(active, observer_.tape, observer_.slot, t);

@@ -57,6 +57,7 @@ class Adjoint {
  public:
   using T = typename M::T;
   static constexpr int rows = M::rows;
+  static constexpr bool together = M::scratch > 0;  ///< The threads of a warp sum weight gradients together.
 
   /// A step, or a jump from its y0 to its y1.
   struct Move {
@@ -76,9 +77,7 @@ class Adjoint {
         output_(member.count - 1),
         next_time_(member.time_or_never(output_)) {}
 
-  static COSTATE_PORTABLE bool any(bool condition) {
-    return M::scratch > 0 ? Warp::any(condition) : condition;
-  }
+  static COSTATE_PORTABLE bool any(bool condition) { return together ? Warp::any(condition) : condition; }
 
   /// Goes back through the move in `slot`, which ends at t. Leaves t at its start.
   COSTATE_PORTABLE void reverse(bool active, const Tape<M>& tape, unsigned slot, double& t) {
@@ -100,6 +99,7 @@ class Adjoint {
     T y[M::width], bar[rows + M::own_parameters];
     M::initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, nullptr, y);
     while (any(active && output_ >= 0)) {
+      begin_turn<together>();
       pull_output(active && output_ >= 0, y, bar);
       COSTATE_EACH(i, rows) costate[i] += bar[i];
     }
@@ -262,6 +262,7 @@ class Adjoint {
       return active && (M::has_events ? output_ >= move.first_output : member_.before(step.t, next_time_));
     };
     while (any(is_mine())) {
+      begin_turn<together>();
       const bool mine = is_mine();
       const double time = M::stops && member_.before(move.end, next_time_) ? move.end : next_time_;
       const bool inside = mine && move.steps && time != step.t_next;

@@ -108,6 +108,14 @@ struct Member {
   }
 };
 
+/// Begins each turn of a loop that a warp goes through together. Without it the compiler may merge that loop
+/// with one inside it, which the threads leave one by one, and ptxas 13 then never brings them together
+/// again.
+template <bool Together>
+COSTATE_PORTABLE void begin_turn() {
+  if (Together) Warp::sync();
+}
+
 /// Whether a loop goes on. Where threads step together, all of a warp go through it as often as the busiest.
 template <class M>
 COSTATE_PORTABLE bool any_steps(bool steps) {

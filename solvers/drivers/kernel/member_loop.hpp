@@ -29,6 +29,7 @@ class MemberLoop {
   template <class Client>
   COSTATE_PORTABLE void advance(bool active, unsigned until, Client& client) {
     for (double near = nearness<T>(at.t, at.t, 0);;) {
+      begin_turn<M::multiplies_in_warps>();
       T automatic[M::scales + 1];
       COSTATE_EACH(g, M::scales)
       automatic[g] = at.scales.at(g).tolerance(static_cast<T>(member_.task.settings.rtol));

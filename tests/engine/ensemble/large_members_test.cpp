@@ -77,6 +77,17 @@ TEST_P(LargeMembers, MayHaveManyStates) {
   expect_same_as_host(1e-6);
 }
 
+// The threads of a warp end their solves one by one, and must meet again to sum the gradient.
+TEST_P(LargeMembers, SumTheirGradientAfterUnequalNumbersOfSteps) {
+  options = {.rtol = 1e-6, .atol = 1e-6};
+  for (const int species : {9, 13}) {
+    model = {};
+    use_reactions(species, 1, 1);
+    start_members(70, 0.5, 1.5);
+    expect_same_as_host(1e-5);
+  }
+}
+
 TEST_P(LargeMembers, AreFactorisedByTheirPattern) {
   use_reactions(34, 3, 5);
   start_members(3, 0.5, 1.5);

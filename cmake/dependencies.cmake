@@ -71,7 +71,7 @@ if(NOT COSTATE_BOOST_INCLUDE_DIR)
 endif()
 
 function(costate_use_libraries target)
-  set_source_files_properties(solvers/linear/sparse.cpp PROPERTIES INCLUDE_DIRECTORIES ${COSTATE_KLU_INCLUDE_DIR})
+  set_source_files_properties(src/linear/sparse_factors.cpp PROPERTIES INCLUDE_DIRECTORIES ${COSTATE_KLU_INCLUDE_DIR})
   target_include_directories(${target} SYSTEM PRIVATE ${COSTATE_SUNDIALS_INCLUDE_DIR} ${COSTATE_BOOST_INCLUDE_DIR}
                              ${COSTATE_ZIP_INCLUDE_DIR} ${COSTATE_EXPAT_INCLUDE_DIR})
   target_link_libraries(${target} PRIVATE ${COSTATE_LIBRARIES})

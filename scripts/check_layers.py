@@ -10,6 +10,7 @@ LAYERS = [
     "src/base",
     "src/device",
     "src/graph",
+    "src/linear",
     "src/model",
     "src/system",
     "src/compile",

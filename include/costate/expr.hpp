@@ -100,6 +100,11 @@ Expr operator&&(const Expr& a, const Expr& b);
 Expr operator||(const Expr& a, const Expr& b);
 Expr operator!(const Expr& a);
 
+/// These have the value and the derivative of `a`. They tell an implicit method whether the term belongs in
+/// its Newton matrix, which changes only the speed. Unmarked, a large model's networks are left out.
+Expr stiff(const Expr& a);
+Expr nonstiff(const Expr& a);
+
 Expr reshape(const Expr& a, Shape shape);
 /// Repeats a scalar, a row or a column.
 Expr broadcast(const Expr& a, Shape shape);

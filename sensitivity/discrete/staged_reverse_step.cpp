@@ -90,14 +90,8 @@ struct StagedReverseStep::Step {
   }
 
   void solve(int s) {
-    NewtonMatrix& matrix = owner.prepared_.newton();
-    const double accuracy = std::clamp(1e-3 * owner.prepared_.options.rtol, 1e-13, 1e-6);
-    matrix.linearise(entry.lanes, at(s).t, at(s).y, entry.context);
-    for (const int lane : cotangents.lanes) {
-      matrix.factor(lane, entry.method->diagonal * h[lane]);
-      matrix.solve(lane, {w + lane, static_cast<std::size_t>(entry.lanes)}, true, accuracy);
-    }
-    ++work.factorisations;
+    if (!owner.stages_) owner.stages_.emplace(owner.prepared_);
+    work += owner.stages_->solve(entry, s, cotangents.lanes, h, w);
   }
 
   StagedReverseStep& owner;

@@ -5,6 +5,7 @@
 // that.
 #pragma once
 
+#include "sensitivity/discrete/stage_solver.hpp"
 #include "sensitivity/discrete/step_cotangents.hpp"
 #include "solvers/drivers/prepared_model.hpp"
 
@@ -27,6 +28,7 @@ class StagedReverseStep {
 
   PreparedModel& prepared_;
   Program restoring_, recomputing_, integrand_;
+  std::optional<StageSolver> stages_;  // Made for the first implicit step.
   std::vector<double> bar_, owed_bar_, w_;
 };
 

@@ -389,11 +389,12 @@ class InterpolatingAdjoint final : public Mode, Problem {
 
   // The costate's Jacobian is minus the transpose of the state's.
   void linearise(const Stage& stage) override {
-    prepared_.newton().linearise(stage.lanes, stage.t, states_at(stage), stage.context);
+    prepared_.newton().linearise({stage.lanes, stage.t, states_at(stage), stage.context});
   }
-  void factor(int lane, double gamma) override { prepared_.newton().factor(lane, -gamma); }
+  void factor(int lane, double gamma, bool whole) override { prepared_.newton().factor(lane, -gamma, whole); }
   void solve(int lane, double* x, int stride) override {
-    prepared_.newton().solve(lane, {x, static_cast<std::size_t>(stride)}, true, newton_accuracy);
+    const Side side{x, static_cast<std::size_t>(stride)};
+    prepared_.newton().solve(lane, {&side, 1}, true);
   }
 
   bool needs_interpolant(int /*job*/, double /*t_next*/) override { return has_parameters_; }

@@ -61,7 +61,9 @@ struct PreparedModel {
   PreparedModel(const Model& model, const BatchData& batch, const Loss& loss, const Options& options);
 
   /// Made when an implicit method first needs it. Only one solve at a time may be using it.
-  NewtonMatrix& newton() { return *(matrix ? matrix : matrix = newton_matrix(system, options, workspace)); }
+  NewtonMatrix& newton() {
+    return matrix ? *matrix : matrix.emplace(StageEquations(system, workspace), options);
+  }
   /// The system's stepping, for a state with these tolerances.
   Stepping stepping(std::vector<double> atol) const;
   /// A function of time, state and context.
@@ -110,7 +112,7 @@ struct PreparedModel {
   Options options;
   System system;
   Workspace workspace;
-  std::unique_ptr<NewtonMatrix> matrix;
+  std::optional<NewtonMatrix> matrix;
   const CompilationPlan compilation;
   const bool calls_routines;  ///< Of the user's, which may expect one thread and might not repeat themselves.
   /// It has no network and no code of the user's, and its method can go on from a checkpoint as if there were

@@ -18,14 +18,15 @@ std::size_t widest_product(const Products::Profile& profile) {
 
 // Products run on whole vector registers of lanes. A remainder would take other code, which rounds
 // differently, and a lane's bits would then depend on how many others there are.
-JacobianEntries::JacobianEntries(const System& system, Workspace& workspace, Structure structure)
-    : system_(system),
+JacobianEntries::JacobianEntries(const StageEquations& equations, Structure structure)
+    : system_(equations.system),
       structure_(std::move(structure)),
-      products_(system, workspace, false),
+      products_(equations, false),
       pack_(products_.profile().has_float ? 8 : 4),
       widest_(round_up(widest_product(products_.profile()), pack_)) {}
 
-void JacobianEntries::evaluate(int lanes, const double* t, const double* y, const double* context) {
+void JacobianEntries::evaluate(const Points& points) {
+  const auto [lanes, t, y, context] = points;
   if (lanes == 0) return;
   const int colours = structure_.colours.columns();
   const std::size_t count = static_cast<std::size_t>(lanes) * colours, calls = (count - 1) / widest_ + 1;

@@ -17,11 +17,12 @@ struct Structure {
 
 class JacobianEntries {
  public:
-  JacobianEntries(const System& system, Workspace& workspace, Structure structure);
+  JacobianEntries(const StageEquations& equations, Structure structure);
 
   const Pattern& pattern() const { return structure_.pattern; }
-  /// As NewtonMatrix::linearise.
-  void evaluate(int lanes, const double* t, const double* y, const double* context);
+  /// Whether J takes many more products than an iteration would.
+  bool is_costly() const { return structure_.colours.columns() > 24; }
+  void evaluate(const Points& points);
   /// In the order of the pattern. All are finite.
   const double* of(int lane) const { return &values_[lane * pattern().indices.size()]; }
 

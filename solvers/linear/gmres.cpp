@@ -13,17 +13,20 @@ using sundials::check;
 using sundials::entries;
 
 /// The preconditioner acts from the right, so that the residual which GMRES reduces is that of M itself.
-class GmresMatrix final : public NewtonMatrix {
+class GmresMatrix final : public LinearSystem {
  public:
-  GmresMatrix(const System& system, Workspace& workspace, Preconditioner preconditioner)
-      : system_(system),
-        n_(system.symbols->states),
+  GmresMatrix(const StageEquations& equations, Preconditioner preconditioner, LinearSystem* rough)
+      : system_(equations.system),
+        n_(equations.size()),
+        mass_(equations.mass),
         preconditioner_(std::move(preconditioner)),
-        forward_(system, workspace, false),
-        backward_(system, workspace, true),
+        rough_(rough != nullptr && rough->kind() != LinearSolver::gmres ? rough : nullptr),
+        forward_(equations, false),
+        backward_(equations, true),
         work_(n_),
-        solver_(sundials::own(SUNLinSol_SPGMR(x_.get(), preconditioner_ ? SUN_PREC_RIGHT : SUN_PREC_NONE,
-                                              std::min(n_, basis_size), context_.get()))) {
+        solver_(sundials::own(
+            SUNLinSol_SPGMR(x_.get(), preconditioner_ || rough_ != nullptr ? SUN_PREC_RIGHT : SUN_PREC_NONE,
+                            std::min(n_, basis_size), context_.get()))) {
     check(SUNLinSol_SPGMRSetMaxRestarts(solver_.get(), restarts), "SUNLinSol_SPGMRSetMaxRestarts");
     check(SUNLinSolSetATimes(solver_.get(), this, on_product), "SUNLinSolSetATimes");
     check(SUNLinSolSetPreconditioner(solver_.get(), this, nullptr, on_precondition),
@@ -33,16 +36,19 @@ class GmresMatrix final : public NewtonMatrix {
 
   LinearSolver kind() const override { return LinearSolver::gmres; }
 
-  void linearise(int lanes, const double* t, const double* y, const double* context) override {
+  bool is_costly() const override { return false; }
+
+  void linearise(const Points& points) override {
+    const int lanes = points.lanes;
     if (lanes > std::ssize(points_)) points_.resize(lanes);
     for (int lane = 0; lane < lanes; ++lane) {
       const auto take = [&](const double* from, std::size_t rows, std::vector<double>& to) {
         to.resize(rows);
         for (std::size_t row = 0; row < rows; ++row) to[row] = from[row * lanes + lane];
       };
-      points_[lane].t = t[lane];
-      take(y, system_.rows, points_[lane].y);
-      take(context, system_.context_rows, points_[lane].context);
+      points_[lane].t = points.t[lane];
+      take(points.y, system_.rows, points_[lane].y);
+      take(points.context, system_.context_rows, points_[lane].context);
     }
     preconditioned_ = nullptr;
   }
@@ -55,7 +61,7 @@ class GmresMatrix final : public NewtonMatrix {
   void solve(int lane, Sides x, bool transposed, double accuracy) override {
     point_ = &points_[lane];
     transposed_ = transposed;
-    for_each_column(x, work_, [&](double* column) {
+    for_each_side(x, work_, [&](double* column) {
       if (!iterate(column, std::max(accuracy, 1e-14))) std::fill_n(column, n_, NAN);
     });
   }
@@ -118,11 +124,14 @@ class GmresMatrix final : public NewtonMatrix {
     const bool finite = (transposed_ ? backward_ : forward_)
                             .multiply(1, &point_->t, point_->y.data(), point_->context.data(),
                                       entries(v).data(), entries(result).data());
-    N_VLinearSum(1, v, -point_->gamma, result, result);
+    const std::span<double> x = entries(v), product = entries(result);
+    for (int i = 0; i < n_; ++i) product[i] = mass_[i] * x[i] - point_->gamma * product[i];
     return finite;
   }
 
   void precondition(std::span<double> x) {
+    if (const Side side{x.data()}; !preconditioner_)
+      return rough_->solve(static_cast<int>(point_ - points_.data()), {&side, 1}, transposed_, 0);
     const bool changed = std::exchange(preconditioned_, nullptr) != point_;
     preconditioner_({point_->t, point_->gamma, std::span(point_->y).first(n_), x, transposed_, changed});
     preconditioned_ = point_;
@@ -144,7 +153,9 @@ class GmresMatrix final : public NewtonMatrix {
 
   const System& system_;
   int n_;
+  std::vector<double> mass_;
   Preconditioner preconditioner_;
+  LinearSystem* rough_;
   Products forward_, backward_;
   std::vector<Point> points_;
   std::vector<double> work_;
@@ -161,9 +172,9 @@ class GmresMatrix final : public NewtonMatrix {
 
 }  // namespace
 
-std::unique_ptr<NewtonMatrix> gmres_matrix(const System& system, Workspace& workspace,
-                                           Preconditioner preconditioner) {
-  return std::make_unique<GmresMatrix>(system, workspace, std::move(preconditioner));
+std::unique_ptr<LinearSystem> gmres_matrix(const StageEquations& equations, Preconditioner preconditioner,
+                                           LinearSystem* rough) {
+  return std::make_unique<GmresMatrix>(equations, std::move(preconditioner), rough);
 }
 
 }  // namespace costate::detail

@@ -1,69 +1,48 @@
 #include "solvers/linear/newton_matrix.hpp"
 
-#include "solvers/linear/kinds.hpp"
-#include "src/base/fail.hpp"
+#include <algorithm>
+
+#include "src/system/stiff_terms.hpp"
 
 namespace costate::detail {
 namespace {
 
-// Beyond these, the automatic choice is GMRES.
-constexpr int most_colours = 1000;
-constexpr double most_flops = 1e10;
-
-/// For one lane of a matrix that was asked for.
-constexpr double most_bytes = 2e9;
-
-/// An entry of J takes a value and an index, and so does an entry of sparse factors.
-constexpr double sparse_entry_bytes = sizeof(double) + sizeof(int);
-
-void require_room(LinearSolver kind, int n, double bytes, std::string_view advice) {
-  if (bytes <= most_bytes) return;
-  fail("LinearSolver::{} would take {:.1f} GB for the {} states of this model; use {}", name(kind),
-       bytes / 1e9, n, advice);
-}
-
-/// Dense elimination vectorises and needs no indices, so it does more in the same time.
-bool dense_is_faster(double n, const Ordering& ordering) { return n * n * n <= 15 * ordering.flops; }
+/// With up to this many states, a whole matrix costs less than the further iterations of a rough one.
+constexpr int most_states_with_networks = 40;
 
 }  // namespace
 
-std::unique_ptr<NewtonMatrix> newton_matrix(const System& system, const Options& options,
-                                            Workspace& workspace) {
-  const LinearSolver asked = options.linear_solver;
-  const bool automatic = asked == LinearSolver::automatic;
-  const auto gmres = [&] { return gmres_matrix(system, workspace, options.preconditioner); };
-  if (asked == LinearSolver::gmres || (automatic && options.preconditioner)) return gmres();
-  if (options.preconditioner) {
-    fail(
-        "Options::preconditioner is for LinearSolver::gmres, but the linear solver is {}; leave one of them "
-        "out",
-        name(asked));
-  }
+NewtonMatrix::NewtonMatrix(StageEquations equations, const Options& options)
+    : equations_(std::move(equations)), options_(options) {
+  const bool keeps_networks = options.linear_solver != LinearSolver::automatic || options.preconditioner ||
+                              equations_.size() <= most_states_with_networks;
+  StageEquations rough = equations_;
+  rough.rates =
+      stiff_terms(equations_.rates, keeps_networks ? std::vector<Expr>() : equations_.system.weights);
+  is_rough_ = !std::ranges::equal(rough.rates, equations_.rates, same);
+  first_ = linear_system(rough, options);
+}
 
-  const int n = system.symbols->states;
-  const double square = static_cast<double>(n) * n;
-  if (asked == LinearSolver::dense)
-    require_room(asked, n, square * (sparse_entry_bytes + sizeof(double)), "LinearSolver::sparse or gmres");
-  const std::optional<Pattern> pattern =
-      jacobian_pattern(of_states(system, system.rhs), of_states(system, system.state));
-  if (!pattern) {
-    if (automatic && n > most_colours) return gmres();
-    if (asked == LinearSolver::sparse)
-      require_room(asked, n, square * 2 * sparse_entry_bytes,
-                   "LinearSolver::gmres, as its Jacobian is dense");
-  }
+void NewtonMatrix::linearise(const Points& points) {
+  const std::size_t lanes = points.lanes;
+  uses_whole_.resize(std::max(uses_whole_.size(), lanes));
+  first_->linearise(points);
+  if (!is_rough_) return;
+  has_whole_jacobian_ = false;
+  t_.assign(points.t, points.t + lanes);
+  y_.assign(points.y, points.y + lanes * equations_.system.rows);
+  context_.assign(points.context, points.context + lanes * equations_.system.context_rows);
+}
 
-  Structure structure(pattern ? pattern->with_diagonal() : Pattern::full(n, n));
-  const auto dense = [&] { return dense_matrix(system, workspace, std::move(structure)); };
-  if (asked == LinearSolver::dense || (automatic && !pattern)) return dense();
-  if (automatic && structure.colours.columns() > most_colours) return gmres();
-
-  Ordering ordering(structure.pattern);
-  const double bytes = (ordering.entries + structure.pattern.indices.size()) * sparse_entry_bytes;
-  if (automatic && (ordering.flops > most_flops || bytes > most_bytes)) return gmres();
-  if (automatic && dense_is_faster(n, ordering)) return dense();
-  require_room(asked, n, bytes, "LinearSolver::gmres");
-  return sparse_matrix(system, workspace, std::move(structure), std::move(ordering));
+void NewtonMatrix::factor(int lane, double gamma, bool whole) {
+  first_->factor(lane, gamma);
+  uses_whole_[lane] = whole && is_rough_ ? 1 : 0;
+  if (uses_whole_[lane] == 0) return;
+  if (!whole_) whole_ = linear_system(equations_, options_, first_.get());
+  if (!has_whole_jacobian_)
+    whole_->linearise({static_cast<int>(t_.size()), t_.data(), y_.data(), context_.data()});
+  has_whole_jacobian_ = true;
+  whole_->factor(lane, gamma);
 }
 
 }  // namespace costate::detail

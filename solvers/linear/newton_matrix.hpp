@@ -1,51 +1,42 @@
-// The matrix of an implicit method's Newton iteration,
+// The matrix of Newton's iteration, as the steppers and the adjoints use it; see linear_system.hpp.
 //
-//   M = I - gamma J,
-//
-// where J is the derivative of the rates of the model's states by those states. A system's further rows do
-// not feed back or do not move, so they need no solve. A partial derivative that is not finite counts as
-// zero.
+// The iteration converges to the same point with any matrix that is close enough. So a *rough* one leaves out
+// the terms that would fill it and are seldom stiff; see src/system/stiff_terms.hpp. A member whose
+// iterations keep failing with that one asks for the *whole* one.
 #pragma once
 
-#include <memory>
-
-#include "src/backend/workspace.hpp"
-#include "src/system/system.hpp"
+#include "solvers/linear/linear_system.hpp"
 
 namespace costate::detail {
-
-/// Right-hand sides of a linear system. Entry `row` of one is at data[row * row_stride + column * stride].
-struct Sides {
-  double* data;
-  std::size_t row_stride;
-  int columns = 1;
-  std::size_t stride = 1;
-};
 
 /// The fraction by which an iterative solver reduces the residual in a step of Newton's iteration.
 constexpr double newton_accuracy = 1e-3;
 
-/// One M for each lane.
 class NewtonMatrix {
  public:
-  virtual ~NewtonMatrix() = default;
+  NewtonMatrix(StageEquations equations, const Options& options);
 
-  /// Never `automatic`.
-  virtual LinearSolver kind() const = 0;
+  const StageEquations& equations() const { return equations_; }
+  /// That of the rough matrix, if there is one.
+  LinearSolver kind() const { return first_->kind(); }
+  /// Whether it is better to iterate with the factors that are there than to make new ones.
+  bool is_costly() const { return is_rough_ || first_->is_costly(); }
 
-  /// Takes J at these points. `y` has all rows of the system, and like `context` a column for each lane.
-  virtual void linearise(int lanes, const double* t, const double* y, const double* context) = 0;
-  /// Makes a lane's M ready for solves. J is kept, so this may be repeated with another gamma, of either
-  /// sign.
-  virtual void factor(int lane, double gamma) = 0;
-  /// x = M^-1 x, or the same with M transposed. An iterative solver reduces the residual by the factor
-  /// `accuracy`. Where that fails, or M is singular, x is not finite; but zeros always stay zeros.
-  virtual void solve(int lane, Sides x, bool transposed, double accuracy) = 0;
+  /// These are those of LinearSystem.
+  void linearise(const Points& points);
+  void factor(int lane, double gamma, bool whole);
+  void solve(int lane, Sides x, bool transposed, double accuracy = newton_accuracy) {
+    (uses_whole_[lane] != 0 ? whole_ : first_)->solve(lane, x, transposed, accuracy);
+  }
+
+ private:
+  StageEquations equations_;
+  Options options_;
+  bool is_rough_ = false;
+  std::unique_ptr<LinearSystem> first_, whole_;  // The second is made if the first is rough, and fails.
+  std::vector<char> uses_whole_;                 // For each lane.
+  bool has_whole_jacobian_ = false;
+  std::vector<double> t_, y_, context_;  // The latest points.
 };
-
-/// Finds the pattern of J, and prepares what Options::linear_solver asks for. The system and the workspace
-/// must outlive the result.
-std::unique_ptr<NewtonMatrix> newton_matrix(const System& system, const Options& options,
-                                            Workspace& workspace);
 
 }  // namespace costate::detail

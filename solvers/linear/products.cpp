@@ -9,8 +9,9 @@
 namespace costate::detail {
 namespace {
 
-Signature product_signature(const System& system, bool transposed) {
-  const std::span<const Expr> states = of_states(system, system.state), rates = of_states(system, system.rhs);
+Signature product_signature(const StageEquations& equations, bool transposed) {
+  const System& system = equations.system;
+  const std::vector<Expr>&states = equations.states, &rates = equations.rates;
   std::vector<Expr> vector;
   for (const Expr& state : states) vector.push_back(system.graph->input(state.shape()));
   return {{{system.time}, system.state, system.context, vector},
@@ -46,17 +47,12 @@ bool all_finite(const double* values, std::size_t count) {
 
 }  // namespace
 
-std::span<const Expr> of_states(const System& system, const std::vector<Expr>& exprs) {
-  std::size_t count = 0;
-  for (int rows = 0; rows < system.symbols->states; ++count) rows += system.state[count].size();
-  return {exprs.data(), count};
-}
+Products::Products(const StageEquations& equations, bool transposed)
+    : Products(equations.system, equations.workspace, equations.size(),
+               product_signature(equations, transposed)) {}
 
-Products::Products(const System& system, Workspace& workspace, bool transposed)
-    : Products(system, workspace, product_signature(system, transposed)) {}
-
-Products::Products(const System& system, Workspace& workspace, const Signature& signature)
-    : states_(system.symbols->states),
+Products::Products(const System& system, Workspace& workspace, int states, const Signature& signature)
+    : states_(states),
       profile_{.entries = states_ + system.rows + system.context_rows},
       plain_(*system.graph, hot(signature), workspace),
       guarded_(*system.graph, hot(with_finite_partials(*system.graph, signature)), workspace) {

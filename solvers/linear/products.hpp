@@ -2,15 +2,12 @@
 // differentiation, and need no stored Jacobian.
 #pragma once
 
+#include "solvers/linear/linear_system.hpp"
 #include "src/backend/program.hpp"
-#include "src/system/system.hpp"
 
 namespace costate::detail {
 
-/// The first of `exprs`, a system's `state` or `rhs`: those that belong to the model's own states.
-std::span<const Expr> of_states(const System& system, const std::vector<Expr>& exprs);
-
-/// Products of vectors with the J of newton_matrix.hpp, or with its transpose.
+/// Products of vectors with the J of linear_system.hpp, or with its transpose.
 ///
 /// A partial derivative that is not finite, as that of sqrt at 0, counts as zero. It is dropped where it
 /// arises: in the result it would already have spoilt every term that it was added to.
@@ -22,7 +19,7 @@ class Products {
     bool has_float = false, uses_gpu = false;
   };
 
-  Products(const System& system, Workspace& workspace, bool transposed);
+  Products(const StageEquations& equations, bool transposed);
 
   const Profile& profile() const { return profile_; }
   /// False if an entry of the result is not finite all the same.
@@ -30,7 +27,7 @@ class Products {
                 double* result);
 
  private:
-  Products(const System& system, Workspace& workspace, const Signature& signature);
+  Products(const System& system, Workspace& workspace, int states, const Signature& signature);
 
   std::size_t states_;
   Profile profile_;

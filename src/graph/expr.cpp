@@ -63,6 +63,9 @@ Expr erf(const Expr& a) { return apply(Op::erf, {a}); }
 Expr sigmoid(const Expr& a) { return apply(Op::sigmoid, {a}); }
 Expr softplus(const Expr& a) { return apply(Op::softplus, {a}); }
 
+Expr stiff(const Expr& a) { return apply(Op::stiff, {a}); }
+Expr nonstiff(const Expr& a) { return apply(Op::nonstiff, {a}); }
+
 Expr abs(const Expr& a) { return apply(Op::abs, {a}); }
 Expr relu(const Expr& a) { return apply(Op::relu, {a}); }
 Expr min(const Expr& a, const Expr& b) { return apply(Op::min, {a, b}); }

@@ -16,6 +16,8 @@
 #define COSTATE_OPERATIONS(X) \
   X(copy,       1, smooth, a,                                    d, 0, 0) \
   X(detach,     1, smooth, a,                                    0, 0, 0) \
+  X(stiff,      1, smooth, a,                                    d, 0, 0) \
+  X(nonstiff,   1, smooth, a,                                    d, 0, 0) \
   X(negate,     1, smooth, -a,                                   -d, 0, 0) \
   X(add,        2, smooth, a + b,                                d, d, 0) \
   X(subtract,   2, smooth, a - b,                                d, -d, 0) \
@@ -85,6 +87,8 @@ enum class Op : unsigned char {
 };
 
 COSTATE_PORTABLE constexpr bool is_elementwise(Op op) { return op < Op::input; }
+/// Its value is its operand.
+COSTATE_PORTABLE constexpr bool is_identity(Op op) { return op <= Op::nonstiff; }
 /// Each entry of a product is a sum of products of an entry of one operand and an entry of the other.
 COSTATE_PORTABLE constexpr bool is_product(Op op) { return op == Op::matmul || op == Op::convolve; }
 COSTATE_PORTABLE constexpr bool is_external(Op op) { return op >= Op::external && op <= Op::external_vjp; }

@@ -1,12 +1,12 @@
-#include "solvers/linear/newton_matrix.hpp"
+#include "solvers/linear/linear_system.hpp"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
-#include "solvers/linear/dense_lu.hpp"
 #include "src/backend/workspace.hpp"
 #include "src/base/random.hpp"
+#include "src/linear/dense_lu.hpp"
 #include "tests/support/graph_bench.hpp"
 #include "tests/support/targets.hpp"
 
@@ -43,7 +43,7 @@ struct Engine {
   Engine(const Model& model, const Options& options, const Batch& batch = {1.0}, const Loss& loss = {})
       : system(model, *detail::BatchData::of(batch), loss, options),
         workspace(detail::Vectors::layout(model.parameters())),
-        matrix(detail::newton_matrix(system, options, workspace)) {
+        matrix(detail::linear_system({system, workspace}, options)) {
     workspace.load("test", model.parameters());
   }
 
@@ -54,11 +54,11 @@ struct Engine {
     for (int row = 0; row < system.rows; ++row) {
       for (const Vector& point : points) y.push_back(row < std::ssize(point) ? point[row] : 0);
     }
-    matrix->linearise(static_cast<int>(points.size()), t.data(), y.data(), context.data());
+    matrix->linearise({static_cast<int>(points.size()), t.data(), y.data(), context.data()});
   }
 
   Vector solve(int lane, Vector x, bool transposed = false) const {
-    matrix->solve(lane, {x.data(), 1}, transposed, 1e-13);
+    matrix->solve(lane, std::array{detail::Side{x.data()}}, transposed, 1e-13);
     return x;
   }
 
@@ -76,7 +76,7 @@ struct Engine {
 
   detail::System system;
   detail::Workspace workspace;
-  std::unique_ptr<detail::NewtonMatrix> matrix;
+  std::unique_ptr<detail::LinearSystem> matrix;
 };
 
 Expr shifted(const Expr& u, int by) {
@@ -149,7 +149,9 @@ TEST_P(EachKind, SolvesStridedColumnsAndTouchesNothingElse) {
         x = p.solve(0, x, transposed);
         for (std::size_t row = 0; row < 7; ++row) expected[1 + row * row_stride + column * stride] = x[row];
       }
-      p.matrix->solve(0, {&data[1], row_stride, 5, stride}, transposed, 1e-13);
+      std::vector<detail::Side> sides;
+      for (std::size_t i = 0; i < 5; ++i) sides.push_back({&data[1 + i * stride], row_stride});
+      p.matrix->solve(0, sides, transposed, 1e-13);
       EXPECT_EQ(data, expected);
     }
   }

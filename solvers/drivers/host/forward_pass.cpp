@@ -168,18 +168,19 @@ void ForwardPass::meanwhile(const Stage& stage) {
 }
 
 void ForwardPass::linearise(const Stage& stage) {
-  prepared_.newton().linearise(stage.lanes, stage.t, stage.y, stage.context);
+  prepared_.newton().linearise({stage.lanes, stage.t, stage.y, stage.context});
 }
 
-void ForwardPass::factor(int lane, double gamma) { prepared_.newton().factor(lane, gamma); }
+void ForwardPass::factor(int lane, double gamma, bool whole) {
+  prepared_.newton().factor(lane, gamma, whole);
+}
 
 void ForwardPass::solve(int lane, double* x, int stride) {
-  const std::size_t step = stride;
-  const int tangents = tangents_;
-  NewtonMatrix& matrix = prepared_.newton();
-  matrix.solve(lane, {x, step}, false, newton_accuracy);
-  if (tangents > 0)
-    matrix.solve(lane, {x + system_.rows * step, tangents * step, tangents, step}, false, newton_accuracy);
+  const std::size_t step = stride, tangents = tangents_;
+  sides_.resize(1 + tangents);
+  sides_[0] = {x, step};
+  for (std::size_t i = 0; i < tangents; ++i) sides_[1 + i] = {x + (system_.rows + i) * step, tangents * step};
+  prepared_.newton().solve(lane, sides_, false);
 }
 
 double ForwardPass::next_stop(int job, double t) {

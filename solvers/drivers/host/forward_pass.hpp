@@ -8,6 +8,7 @@
 #include "solvers/drivers/host/scales.hpp"
 #include "solvers/methods/compiled_step.hpp"
 #include "solvers/output/outputs.hpp"
+#include "src/linear/sides.hpp"
 
 namespace costate::detail {
 
@@ -93,7 +94,7 @@ class ForwardPass : protected Problem {
 
  private:
   void linearise(const Stage& stage) final;
-  void factor(int lane, double gamma) final;
+  void factor(int lane, double gamma, bool whole) final;
   void solve(int lane, double* x, int stride) final;
   double next_stop(int job, double t) final;
   bool needs_interpolant(int job, double t_next) final;
@@ -120,6 +121,7 @@ class ForwardPass : protected Problem {
   HostScales scales_;
   std::vector<std::size_t> spent_;  // Each job's evaluations in the solves that were done again.
   std::vector<Span> spans_;
+  std::vector<Side> sides_;
   std::size_t rounds_ = 0;  // Since it last forgot.
   bool paused_ = false;
 

@@ -28,6 +28,13 @@ struct LaneControl : StepControl<Outcome> {
 
   double inside(double t) const { return std::min(std::max(t, interior.start), interior.end); }
 
+  /// A rough Newton matrix is given up for good once the iteration fails in more than about one step in five.
+  bool needs_whole_matrix() const { return strain >= 12; }
+  void count_iteration(bool has_converged) {
+    if (!needs_whole_matrix()) strain = has_converged ? std::max(strain - 1, 0) : strain + 4;
+  }
+
+  int strain = 0;
   Span interior{};  ///< The times at which the right-hand side may be evaluated, lowest first.
   double horizon =
       NAN;  ///< For other libraries' steppers: if a feature lies ahead, where the next steps must end.

@@ -77,7 +77,8 @@ class Problem {
   // For implicit methods. M is I - gamma J, with J close to the Jacobian of the right-hand side.
   /// Takes each lane's J at the stage's point.
   virtual void linearise(const Stage& stage) = 0;
-  virtual void factor(int lane, double gamma) = 0;
+  /// Unless it must be `whole`, J may leave out terms that are seldom stiff.
+  virtual void factor(int lane, double gamma, bool whole) = 0;
   /// x = M^-1 x for one lane, whose entries are `stride` apart. Not finite if that fails.
   virtual void solve(int lane, double* x, int stride) = 0;
   /// The iteration for a stage has ended at this point.

@@ -196,7 +196,8 @@ struct RungeKuttaStepper::Attempt : LaneGroup<Alone> {
   void factorise() {
     problem.linearise(stepper.at(0, lanes.y.data(), nullptr));
     each([&](Lane<Alone>& m) {
-      problem.factor(m.index, (m.t_next - m.t) * method().diagonal);
+      problem.factor(m.index, (m.t_next - m.t) * method().diagonal,
+                     m.model.fixed || m.control.needs_whole_matrix());
       ++m.control.outcome.stats.factorisations;
     });
   }
@@ -224,6 +225,8 @@ void RungeKuttaStepper::attempt(Problem& problem, Lanes& lanes) {
   with_lane_count(lanes, [&](auto alone) {
     Attempt<alone> group(*this);
     attempt_step(group);
+    if (group.is_implicit())
+      group.each([](auto& m) { m.control.count_iteration(m.trial.fault == Status::ok); });
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "solvers/drivers/kernel/member.hpp"
-#include "solvers/linear/dense_lu.hpp"
+#include "src/linear/dense_lu.hpp"
 
 namespace costate::detail::ensemble {
 

@@ -114,7 +114,7 @@ class CvodesStepper final : public ForeignStepper {
         self.problem_->linearise(self.at(self.time_at(tau), entries(y).data(), nullptr));
         self.jacobian_reach_ = reach;
       }
-      self.problem_->factor(0, self.unit_ * gamma);
+      self.problem_->factor(0, self.unit_ * gamma, true);
       ++self.control().outcome.stats.factorisations;
       return 0;
     });

@@ -48,8 +48,7 @@ Values::Values(const Graph& graph, const std::vector<Binding>& given, Target tar
 Id Values::alias(Id id) const {
   for (;; id = graph_[id].operands[0]) {
     const Op op = graph_[id].op;
-    if (values_[id].kind == Value::given ||
-        (op != Op::reshape && op != Op::transfer && op != Op::copy && op != Op::detach))
+    if (values_[id].kind == Value::given || (op != Op::reshape && op != Op::transfer && !is_identity(op)))
       return id;
   }
 }

@@ -11,7 +11,7 @@ namespace costate::detail {
 Expr inherited_error(const Expr& y, std::vector<Expr> errors) {
   if (std::ranges::all_of(errors, is_zero)) return 0;
   const Node& node = node_of(y);
-  if (node.op == Op::detach) return errors[0];
+  if (is_identity(node.op)) return errors[0];
   if (node.op == Op::map) return apply_map(node.table->absolute(), errors[0], y.shape());
   if (rearranges(node.op)) return tangent_of(y, std::move(errors));
   Expr total;

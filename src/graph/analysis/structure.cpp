@@ -9,11 +9,9 @@ namespace {
 Degree degree_of(const Node& node, const std::vector<Degree>& known) {
   Degree highest = Degree::constant;
   for (const Id from : node.operands) highest = std::max(highest, known[from]);
-  if (highest == Degree::constant || rearranges(node.op)) return highest;
+  if (highest == Degree::constant || rearranges(node.op) || is_identity(node.op)) return highest;
   const auto is_constant = [&](int index) { return known[node.operands[index]] == Degree::constant; };
   switch (node.op) {
-    case Op::copy:
-    case Op::detach:
     case Op::negate:
     case Op::add:
     case Op::subtract: return highest;
@@ -34,7 +32,7 @@ bool vanishes(const Graph& graph, const Node& node, const std::vector<bool>& kno
     const Node& from = graph[node.operands[index]];
     return at(index) || (from.op == Op::constant && from.value == 0);
   };
-  if (rearranges(node.op)) return std::ranges::any_of(node.operands, is_known);
+  if (rearranges(node.op) || is_identity(node.op)) return std::ranges::any_of(node.operands, is_known);
   switch (node.op) {
     case Op::add:
     case Op::subtract:
@@ -45,8 +43,6 @@ bool vanishes(const Graph& graph, const Node& node, const std::vector<bool>& kno
     case Op::matmul:
     case Op::convolve: return at(0) || at(1);
     case Op::select: return at(1) || at(2);
-    case Op::copy:
-    case Op::detach:
     case Op::negate:
     case Op::divide:
     case Op::pow:

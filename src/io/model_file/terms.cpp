@@ -50,6 +50,8 @@ const std::vector<Function>& functions() {
       {"erf", 1, 1, one<erf>},
       {"sigmoid", 1, 1, one<sigmoid>},
       {"softplus", 1, 1, one<softplus>},
+      {"stiff", 1, 1, one<stiff>},
+      {"nonstiff", 1, 1, one<nonstiff>},
       {"abs", 1, 1, one<abs>},
       {"relu", 1, 1, one<relu>},
       {"min", 2, many, folded<min>},

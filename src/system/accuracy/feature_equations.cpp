@@ -214,7 +214,7 @@ class Transformation {
       return product(inverse, through_curve({operands[1]}, {hidden[1]}, inverse, rough));
     }
     const bool is_linear = node.op == Op::add || node.op == Op::subtract || node.op == Op::negate ||
-                           node.op == Op::select || node.op == Op::detach || !is_elementwise(node.op);
+                           node.op == Op::select || is_identity(node.op) || !is_elementwise(node.op);
     if (!is_linear && !opaque_[id_of(y)]) return through_curve(operands, hidden, intervals_[id_of(y)], rough);
     Exprs centres;
     for (const Interval& a : operands) centres.push_back(a.is_point() ? a.low : (a.low + a.high) / 2);

@@ -48,6 +48,8 @@ Expr size_of(const Expr& y, const Exprs& operands) {
     case Op::divide:
     case Op::square:
     case Op::sqrt:
+    case Op::stiff:
+    case Op::nonstiff:
     case Op::detach: return with_operands(y, operands);
     case Op::map: return apply_map(node.table->absolute(), a, y.shape());
     default: return is_elementwise(node.op) ? bounded(a) : with_operands(y, operands);

@@ -187,7 +187,7 @@ Exprs rounding_of(const System& system, const Exprs& rates, std::span<const Expr
   const std::vector<bool> moves = graph.dependents(ids_of(moving));
   return error_bounds(outlined, [&](Id id) -> Expr {
     const Node& node = graph[id];
-    const bool is_exact = node.op == Op::negate || node.op == Op::select || node.op == Op::detach ||
+    const bool is_exact = node.op == Op::negate || node.op == Op::select || is_identity(node.op) ||
                           (rearranges(node.op) && node.op != Op::cast);
     if (!moves[id] || is_exact) return 0;
     const bool is_float = node.type.precision == Precision::f32 || system.stepping.in_float;

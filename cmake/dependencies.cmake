@@ -22,7 +22,7 @@ if(sundials_version VERSION_LESS 6.4)
 endif()
 
 set(COSTATE_LIBRARIES ${COSTATE_KLU_LIBRARY})
-set(sundials_parts cvodes nvecserial sunlinsolspgmr)
+set(sundials_parts cvodes idas nvecserial sunlinsolspgmr)
 if(sundials_version VERSION_GREATER_EQUAL 7)
   list(APPEND sundials_parts core)
   # If version 7 was built with MPI, even its serial headers include mpi.h.

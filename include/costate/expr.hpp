@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <costate/device.hpp>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -125,6 +126,13 @@ struct Transposed {
   bool operator==(const Transposed&) const = default;
 };
 Expr matmul(const Expr& a, const Expr& b, Transposed transposed = {});
+
+/// The x with `matmul(a, x)` equal to `b`, for a square matrix. If that is singular, x is not finite.
+Expr solve(const Expr& a, const Expr& b);
+/// The z at which `residual(z)` is zero, found by Newton's method from `guess`; or NaN if that finds none.
+/// The residual has as many entries as the guess. It is called now, to record it, and may use any other
+/// expression. Derivatives are those of the exact root.
+Expr root(const std::function<Expr(const Expr&)>& residual, const Expr& guess);
 
 struct SparseEntry {
   int row = 0, column = 0;

@@ -25,7 +25,8 @@ struct ParameterOptions {
   double scale = 0;
 };
 
-/// A system of ODEs: states, parameters and networks, and a derivative for each state.
+/// A system of differential equations: states, parameters and networks, and a derivative or an equation for
+/// each state.
 ///
 /// Solvers take their own copy, so later changes do not reach them. A copy of a model accepts the
 /// expressions made before the copy. Build a model and its copies from one thread at a time.
@@ -38,6 +39,11 @@ class Model {
   /// A state. Its initial value is a number or an expression of parameters, and gives it its shape.
   Expr state(std::string name, const Expr& initial);
   Expr state(std::string name, const std::vector<double>& initial);
+
+  /// A state that has no derivative, and is determined by constraints. Its value is found from `guess` at the
+  /// start, and again after each event.
+  Expr algebraic(std::string name, const Expr& guess);
+  Expr algebraic(std::string name, const std::vector<double>& guess);
 
   Expr parameter(std::string name, double value, ParameterOptions options = {});
   Expr parameter(std::string name, std::vector<double> values, Shape shape, ParameterOptions options = {});
@@ -70,6 +76,12 @@ class Model {
                   Memory memory = Memory::mapped);
 
   void derivative(const Expr& state, const Expr& value);
+
+  /// The derivative of a state, for use in `equation`.
+  Expr rate(const Expr& state);
+  /// An equation that is linear in the rates; with none it is a constraint. There must be as many entries in
+  /// all of them as in the states that have no `derivative`. Messages call it `name`, or else by its number.
+  void equation(const Expr& left, const Expr& right, std::string name = {});
 
   /// An event at each of these times that lies in a member's span, ends included. Batch::schedule can
   /// replace them.

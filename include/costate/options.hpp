@@ -14,10 +14,10 @@
 
 namespace costate {
 
-/// Those of CVODES and Odeint take members one at a time, and have no discrete adjoint. New methods are added
-/// at the end.
+/// Those of SUNDIALS and Odeint take members one at a time, and have no discrete adjoint. New methods are
+/// added at the end.
 enum class Method {
-  automatic,              ///< tsit5, or dop853 where that suits; and esdirk for a member that proves stiff.
+  automatic,              ///< tsit5, or dop853 where that suits; and esdirk for stiffness or constraints.
   tsit5,                  ///< Tsitouras 5(4).
   dopri5,                 ///< Dormand-Prince 5(4).
   dop853,                 ///< Dormand-Prince 8(5, 3), for tolerances below about 1e-8.
@@ -28,6 +28,7 @@ enum class Method {
   odeint_dopri5,          ///< Boost.Odeint's Dormand-Prince 5(4).
   odeint_bulirsch_stoer,  ///< Boost.Odeint's extrapolation method, with dense output.
   odeint_cash_karp,       ///< Boost.Odeint's Cash-Karp 5(4).
+  idas,                   ///< SUNDIALS' BDF for models with constraints.
 };
 
 /// How a pullback or an objective gets its gradient. All give the same one, within tolerance.
@@ -38,11 +39,11 @@ enum class Sensitivity {
   discrete,       ///< Back through the solver's own steps. For networks and many observations.
 };
 
-/// How an implicit method solves with I - gamma J, where J is the exact Jacobian of the right-hand side.
+/// How an implicit method solves with I - gamma J, where J is the Jacobian of the right-hand side.
 enum class LinearSolver {
   automatic,  ///< Chosen from the size and the sparsity of J.
   dense,      ///< LU with partial pivoting.
-  sparse,     ///< KLU. J takes an evaluation for each colour of its pattern.
+  sparse,     ///< Sparse LU. J takes an evaluation for each colour of its pattern.
   gmres,      ///< Products with J only.
 };
 

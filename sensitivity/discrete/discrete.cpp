@@ -14,13 +14,6 @@
 namespace costate::detail {
 namespace {
 
-Signature pullback_of(const System& system) {
-  const std::vector<Expr> bar = system.like_state();
-  return {.inputs = {{system.time}, system.state, system.context, bar},
-          .outputs = {vjp(system.rhs, system.state, bar)},
-          .gradients = system.parameter_cotangents(system.rhs, bar)};
-}
-
 ActivationLayout what_to_keep(const System& system, const Signature& pullback) {
   std::vector<Expr> needed = pullback.outputs[0];
   for (const ParameterCotangent& gradient : pullback.gradients) needed.push_back(gradient.cotangent);
@@ -33,7 +26,7 @@ class DiscreteAdjoint final : public Mode {
       : prepared_(prepared),
         system_(prepared.system),
         run_(prepared.run),
-        pullback_(pullback_of(system_)),
+        pullback_(pullback_of(system_, system_.rhs)),
         layout_(what_to_keep(system_, pullback_)),
         tape_(prepared, equations(), pullback_, layout_),
         checkpoints_(tape_),
@@ -72,8 +65,7 @@ class DiscreteAdjoint final : public Mode {
 
   ForwardPass::Equations equations() {
     const Options& options = prepared_.options;
-    if (!options.probe || options.fixed_step > 0)
-      return {prepared_.function(system_.rhs), {}, prepared_.stepping(system_.stepping.atol)};
+    if (!options.probe || options.fixed_step > 0) return prepared_.equations();
     Variational probed(prepared_, probe_seeds(system_, options.seed, &factors_), 1);
     probe_initial_.emplace(*system_.graph, std::move(probed.initial), prepared_.workspace);
     probed.equations.stepping.probes = true;

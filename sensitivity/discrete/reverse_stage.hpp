@@ -38,6 +38,7 @@ COSTATE_PORTABLE void reverse_explicit_stage(Step& step, const Tableau& method, 
 ///
 ///   w                    one more array;
 ///   pull_integrand(s)    bar = what the integral's entry of w passes to the states; false if there is none;
+///   is_algebraic(i)      whether an entry belongs to a constraint, where I has a zero;
 ///   solve(s)             which multiplies the states' entries of w by the inverse of the transposed matrix.
 template <class T, class Step>
 COSTATE_PORTABLE void reverse_implicit_stage(Step& step, const Tableau& method, int s) {
@@ -52,7 +53,9 @@ COSTATE_PORTABLE void reverse_implicit_stage(Step& step, const Tableau& method, 
   // This equals what the pullback has given, without a stiff Jacobian's rounding. Only the pullback knows of
   // NaN.
   COSTATE_EACH(i, step.state_entries) {
-    if (step.h[i] != 0) step.bar[i] = keep_nan(step.bar[i]) + (step.w[i] - step.k_bar[s][i]) / gamma(i);
+    if (step.h[i] != 0)
+      step.bar[i] =
+          keep_nan(step.bar[i]) + ((step.is_algebraic(i) ? 0 : step.w[i]) - step.k_bar[s][i]) / gamma(i);
   }
   step.spread(s);
 }

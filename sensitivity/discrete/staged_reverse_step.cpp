@@ -45,6 +45,13 @@ std::span<const double> long_state(const Tape::Entry& entry, int stage, int rows
 
 }  // namespace
 
+Signature pullback_of(const System& system, const std::vector<Expr>& values) {
+  const std::vector<Expr> bar = system.like_state();
+  return {.inputs = {{system.time}, system.state, system.context, bar},
+          .outputs = {vjp(values, system.state, bar)},
+          .gradients = system.parameter_cotangents(values, bar)};
+}
+
 struct StagedReverseStep::Step {
   const Tape::Evaluation& at(int s) const { return entry.evaluations[std::max(s, 1) - 1]; }
 
@@ -55,7 +62,10 @@ struct StagedReverseStep::Step {
     }
     const int rows = owner.prepared_.system.rows;
     next_state = s > 1 ? long_state(entry, s - 1, rows) : long_state(earlier, earlier.stages, rows);
-    (at(s).kept != nullptr ? owner.restoring_ : owner.recomputing_)
+    const bool has_constraints = s > 0 && owner.prepared_.system.has_constraints();
+    (has_constraints         ? owner.of_residual_
+     : at(s).kept != nullptr ? owner.restoring_
+                             : owner.recomputing_)
         .run(entry.lanes, {at(s).t, at(s).y, entry.context, cotangent}, {bar}, at(s).kept,
              [this] { meanwhile(); });
     ++work.rhs_evals;
@@ -89,6 +99,8 @@ struct StagedReverseStep::Step {
     return row >= 0;
   }
 
+  bool is_algebraic(int i) const { return owner.prepared_.matrix->equations().mass[i / entry.lanes] == 0; }
+
   void solve(int s) {
     if (!owner.stages_) owner.stages_.emplace(owner.prepared_);
     work += owner.stages_->solve(entry, s, cotangents.lanes, h, w);
@@ -98,7 +110,7 @@ struct StagedReverseStep::Step {
   const Tape::Entry &entry, &earlier;
   StepCotangents &cotangents, &coming;
   const int entries = owner.prepared_.system.rows * entry.lanes;
-  const int state_entries = owner.prepared_.system.symbols->states * entry.lanes;
+  const int state_entries = owner.prepared_.system.coupled_rows * entry.lanes;
   const double *h = cotangents.h.data(), *y1_bar = cotangents.y1.data();
   const Rows<double> k_bar = cotangents.k();
   double *bar = owner.bar_.data(), *owed_bar = owner.owed_bar_.data(), *w = owner.w_.data();
@@ -112,6 +124,11 @@ StagedReverseStep::StagedReverseStep(PreparedModel& prepared, const Signature& p
     : prepared_(prepared),
       restoring_(*prepared.system.graph, hot(restoring(pullback, layout)), prepared.workspace),
       recomputing_(*prepared.system.graph, hot(pullback), prepared.workspace),
+      of_residual_(*prepared.system.graph,
+                   prepared.system.has_constraints()
+                       ? hot(pullback_of(prepared.system, prepared.system.residual))
+                       : Signature(),
+                   prepared.workspace),
       integrand_(*prepared.system.graph, hot(integrand_pullback(prepared)), prepared.workspace) {}
 
 Stats StagedReverseStep::run(const Tape::Entry& entry, StepCotangents& cotangents, const Tape::Entry& earlier,

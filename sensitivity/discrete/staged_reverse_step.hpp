@@ -11,6 +11,9 @@
 
 namespace costate::detail {
 
+/// Of the system's `rhs` or `residual`.
+Signature pullback_of(const System& system, const std::vector<Expr>& values);
+
 class StagedReverseStep {
  public:
   /// `pullback` is that of the right-hand side. The layout must outlive it.
@@ -21,13 +24,13 @@ class StagedReverseStep {
   Stats run(const Tape::Entry& entry, StepCotangents& cotangents, const Tape::Entry& earlier,
             StepCotangents& coming);
 
-  std::array<Program*, 2> programs() { return {&restoring_, &recomputing_}; }
+  std::array<Program*, 3> programs() { return {&restoring_, &recomputing_, &of_residual_}; }
 
  private:
   struct Step;
 
   PreparedModel& prepared_;
-  Program restoring_, recomputing_, integrand_;
+  Program restoring_, recomputing_, of_residual_, integrand_;
   std::optional<StageSolver> stages_;  // Made for the first implicit step.
   std::vector<double> bar_, owed_bar_, w_;
 };

@@ -21,8 +21,7 @@ int bundle_size(const PreparedModel& prepared, const Seeds& seeds) {
   for (const System::Trainable& parameter : seeds.parameters) columns += parameter.leaf.size();
   // Compiled code with long arrays fills its vectors with one column, and a few are faster one after the
   // other.
-  const Method method = prepared.options.method;
-  if (columns <= 8 && prepared.compilation.is_whole && method != Method::esdirk && method != Method::bdf &&
+  if (columns <= 8 && prepared.compilation.is_whole && !prepared.system.stepping.is_implicit() &&
       !LaneLayout::of(true, 1).cost_of(prepared.system.rhs))
     return 1;
   const std::size_t most = std::clamp<std::size_t>((std::size_t{1} << 15) / prepared.system.rows, 4, 128);

@@ -19,6 +19,7 @@ Variational::Variational(const PreparedModel& prepared, const Seeds& seeds, int 
   equations.stepping.tangent_rows = tangents * system.rows;
   initial = with_tangent(system.initial);
   equations.rhs = with_tangent(system.rhs);
+  if (system.has_constraints()) equations.residual = with_tangent(system.residual);
   equations.jump = with_tangent(system.events.jump);
   equations.jump.inputs.push_back(system.events.jump_inputs());
   for (const double atol : system.stepping.atol)

@@ -68,6 +68,8 @@ Stepping backward_stepping(const PreparedModel& prepared, int rows) {
   const double atol = std::ranges::min(forward.atol);
   Stepping stepping = prepared.stepping(
       std::vector(rows, forward.rtol == 0 ? atol : std::clamp(atol, 1e-3 * forward.rtol, forward.rtol)));
+  stepping.algebraic_rows.clear();
+  if (forward.kind == Method::idas) stepping.kind = Method::bdf;
   if (prepared.options.max_backward_steps > 0) {
     stepping.max_steps = prepared.options.max_backward_steps;
     stepping.extends = false;
@@ -323,7 +325,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
   /// Back through a reset, the costate may shrink far below the tolerance before it grows again.
   void rescale(int job, double* lambda, std::size_t stride) {
     Member& own = members_[job];
-    sizes_.resize(prepared_.system.symbols->states);
+    sizes_.resize(prepared_.system.coupled_rows);
     for (std::size_t row = 0; row < sizes_.size(); ++row)
       sizes_[row] = std::abs(lambda[row * stride]) * unit(job, row);
     const double size = least_significant(sizes_, least_share_);
@@ -389,12 +391,14 @@ class InterpolatingAdjoint final : public Mode, Problem {
 
   // The costate's Jacobian is minus the transpose of the state's.
   void linearise(const Stage& stage) override {
-    prepared_.newton().linearise({stage.lanes, stage.t, states_at(stage), stage.context});
+    prepared_.newton_of_rates().linearise({stage.lanes, stage.t, states_at(stage), stage.context});
   }
-  void factor(int lane, double gamma, bool whole) override { prepared_.newton().factor(lane, -gamma, whole); }
+  void factor(int lane, double gamma, bool whole) override {
+    prepared_.newton_of_rates().factor(lane, -gamma, whole);
+  }
   void solve(int lane, double* x, int stride) override {
     const Side side{x, static_cast<std::size_t>(stride)};
-    prepared_.newton().solve(lane, {&side, 1}, true);
+    prepared_.newton_of_rates().solve(lane, {&side, 1}, true);
   }
 
   bool needs_interpolant(int /*job*/, double /*t_next*/) override { return has_parameters_; }

@@ -30,7 +30,11 @@ struct ReverseStages {
     if (!pulls) return;
     T own_copy[entries];
     COSTATE_EACH(i, entries) own_copy[i] = cotangent[i];
-    M::pull_rhs(step.time_of(s), y, member.own, member.p, own_copy, bar, warp, sums);
+    if (M::has_constraints && s > 0) {
+      M::pull_residual(step.time_of(s), y, member.own, member.p, own_copy, bar, warp, sums);
+    } else {
+      M::pull_rhs(step.time_of(s), y, member.own, member.p, own_copy, bar, warp, sums);
+    }
     COSTATE_EACH(i, M::own_parameters) by_own[i] += bar[entries + i];
   }
 
@@ -43,6 +47,8 @@ struct ReverseStages {
     M::template pull_integrand<true>(step.time_of(s), y, member.own, member.p, w + M::states, bar);
     return true;
   }
+
+  static COSTATE_PORTABLE bool is_algebraic(int i) { return M::is_algebraic(i); }
 
   COSTATE_PORTABLE void solve(int s) {
     if (h.value == 0) return;
@@ -106,6 +112,7 @@ class Adjoint {
     COSTATE_EACH(i, rows) y[i] = active ? costate[i] : 0;
     M::pull_initial(static_cast<T>(member_.start), member_.given, member_.own, member_.p, y, bar, warp_,
                     sums);
+    if (M::has_constraints) COSTATE_EACH(i, rows) costate[i] = bar[i];  // Otherwise they are the same.
     add_own(bar);
   }
 

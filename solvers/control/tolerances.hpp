@@ -63,9 +63,10 @@ COSTATE_PORTABLE void allow_for_rounding(Scales& scales, const Member& m) {
   bool matters = false;
   COSTATE_EACH(g, scales.count) {
     const ScaleGroup group = scales.group(g);
-    matters |=
-        scales.at(g).allow_for_rounding(largest_in<T>(rounding, group), static_cast<T>(h),
-                                        largest_in<T>(m.y, group), static_cast<T>(m.settings.rtol), damps);
+    // The rounding of an algebraic state is its own, and no step lessens or damps it.
+    matters |= scales.at(g).allow_for_rounding(
+        largest_in<T>(rounding, group), group.is_algebraic ? 1 : static_cast<T>(h), largest_in<T>(m.y, group),
+        static_cast<T>(m.settings.rtol), damps && !group.is_algebraic);
   }
   scales.watch().found(matters);
 }

@@ -28,13 +28,13 @@ constexpr int cheap_lanes = 56, costly_lanes = 16;
 
 CompilationPlan plan_compilation(const System& system, const Options& options) {
   const Graph& graph = *system.graph;
-  const std::vector<Id> nodes = graph.reachable(ids_of(system.rhs));
+  const std::vector<Id> nodes = graph.reachable(ids_of(system.residual));
   if (!(options.compile || is_on_cpu(options.ensemble)) || nodes.size() > most_compiled_cost) return {};
   if (const std::string& obstacle = obstacle_to_compiling(); !obstacle.empty())
     return {.note = "interpreted, because " + obstacle};
 
-  const std::optional<std::size_t> alone = LaneLayout::of(false, 1).cost_of(system.rhs),
-                                   in_lanes = LaneLayout::of(true, 1).cost_of(system.rhs);
+  const std::optional<std::size_t> alone = LaneLayout::of(false, 1).cost_of(system.residual),
+                                   in_lanes = LaneLayout::of(true, 1).cost_of(system.residual);
   const bool has_network =
       std::ranges::any_of(nodes, [&](Id id) { return graph[id].per_lane && is_product(graph[id].op); });
   // A large network's time is in its products, which are the library's either way.

@@ -32,8 +32,18 @@ Stepping PreparedModel::stepping(std::vector<double> atol) const {
   Stepping result = system.stepping;
   result.atol = std::move(atol);
   result.most_lanes = compilation.most_lanes;
-  result.model_rows = system.symbols->states;
+  result.model_rows = system.coupled_rows;
   return result;
+}
+
+ForwardPass::Equations PreparedModel::equations() const {
+  return {function(system.rhs), {}, stepping(system.stepping.atol), function(system.residual)};
+}
+
+NewtonMatrix& PreparedModel::newton_of_rates() {
+  if (!system.has_constraints()) return newton();
+  return matrix_of_rates ? *matrix_of_rates
+                         : matrix_of_rates.emplace(StageEquations::of_rates(system, workspace), options);
 }
 
 PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const Loss& loss,
@@ -47,7 +57,7 @@ PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const L
       initial(*system.graph, function(system.initial), workspace),
       sizes(*system.graph, at_start(system, system.sizes.values), workspace),
       sizes_of_rows(*system.graph, at_start(system, system.sizes.of_rows), workspace),
-      pass(*this, {function(system.rhs), {}, stepping(system.stepping.atol)}) {
+      pass(*this, equations()) {
   workspace.compiles = compilation.compiles;
 }
 

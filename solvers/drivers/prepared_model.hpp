@@ -62,8 +62,12 @@ struct PreparedModel {
 
   /// Made when an implicit method first needs it. Only one solve at a time may be using it.
   NewtonMatrix& newton() {
-    return matrix ? *matrix : matrix.emplace(StageEquations(system, workspace), options);
+    return matrix ? *matrix : matrix.emplace(StageEquations::of_residual(system, workspace), options);
   }
+  /// The same for the system as an ODE, with the rates of the algebraic states in place of their constraints.
+  NewtonMatrix& newton_of_rates();
+  /// The equations of a solve with no tangents.
+  ForwardPass::Equations equations() const;
   /// The system's stepping, for a state with these tolerances.
   Stepping stepping(std::vector<double> atol) const;
   /// A function of time, state and context.
@@ -112,7 +116,7 @@ struct PreparedModel {
   Options options;
   System system;
   Workspace workspace;
-  std::optional<NewtonMatrix> matrix;
+  std::optional<NewtonMatrix> matrix, matrix_of_rates;
   const CompilationPlan compilation;
   const bool calls_routines;  ///< Of the user's, which may expect one thread and might not repeat themselves.
   /// It has no network and no code of the user's, and its method can go on from a checkpoint as if there were
@@ -123,7 +127,7 @@ struct PreparedModel {
   Program initial, sizes, sizes_of_rows;
   ForwardPass pass;
   std::optional<GpuHome> gpu;  ///< Once a job has had its states there.
-  HostedGpuPass gpu_pass{*this, {function(system.rhs), {}, stepping(system.stepping.atol)}};
+  HostedGpuPass gpu_pass{*this, equations()};
   bool passes_run_on_gpu = false;  ///< For the current job, in forward mode.
   Run run;
   Sensitivity sensitivity = Sensitivity::discrete;  ///< For the current run; never automatic.

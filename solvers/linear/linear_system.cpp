@@ -1,5 +1,7 @@
 #include "solvers/linear/linear_system.hpp"
 
+#include <algorithm>
+
 #include "solvers/linear/kinds.hpp"
 #include "src/base/fail.hpp"
 
@@ -29,12 +31,20 @@ bool dense_is_faster(double n, const Ordering& ordering) { return n * n * n <= 1
 
 }  // namespace
 
-StageEquations::StageEquations(const System& system, Workspace& workspace)
-    : system(system), workspace(workspace), mass(system.symbols->states, 1) {
-  for (int i = 0, rows = 0; rows < size(); rows += states[i++].size()) {
-    states.push_back(system.state[i]);
-    rates.push_back(system.rhs[i]);
+StageEquations StageEquations::of_rates(const System& system, Workspace& workspace) {
+  StageEquations equations{system, workspace, {}, {}, std::vector<double>(system.coupled_rows, 1)};
+  for (int i = 0, rows = 0; rows < system.coupled_rows; rows += system.state[i++].size()) {
+    equations.states.push_back(system.state[i]);
+    equations.rates.push_back(system.rhs[i]);
   }
+  return equations;
+}
+
+StageEquations StageEquations::of_residual(const System& system, Workspace& workspace) {
+  StageEquations equations = of_rates(system, workspace);
+  std::copy_n(system.residual.begin(), equations.rates.size(), equations.rates.begin());
+  for (const int row : system.stepping.algebraic_rows) equations.mass[row] = 0;
+  return equations;
 }
 
 std::unique_ptr<LinearSystem> linear_system(const StageEquations& equations, const Options& options,

@@ -17,8 +17,8 @@ namespace costate::detail {
 
 /// The equations that J is the derivative of. The system and the workspace must outlive what is made of them.
 struct StageEquations {
-  /// For the system's own rates.
-  StageEquations(const System& system, Workspace& workspace);
+  static StageEquations of_rates(const System& system, Workspace& workspace);
+  static StageEquations of_residual(const System& system, Workspace& workspace);
 
   int size() const { return static_cast<int>(mass.size()); }
 

@@ -19,6 +19,11 @@ NewtonMatrix::NewtonMatrix(StageEquations equations, const Options& options)
   StageEquations rough = equations_;
   rough.rates =
       stiff_terms(equations_.rates, keeps_networks ? std::vector<Expr>() : equations_.system.weights);
+  // A constraint keeps all its terms, since there is nothing else on its diagonal.
+  for (int i = 0, row = 0; row < rough.size(); row += rough.states[i++].size()) {
+    if (std::ranges::count(std::span(rough.mass).subspan(row, rough.states[i].size()), 0) > 0)
+      rough.rates[i] = equations_.rates[i];
+  }
   is_rough_ = !std::ranges::equal(rough.rates, equations_.rates, same);
   first_ = linear_system(rough, options);
 }

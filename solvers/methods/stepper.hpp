@@ -25,6 +25,7 @@ class Stepper {
 std::unique_ptr<Stepper> runge_kutta_stepper(const Tableau& method);
 // The stepping must outlive these.
 std::unique_ptr<Stepper> cvodes_stepper(const Stepping& stepping);
+std::unique_ptr<Stepper> idas_stepper(const Stepping& stepping);
 std::unique_ptr<Stepper> odeint_stepper(const Stepping& stepping);
 
 }  // namespace costate::detail

@@ -3,8 +3,8 @@
 //   k += M^-1 (f(base + h gamma k) - k),   M = I - h gamma J,
 //
 // with one J and one factorisation for each member's step. The slope that is kept is k, not f: a stiff f
-// would magnify what the iteration has left. Freestanding; solvers/equations.hpp describes members and
-// groups.
+// would magnify what the iteration has left. In the row of a constraint the equation is 0 = f, so k and I
+// drop out there. Freestanding; solvers/equations.hpp describes members and groups.
 #pragma once
 
 #include "solvers/control/step_control.hpp"
@@ -19,7 +19,7 @@ COSTATE_PORTABLE void correct_stage(Group& group, Member& m, Slope k, int round)
   const T gamma = static_cast<T>(group.method().diagonal) * static_cast<T>(m.t_next - m.t);
   const T rtol = static_cast<T>(m.settings.rtol);
   ++m.control.outcome.stats.rhs_evals;
-  COSTATE_EACH(i, m.model.width) m.work[i] -= k[i];
+  COSTATE_EACH(i, m.model.width) m.work[i] -= group.is_algebraic(i) ? 0 : k[i];
   group.solve(m);
 
   // Corrects some entries, and gives their largest change in units of what the iteration is held to. Fixed
@@ -59,7 +59,8 @@ COSTATE_PORTABLE void correct_stage(Group& group, Member& m, Slope k, int round)
 ///
 ///   factorise()         which makes each member's M ready;
 ///   begin_stage(s)      which gives `stage_time`, the `base`, and a guess for `stage_slope(m, s)`;
-///   evaluate_trial()    `work` = f(`stage_time`, `y_next`);
+///   evaluate_residual() `work` = f(`stage_time`, `y_next`);
+///   is_algebraic(i)     whether that entry of it is a constraint;
 ///   solve(m)            `work` = M^-1 `work`;
 ///   end_stage(s)        which keeps the stage.
 template <class Group>
@@ -81,7 +82,7 @@ COSTATE_PORTABLE void solve_implicit_stages(Group& group) {
       m.trial.iterating = m.trial.fault == Status::ok;
     });
     for (int round = 0; group.any([](const auto& m) { return m.trial.iterating; }); ++round) {
-      group.evaluate_trial();
+      group.evaluate_residual();
       group.each([&](auto& m) {
         if (m.trial.iterating) correct_stage(group, m, group.stage_slope(m, s), round);
       });

@@ -112,7 +112,7 @@ struct Program::Parts {
         terms(graph, signature, layout),
         deferred(workspace, terms.deferred),
         schedule(graph, signature, deferred.stored(), terms.accumulated, deferred.kernels()),
-        storage(graph, workspace),
+        storage(graph, workspace, signature.is_hot),
         blocks(layout ? std::make_unique<CompiledBlocks>(schedule, signature, *layout, storage) : nullptr),
         shared(schedule, schedule.shared, {}, workspace, storage, deferred, nullptr),
         lanes(schedule, schedule.lanes, signature.inputs, workspace, storage, deferred, blocks.get()),

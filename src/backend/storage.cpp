@@ -1,6 +1,13 @@
 #include "src/backend/storage.hpp"
 
+#include "src/backend/implicit/root_evaluator.hpp"
+
 namespace costate::detail {
+
+Storage::Storage(const Graph& graph, Workspace& workspace, bool is_hot)
+    : graph_(graph), workspace_(workspace), is_hot_(is_hot) {}
+
+Storage::~Storage() = default;
 
 std::byte* Storage::home(Id root) {
   const Node& node = graph_[root];
@@ -41,6 +48,19 @@ const Storage::DeviceTable& Storage::table(Id map) {
 ExternalEvaluator& Storage::caller(Id call) {
   const Routine& routine = *graph_[call].routine;
   return callers_.try_emplace(&routine, routine, workspace_).first->second;
+}
+
+Factorisation& Storage::factors(Id solve) {
+  const Node& node = graph_[solve];
+  std::unique_ptr<Factorisation>& own = factors_[{node.pattern.get(), node.operands[0]}];
+  if (!own) own = std::make_unique<Factorisation>(*node.pattern);
+  return *own;
+}
+
+RootEvaluator& Storage::finder(Id root) {
+  std::unique_ptr<RootEvaluator>& own = finders_[root];
+  if (!own) own = std::make_unique<RootEvaluator>(*graph_[root].root, workspace_, is_hot_);
+  return *own;
 }
 
 void Storage::resize(int lanes) {

@@ -9,6 +9,9 @@
 
 namespace costate::detail {
 
+class Factorisation;
+class RootEvaluator;
+
 class Storage {
  public:
   /// A sparse matrix on a GPU.
@@ -16,13 +19,18 @@ class Storage {
     Buffer starts, indices, values;
   };
 
-  Storage(const Graph& graph, Workspace& workspace) : graph_(graph), workspace_(workspace) {}
+  /// `is_hot` is that of the program's signature.
+  Storage(const Graph& graph, Workspace& workspace, bool is_hot);
+  ~Storage();
 
   /// A shared value, or on a GPU the rows of a per-lane value, one for each lane.
   std::byte* home(Id root);
   Channel& channel(Id transfer);
   const DeviceTable& table(Id map);
   ExternalEvaluator& caller(Id call);
+  /// Solves with the same matrix share one.
+  Factorisation& factors(Id solve);
+  RootEvaluator& finder(Id root);
 
   /// Drops what was sized for fewer lanes.
   void resize(int lanes);
@@ -34,11 +42,14 @@ class Storage {
 
   const Graph& graph_;
   Workspace& workspace_;
+  bool is_hot_;
   int lanes_ = 0;
   std::map<Id, Buffer> homes_;
   std::map<Id, Channel> channels_;
   std::map<Id, DeviceTable> tables_;
   std::map<const Routine*, ExternalEvaluator> callers_;
+  std::map<std::pair<const Pattern*, Id>, std::unique_ptr<Factorisation>> factors_;
+  std::map<Id, std::unique_ptr<RootEvaluator>> finders_;
 };
 
 /// A copy on `device` of bytes that are part of a program, not values, and so no transfer.

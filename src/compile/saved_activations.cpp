@@ -18,7 +18,7 @@ ActivationLayout::ActivationLayout(const Graph& graph, std::span<const Id> forwa
   for (const Id id : graph.reachable(forward)) {
     const Node& node = graph[id];
     costly[id] =
-        node.per_lane && (is_product(node.op) || node.op == Op::external ||
+        node.per_lane && (is_product(node.op) || node.op == Op::external || is_implicit(node.op) ||
                           std::ranges::any_of(node.operands, [&](Id from) -> bool { return costly[from]; }));
     if (costly[id]) candidates.push_back(id);
   }

@@ -186,6 +186,10 @@ class Placed {
 };
 
 Definition right_hand_side(const Model& model) {
+  if (!Declarations::of(model).equations.empty())
+    fail(
+        "Function: a model with constraints or a mass matrix has no right-hand side; give it the expressions "
+        "that you need");
   Definition definition{model, {}, {}};
   for (const Declarations::State& state : Declarations::of(model).states) {
     if (!state.derivative) fail("state '{}' has no derivative; give one with Model::derivative", state.name);
@@ -256,6 +260,8 @@ struct Function::State {
     for (const detail::Id id : graph.reachable(detail::ids_of(definition.outputs))) {
       if (is_external(graph[id].op))
         fail("Function: an external call runs on the CPU, so the arrays must be in the host's memory");
+      if (is_implicit(graph[id].op))
+        fail("Function: solve and root run on the CPU, so the arrays must be in the host's memory");
     }
   }
 

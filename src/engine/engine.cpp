@@ -27,7 +27,7 @@ void check(const Options& options, const Stepping& stepping) {
     fail("an ensemble has no interpolating adjoint; use Sensitivity::discrete");
   if (!stepping.is_runge_kutta())
     fail("{} does not run in an ensemble; use {}", name(options.method),
-         options.method == Method::bdf ? "esdirk" : "tsit5");
+         stepping.is_implicit() ? "esdirk" : "tsit5");
   if (options.preconditioner ||
       (options.linear_solver != LinearSolver::automatic && options.linear_solver != LinearSolver::dense))
     fail("an ensemble solves with dense LU; leave Options::linear_solver and preconditioner alone");

@@ -50,9 +50,8 @@ struct Estimate {
 
 /// The nodes that are computed for all members together. Events are left out: they take one at a time.
 std::vector<Id> batched_nodes(const Declarations& model, const Loss& loss) {
-  std::vector<Expr> roots{loss.integral, loss.observed};
-  for (const Declarations::State& state : model.states)
-    roots.insert(roots.end(), {state.initial, state.derivative.value_or(0)});
+  std::vector<Expr> roots = joined({loss.integral, loss.observed}, model.dynamics());
+  for (const Declarations::State& state : model.states) roots.push_back(state.initial);
   std::erase_if(roots, [&](const Expr& root) { return graph_of(root) != model.graph.get(); });
   return model.graph->reachable(ids_of(roots));
 }

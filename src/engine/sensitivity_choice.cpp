@@ -22,10 +22,6 @@ std::size_t observations_each(const BatchData& batch) {
   return batch.count == 0 ? 0 : (batch.observations() + batch.count - 1) / batch.count;
 }
 
-bool is_implicit(const Stepping& stepping) {
-  return stepping.kind == Method::esdirk || stepping.kind == Method::bdf;
-}
-
 }  // namespace
 
 Costs::Costs(const PreparedModel& prepared)
@@ -46,7 +42,7 @@ Costs::Costs(const PreparedModel& prepared)
                                    by_entries = LaneLayout::of(true, 1).cost_of(system_.rhs);
   if (alone && by_entries) unpacked_ = static_cast<double>(*by_entries + 1) / static_cast<double>(*alone + 1);
   keeps_values_ = std::ranges::any_of(graph.reachable(ids_of(system_.rhs)), [&](Id id) {
-    return graph[id].per_lane && (is_product(graph[id].op) || is_external(graph[id].op));
+    return graph[id].per_lane && (is_product(graph[id].op) || is_opaque(graph[id].op));
   });
 }
 
@@ -63,7 +59,8 @@ double Costs::of(std::optional<Sensitivity> mode, bool on_gpus, const BatchData&
     // Its work for each step weighs more beside a small model.
     const double passes =
         (is_compiled_ ? 2.3 : 2.9) * (1 + 24.0 / (24 + system_.rows)) * (keeps_values_ ? 2 : 1);
-    return (is_abrupt_ ? 4 : 1) * passes * (1 + restarts);
+    // With constraints it goes back along the rates of the algebraic states, whose Jacobian is dense.
+    return (is_abrupt_ || system_.has_constraints() ? 4 : 1) * passes * (1 + restarts);
   }
   if (mode == Sensitivity::forward && tangents_fill_arrays_) return HUGE_VAL;
   const double passes = on_gpus        ? in_gpu_kernel(*mode)
@@ -90,7 +87,7 @@ double Costs::compiled(Sensitivity mode, const BatchData& batch) const {
   const auto directions = static_cast<double>(directions_);
   if (directions <= 1) return 1 + 0.9 * directions;
   if (!unpacked_) return 1 + 1.9 * directions;
-  const double solves = is_implicit(system_.stepping) ? 0.3 * directions : 0;
+  const double solves = system_.stepping.is_implicit() ? 0.3 * directions : 0;
   if (batch.count > 1) return 1.4 + 0.8 * directions + solves;
   // One member's directions share a vector. In a long function they spill from the registers.
   return 1.8 + 0.35 * *unpacked_ * std::ceil(directions / 8) + 0.12 * directions * (1 + operations_ / 200) +

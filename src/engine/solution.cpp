@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <costate/solution.hpp>
 
@@ -82,6 +84,17 @@ bool knows_stop(const Outcome& outcome) {
   return outcome.stopped && (outcome.ok() || outcome.status == Status::beyond_stop);
 }
 
+/// What else may be behind the failure of a model with constraints.
+std::string doubt_in_constraints(const Outcome& outcome, const detail::Symbols* symbols) {
+  const bool could_be = outcome.status == Status::not_finite || outcome.status == Status::step_too_small ||
+                        outcome.status == Status::no_convergence;
+  if (!could_be || outcome.pass == Pass::loss || symbols == nullptr || symbols->constrained.empty())
+    return {};
+  return fmt::format("; or the constraints on '{:.200}' are singular there, or have no solution{}",
+                     fmt::format("{}", fmt::join(symbols->constrained, "', '")),
+                     outcome.stats.steps == 0 ? " that Newton's method reaches from the first guess" : "");
+}
+
 }  // namespace
 
 const detail::ResultData& Result::record() const {
@@ -116,6 +129,7 @@ std::string Result::failure() const {
                                 ? record().spread->first_failed
                                 : std::ranges::find_if_not(outcomes, &Outcome::ok) - outcomes.begin();
   std::string message = outcome(first).message();
+  message += doubt_in_constraints(outcome(first), record().symbols.get());
   if (outcome(first).status == Status::not_finite && record().batch->has_missing_data()) {
     message +=
         "; or some of the batch's data are missing (NaN), so use them through select(present(data), ...) or "

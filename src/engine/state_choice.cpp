@@ -19,7 +19,10 @@ std::string obstacle_on(Device device, const PreparedModel& prepared, Job job) {
   const System& system = prepared.system;
   if (prepared.calls_routines) return obstacle_to_text(*system.graph);
   if (!system.stepping.is_runge_kutta() || system.stepping.kind == Method::esdirk)
-    return fmt::format("{} runs only there", name(options.method));
+    return fmt::format("{} runs only there", name(system.stepping.kind));
+  for (Id id = 0; id < system.graph->size(); ++id) {
+    if (is_implicit((*system.graph)[id].op)) return "solve and root run only there";
+  }
   if (options.dense_output && !has_loss(job)) return "dense output is kept there";
   if (has_gradient(job) && options.sensitivity == Sensitivity::interpolating)
     return "the interpolating adjoint runs only there";

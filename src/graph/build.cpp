@@ -9,6 +9,7 @@
 #include "src/base/guest.hpp"
 #include "src/device/numbers.hpp"
 #include "src/graph/convolution.hpp"
+#include "src/graph/linear_solve.hpp"
 #include "src/graph/lookup.hpp"
 #include "src/graph/rewrites/overflow.hpp"
 #include "src/graph/routine.hpp"
@@ -210,6 +211,10 @@ Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands) {
     case Op::matmul: return matmul(operands[0], operands[1], node.transposed);
     case Op::convolve: return convolve(*node.convolution, operands[0], operands[1]);
     case Op::lookup: return entry_at(operands[0], operands[1]);
+    case Op::solve: return solve_with({node.pattern, operands[0]}, operands[1], node.transposed.a);
+    case Op::root:
+      return graph_of(operands[0])
+          ->add({.op = Op::root, .type = type, .operands = ids_of(operands), .root = node.root});
     case Op::cast: return cast(operands[0], type.precision);
     case Op::transfer: return move_to(operands[0], type.place, node.memory);
     default: return apply(node.op, operands);
@@ -222,19 +227,19 @@ Expr with_operands(const Expr& y, const std::vector<Expr>& operands) {
 }
 
 std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const std::function<Expr(Id)>& leaf,
-                            const std::function<Type(Type)>& retype) {
+                            const std::function<Type(Type)>& retype, std::span<const Id> cuts) {
   std::vector<Expr> result(exprs.begin(), exprs.end());
   const auto first = std::ranges::find_if(exprs, [](const Expr& expr) { return graph_of(expr) != nullptr; });
   if (first == exprs.end()) return result;
   const Graph& source = *graph_of(*first);
   std::vector<Expr> copies(source.size());
-  for (const Id id : source.reachable(ids_of(exprs))) {
+  for (const Id id : source.reachable(ids_of(exprs), cuts)) {
     const Node& node = source[id];
     const Type type = retype(node.type);
     std::vector<Expr> operands;
     operands.reserve(node.operands.size());
     for (const Id from : node.operands) operands.push_back(copies[from]);
-    switch (node.op) {
+    switch (std::ranges::binary_search(cuts, id) ? Op::input : node.op) {
       case Op::input:
       case Op::parameter: copies[id] = leaf(id); break;
       case Op::constant: copies[id] = target.constant(node.value, type); break;

@@ -53,9 +53,10 @@ using Rewriting = std::function<std::optional<Expr>(const Expr& y, const std::ve
 std::vector<Expr> rewrite(std::span<const Expr> exprs, const Rewriting& rule);
 
 /// Copies expressions into `target`, with `leaf` giving what stands for each input and parameter and
-/// `retype` the precision and place of the rest. Plain numbers stay as they are.
+/// `retype` the precision and place of the rest. Plain numbers stay as they are. The nodes `cuts`, which
+/// ascend, count as leaves.
 std::vector<Expr> copy_into(Graph& target, std::span<const Expr> exprs, const std::function<Expr(Id)>& leaf,
-                            const std::function<Type(Type)>& retype);
+                            const std::function<Type(Type)>& retype, std::span<const Id> cuts = {});
 
 /// The expressions with each of `leaves` replaced by the matching one of `values`.
 std::vector<Expr> substitute(std::span<const Expr> exprs, std::span<const Expr> leaves,

@@ -5,6 +5,7 @@
 #include "src/graph/build.hpp"
 #include "src/graph/convolution.hpp"
 #include "src/graph/lookup.hpp"
+#include "src/graph/root.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate::detail {
@@ -54,6 +55,8 @@ Expr cotangent_of(const Expr& y, int index, int first, const Expr& d) {
     case Op::cast:
     case Op::transfer: return rebuild(node, type, {d});
     case Op::lookup: return index == 0 ? select(one_hot(operand(y, 1), type.shape), d, 0) : 0;
+    case Op::solve: return solve_cotangent(y, index, d);
+    case Op::root: return index == 0 ? 0 : root_cotangent(y, d);
     case Op::concat: return reshape(slice(d, first, type.shape.size()), type.shape);
     case Op::matmul: {
       const Expr other = factor(operand(y, 1 - index));
@@ -107,6 +110,8 @@ Expr tangent_of(const Expr& y, std::vector<Expr> d) {
   } else if (is_product(node.op)) {
     if (!is_zero(d[0])) total += rebuild(node, node.type, {d[0], factor(operand(y, 1))});
     if (!is_zero(d[1])) total += rebuild(node, node.type, {factor(operand(y, 0)), d[1]});
+  } else if (is_implicit(node.op)) {
+    total = node.op == Op::solve ? solve_tangent(y, d[0], d[1]) : root_tangent(y, d[1]);
   } else if (node.op == Op::lookup) {
     total = entry_at(d[0], operand(y, 1));
   } else {  // A linear operation is its own derivative.

@@ -7,6 +7,7 @@
 
 #include "src/base/guest.hpp"
 #include "src/device/windows.hpp"
+#include "src/graph/root.hpp"
 
 namespace costate::detail {
 namespace {
@@ -35,6 +36,7 @@ std::size_t hash(const Node& node, std::size_t table_hash) {
   mix(node.symbol);
   mix(node.offset);
   for (const Id id : node.operands) mix(id);
+  if (node.root) mix(structure_hash({&node.root->residual, 1}));
   if (node.convolution) {
     mix(node.convolution->windows.periodic);
     for (const Axis& axis : node.convolution->windows.axes) {
@@ -49,8 +51,8 @@ std::size_t hash(const Node& node) { return hash(node, hash(node.table.get())); 
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.type == b.type && a.operands == b.operands && bits(a.value) == bits(b.value) &&
          a.symbol == b.symbol && a.offset == b.offset && a.transposed == b.transposed &&
-         a.memory == b.memory && a.routine == b.routine && a.callee == b.callee &&
-         (a.table == b.table || *a.table == *b.table) &&
+         a.memory == b.memory && a.routine == b.routine && a.callee == b.callee && a.pattern == b.pattern &&
+         a.root == b.root && (a.table == b.table || *a.table == *b.table) &&
          (a.convolution == b.convolution || *a.convolution == *b.convolution);
 }
 

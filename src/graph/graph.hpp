@@ -20,6 +20,8 @@ namespace costate::detail {
 
 using Id = int;
 struct Convolution;
+struct Pattern;
+struct RootEquations;
 struct Routine;
 
 /// Where a value lives: 0 is the host and i + 1 is cuda:i. In a model's own graph each network has a
@@ -54,12 +56,14 @@ struct Node {
   double value = 0;                                  ///< constant
   int symbol = 0;                                    ///< input: which one; parameter: which block or set
   std::size_t offset = 0;                            ///< parameter: its first entry
-  Transposed transposed{};                           ///< matmul
+  Transposed transposed{};                           ///< matmul, solve
   Memory memory = Memory::mapped;                    ///< transfer
   std::shared_ptr<const SparseMatrix> table{};       ///< table, map
   std::shared_ptr<const Convolution> convolution{};  ///< convolve
   std::shared_ptr<const Routine> routine{};          ///< external and its derivatives
   std::shared_ptr<const Callee> callee{};            ///< call
+  std::shared_ptr<const Pattern> pattern{};          ///< solve
+  std::shared_ptr<const RootEquations> root{};       ///< root
   bool is_data = false;                              ///< input: a model's data, which may be missing
   bool per_lane = false;                             ///< Depends on an input. Set by the graph.
 

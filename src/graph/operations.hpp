@@ -79,6 +79,9 @@ enum class Op : unsigned char {
   matmul,
   convolve,  ///< See convolution.hpp.
   lookup,    ///< Entry b of the array a, which all lanes share; see lookup.hpp.
+  // Defined by an equation, in double on the host.
+  solve,  ///< See linear_solve.hpp.
+  root,   ///< See root.hpp.
   // The user's routine f, on the host; see routine.hpp.
   external,      ///< f(a)
   external_jvp,  ///< f'(a) b
@@ -91,6 +94,9 @@ COSTATE_PORTABLE constexpr bool is_elementwise(Op op) { return op < Op::input; }
 COSTATE_PORTABLE constexpr bool is_identity(Op op) { return op <= Op::nonstiff; }
 /// Each entry of a product is a sum of products of an entry of one operand and an entry of the other.
 COSTATE_PORTABLE constexpr bool is_product(Op op) { return op == Op::matmul || op == Op::convolve; }
+COSTATE_PORTABLE constexpr bool is_implicit(Op op) { return op == Op::solve || op == Op::root; }
+/// No formula tells the analyses of a graph how its value depends on its operands.
+COSTATE_PORTABLE constexpr bool is_opaque(Op op) { return op >= Op::solve && op <= Op::external_vjp; }
 COSTATE_PORTABLE constexpr bool is_external(Op op) { return op >= Op::external && op <= Op::external_vjp; }
 
 /// op::name(a, b, c) is the value of an operation, and also the text that generated code calls.

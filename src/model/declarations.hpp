@@ -16,6 +16,12 @@ struct Declarations {
     std::string name;
     Expr symbol, initial;
     std::optional<Expr> derivative;
+    std::optional<Expr> rate{};  ///< The symbol for its derivative, if one was asked for.
+    bool is_algebraic = false;
+  };
+  struct Equation {
+    std::string name;  ///< For messages, such as "equation 2".
+    Expr residual;     ///< The right side less the left.
   };
   struct Datum {
     std::string name;
@@ -63,6 +69,7 @@ struct Declarations {
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   Expr time = graph->input();
   std::vector<State> states;
+  std::vector<Equation> equations;
   std::vector<Datum> data;
   std::vector<Feature> features;
   std::vector<Parameter> parameters;
@@ -78,6 +85,11 @@ struct Declarations {
   Type resolved(Type type) const;
   std::shared_ptr<const Layout> layout() const;
 
+  /// The derivatives that are given, and the residuals of the other equations.
+  std::vector<Expr> dynamics() const;
+
+  /// Throws unless the symbol is a state.
+  State& state_of(std::string_view where, const Expr& symbol);
   void check_new_name(const std::string& name) const;
   /// Throws if `expr` belongs to another model.
   void check_own(std::string_view where, const Expr& expr) const;

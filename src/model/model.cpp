@@ -33,6 +33,26 @@ std::shared_ptr<const Layout> Declarations::layout() const {
   return std::make_shared<Layout>(std::move(blocks));
 }
 
+std::vector<Expr> Declarations::dynamics() const {
+  std::vector<Expr> all;
+  for (const State& state : states) {
+    if (state.derivative) all.push_back(*state.derivative);
+  }
+  for (const Equation& equation : equations) all.push_back(equation.residual);
+  return all;
+}
+
+Declarations::State& Declarations::state_of(std::string_view where, const Expr& symbol) {
+  check_own(where, symbol);
+  const auto found =
+      std::ranges::find(states, id_of(symbol), [](const State& state) { return id_of(state.symbol); });
+  if (found == states.end())
+    fail("{}: the first argument is not a state; pass what Model::state returned", where);
+  if (found->is_algebraic)
+    fail("{}: '{}' is algebraic, so it has no derivative; declare it by Model::state", where, found->name);
+  return *found;
+}
+
 void Declarations::check_new_name(const std::string& name) const {
   if (name.empty()) fail("a name must not be empty");
   const auto has_name = [&](const auto& declared) { return declared.name == name; };
@@ -138,6 +158,16 @@ Expr Model::state(std::string name, const std::vector<double>& initial) {
   return state(std::move(name), array(initial, {static_cast<int>(initial.size()), 1}));
 }
 
+Expr Model::algebraic(std::string name, const Expr& guess) {
+  Expr symbol = state(std::move(name), guess);
+  edit().states.back().is_algebraic = true;
+  return symbol;
+}
+
+Expr Model::algebraic(std::string name, const std::vector<double>& guess) {
+  return algebraic(std::move(name), array(guess, {static_cast<int>(guess.size()), 1}));
+}
+
 Expr Model::parameter(std::string name, double value, ParameterOptions options) {
   return parameter(std::move(name), {value}, {}, options);
 }
@@ -203,19 +233,34 @@ Expr Model::dropout(std::string name, double rate, Shape shape) {
 
 void Model::derivative(const Expr& state, const Expr& value) {
   Declarations& model = edit();
-  model.check_own("derivative", state);
-  const auto found = std::ranges::find(model.states, detail::id_of(state),
-                                       [](const Declarations::State& s) { return detail::id_of(s.symbol); });
-  if (found == model.states.end())
-    fail("derivative: the first argument is not a state; pass what Model::state returned");
-  const std::string what = fmt::format("the derivative of '{}'", found->name);
+  Declarations::State& found = model.state_of("derivative", state);
+  const std::string what = fmt::format("the derivative of '{}'", found.name);
   model.check_own(what, value);
-  if (found->derivative) fail("{} has already been given", what);
+  if (found.derivative) fail("{} has already been given", what);
   if (value.size() != 1 && value.shape() != state.shape()) {
     fail("{} is {}, but the state is {}", what, detail::describe(value.shape()),
          detail::describe(state.shape()));
   }
-  found->derivative = broadcast(detail::typed_like(detail::on_host(value), state), state.shape());
+  found.derivative = broadcast(detail::typed_like(detail::on_host(value), state), state.shape());
+}
+
+Expr Model::rate(const Expr& state) {
+  Declarations& model = edit();
+  std::optional<Expr>& symbol = model.state_of("rate", state).rate;
+  if (!symbol) symbol = model.graph->input(state.shape());
+  return *symbol;
+}
+
+void Model::equation(const Expr& left, const Expr& right, std::string name) {
+  Declarations& model = edit();
+  if (name.empty()) name = fmt::format("equation {}", model.equations.size() + 1);
+  model.check_own(name, left);
+  model.check_own(name, right);
+  if (left.size() != 1 && right.size() != 1 && left.shape() != right.shape())
+    fail("the sides of {} are {} and {}", name, detail::describe(left.shape()),
+         detail::describe(right.shape()));
+  const Expr residual = detail::on_host(right) - detail::on_host(left);
+  model.equations.push_back({std::move(name), detail::typed_like(residual, model.time)});
 }
 
 void Model::freeze(std::string_view name, bool frozen) {
@@ -248,7 +293,8 @@ Model transfer(const Model& model, Device device) {
 std::ostream& operator<<(std::ostream& out, const Model& model) {
   const Declarations& declarations = Declarations::of(model);
   for (const Declarations::State& state : declarations.states) {
-    out << fmt::format("state {}: {}\n", state.name, detail::describe(state.symbol.shape()));
+    out << fmt::format("{} {}: {}\n", state.is_algebraic ? "algebraic" : "state", state.name,
+                       detail::describe(state.symbol.shape()));
   }
   for (const Declarations::Input& input : declarations.inputs)
     out << fmt::format("input {}: {} knots\n", input.name, input.series.times.size());

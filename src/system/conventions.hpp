@@ -30,6 +30,7 @@ struct ScaleGroup {
   int first, count;
   Depth depth;
   bool in_loop;  ///< It feeds itself through other rows.
+  bool is_algebraic = false;
 };
 
 /// The absolute tolerance is this times rtol times the size.

@@ -31,6 +31,7 @@ int index_of(const Exprs& list, const Expr& wanted) {
   return found == list.end() ? -1 : static_cast<int>(found - list.begin());
 }
 
+/// Until its work is done, the system's `rhs` holds the residual.
 class Builder {
  public:
   Builder(Lowering& lowering, bool by_initial)
@@ -72,6 +73,8 @@ class Builder {
             "batch has something else");
     }
     result_.moving = moving_;
+    system_.residual = system_.rhs;
+    system_.rhs = constraints_.rates_of(system_.residual);
     return std::move(result_);
   }
 
@@ -137,13 +140,16 @@ class Builder {
   }
 
   void add_live_rows(const Expr& integrand) {
-    for (std::size_t i = 0; i < model_.states.size(); ++i) {
-      system_.rhs.push_back(*model_.states[i].derivative);
+    constraints_ = Constraints(lowering_);
+    system_.rhs = with_gates_as_choices(system_.rhs);
+    for (std::size_t i = 0; i < model_.states.size(); ++i)
       system_.initial.push_back(system_.symbols->entries[i].column < 0 ? model_.states[i].initial : 0);
-    }
-    system_.rhs = with_gates_as_choices(lowering_.copy(system_.rhs, Use::running));
     system_.initial = without_removable_singularities(lowering_.copy(system_.initial, Use::start));
     for (std::size_t i = 0; i < model_.states.size(); ++i) system_.initial[i] += system_.state[i];
+    if (system_.state.size() > model_.states.size()) system_.initial.push_back(system_.state.back());
+    system_.initial = constraints_.consistent(system_.rhs, joined(system_.state, still_),
+                                              joined(system_.initial, still_initial_));
+    system_.initial.resize(system_.state.size());
     if (!is_zero(integrand) || model_.states.empty()) {  // A stepper needs a row.
       system_.integral_row = system_.rows;
       const Expr leaf = graph_.input();
@@ -152,7 +158,7 @@ class Builder {
     }
     system_.live_rows = system_.rows;
     live_ = system_.state;
-    result_.readers.rates = system_.rhs;
+    result_.readers.rates = constraints_.rates_of(system_.rhs);
     moving_ = {system_.time};
     for (std::size_t i = 0; i < live_.size(); ++i) {
       if (!is_zero(system_.rhs[i])) moving_.push_back(live_[i]);
@@ -245,8 +251,10 @@ class Builder {
   }
 
   void find_positive_states() {
-    Exprs rates = system_.rhs;
-    std::erase_if(rates, is_zero);
+    Exprs rates;
+    for (std::size_t i = 0; i < live_.size(); ++i) {
+      if (!is_zero(system_.rhs[i])) rates.push_back(result_.readers.rates[i]);
+    }
     Exprs readers = joined(joined(system_.rhs, out_.guards), result_.readers.results);
     for (const Assignment* assignment : assignments()) {
       result_.readers.assignments.push_back(*assignment);
@@ -356,8 +364,11 @@ class Builder {
       result_.smooth_rates.push_back(in_units_of_level(value, degree));
       lowering_.add_row(graph_.input(value.shape()), detach(apply(Op::finite, {rate})), 0);
     }
-    const auto live = system_.rhs.begin() + std::ssize(live_);
-    result_.smooth_rates.insert(result_.smooth_rates.begin(), system_.rhs.begin(), live);
+    result_.smooth_rates = joined(live_rates(), result_.smooth_rates);
+  }
+
+  Exprs live_rates() const {
+    return constraints_.rates_of({system_.rhs.begin(), system_.rhs.begin() + std::ssize(live_)});
   }
 
   void guard_domains() {
@@ -394,8 +405,7 @@ class Builder {
   /// digits.
   void close_in_on_roots(const Exprs& distances) {
     if (distances.empty()) return;
-    const Exprs rates(system_.rhs.begin(), system_.rhs.begin() + std::ssize(live_));
-    const Exprs speeds = jvp(distances, joined({system_.time}, live_), joined({1}, rates));
+    const Exprs speeds = jvp(distances, joined({system_.time}, live_), joined({1}, live_rates()));
     for (std::size_t i = 0; i < distances.size(); ++i)
       result_.longest_steps.push_back(distances[i] / (4 * abs(speeds[i])));
   }
@@ -455,6 +465,8 @@ class Builder {
     if (const PositiveStates& positive = result_.positive; positive.any())
       out_.act[places.at(id_of(positive.row()))] = positive.after_jump(system_.state, out_.act, unknowns());
 
+    if (!out_.cue.empty()) out_.act = constraints_.consistent(system_.rhs, system_.state, out_.act);
+
     out_.times_move = !is_zero(shift) || !out_.guards.empty();
     out_.jump = out_.act;
     if (is_zero(shift)) return;
@@ -472,6 +484,7 @@ class Builder {
   EventEquations& out_;
   const bool by_initial_;
   Dynamics result_;
+  Constraints& constraints_ = result_.constraints;
 
   Exprs live_, moving_, still_, still_initial_;
   Exprs promoted_, scheduled_;  // The model's symbols.

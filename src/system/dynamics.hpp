@@ -3,12 +3,13 @@
 #pragma once
 
 #include "src/system/accuracy/positive_states.hpp"
-#include "src/system/lowering.hpp"
+#include "src/system/constraints/constraints.hpp"
 
 namespace costate::detail {
 
 /// The equations at earlier points of that work, for what is derived from them afterwards.
 struct Dynamics {
+  Constraints constraints;
   std::vector<Expr> moving;  ///< The leaves that change between events, with time first.
   Readers readers;
   PositiveStates positive;

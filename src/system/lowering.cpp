@@ -25,10 +25,8 @@ Lowering::Lowering(System& system, const Declarations& model)
 }
 
 void Lowering::declare_states() {
-  for (const Declarations::State& state : model.states) {
-    if (!state.derivative) fail("state '{}' has no derivative; give one with Model::derivative", state.name);
+  for (const Declarations::State& state : model.states)
     declare(state.name, state.symbol, Kind::state, system.state);
-  }
   system.rows = system.symbols->states = rows_of(system.state);
 }
 
@@ -91,6 +89,15 @@ Expr Lowering::copy_entries(std::string_view name, const Expr& term, Use use) {
   return on_host(copy(term, use));
 }
 
+const double* Lowering::constant_values(const Node& leaf) const {
+  for (const Declarations::Parameter& parameter : model.parameters) {
+    const std::size_t first = leaf.offset - offset_of(parameter);
+    if (leaf.op == Op::parameter && parameter.frozen && first < parameter.values->size())
+      return parameter.values->data() + first;
+  }
+  return nullptr;
+}
+
 std::size_t Lowering::offset_of(const Declarations::Parameter& parameter) const {
   return layout_->blocks[&parameter - model.parameters.data()].offset;
 }
@@ -125,8 +132,13 @@ Expr Lowering::leaf(Id id, Use use) {
 
 Expr Lowering::shared_parameter(const Node& node) {
   const Declarations::Parameter* parameter = model.parameter_of(node);
-  if (parameter == nullptr)
+  if (parameter == nullptr) {
+    for (const Declarations::State& state : model.states) {
+      if (state.rate && &node_of(*state.rate) == &node)
+        fail("the rate of '{}' can stand only in Model::equation", state.name);
+    }
     fail("an expression uses something that was declared in another copy of the model");
+  }
   Expr leaf = system.graph->add({.op = Op::parameter,
                                  .type = model.resolved(node.type),
                                  .symbol = parameter_values,

@@ -28,6 +28,9 @@ class Lowering {
 
   const std::vector<Expr>& own_parameters() const { return own_; }
 
+  /// The declared values of a leaf of the system that is a shared constant. Otherwise null.
+  const double* constant_values(const Node& leaf) const;
+
   /// Says what stands for one of the model's symbols while the solve runs.
   void replace(const Expr& symbol, const Expr& value) { running_[id_of(symbol)] = value; }
   void restore(const Expr& symbol) { running_.erase(id_of(symbol)); }

@@ -16,7 +16,7 @@ namespace {
 
 constexpr auto method_names =
     std::to_array<std::string_view>({"auto", "tsit5", "dopri5", "dop853", "rk4", "esdirk", "bdf", "adams",
-                                     "odeint_dopri5", "odeint_bulirsch_stoer", "odeint_cash_karp"});
+                                     "odeint_dopri5", "odeint_bulirsch_stoer", "odeint_cash_karp", "idas"});
 constexpr std::array<std::string_view, 4> sensitivity_names{"auto", "forward", "interpolating", "discrete"};
 constexpr std::array<std::string_view, 4> linear_solver_names{"auto", "dense", "sparse", "gmres"};
 
@@ -79,10 +79,16 @@ Stepping::Stepping(const Options& options)
       fail("{} chooses its own steps: leave Options::fixed_step at 0, or use tsit5 or esdirk", name(kind));
     if (options.sensitivity == Sensitivity::discrete)
       fail("{} has no discrete adjoint; use Sensitivity::interpolating, or {}", name(kind),
-           kind == Method::bdf ? "esdirk" : "tsit5");
+           is_implicit() ? "esdirk" : "tsit5");
   }
   require_finite("Options::breakpoints", breakpoints);
   std::ranges::sort(breakpoints);
+}
+
+void Stepping::keep_to_constraints() {
+  if (kind == Method::automatic) kind = Method::esdirk;
+  if (kind != Method::esdirk && kind != Method::idas)
+    fail("{} cannot solve the constraints or the mass matrix of this model; use esdirk or idas", name(kind));
 }
 
 void Stepping::check_precision(Precision precision, std::string_view what) const {

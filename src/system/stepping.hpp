@@ -22,6 +22,8 @@ struct Stepping {
   /// Throws if the options make no sense.
   explicit Stepping(const Options& options);
 
+  /// Takes a method that can solve constraints, or throws if another was asked for.
+  void keep_to_constraints();
   /// Refuses tolerances that rounding in `what` makes meaningless.
   void check_precision(Precision precision, std::string_view what) const;
 
@@ -42,7 +44,8 @@ struct Stepping {
   /// Whether the method is one of costate's own, and not that of another library.
   bool is_runge_kutta() const { return !is_multistep() && !is_odeint(); }
   bool is_odeint() const { return kind >= Method::odeint_dopri5 && kind <= Method::odeint_cash_karp; }
-  bool is_multistep() const { return kind == Method::bdf || kind == Method::adams; }
+  bool is_multistep() const { return kind == Method::bdf || kind == Method::adams || kind == Method::idas; }
+  bool is_implicit() const { return kind == Method::esdirk || kind == Method::bdf || kind == Method::idas; }
 
   Method kind;
   double rtol, step, first_step;
@@ -55,6 +58,7 @@ struct Stepping {
   std::vector<double> breakpoints;  ///< Sorted.
   std::vector<double> atol;         ///< For each row of the integrated state.
   double least_atol = 0;            ///< Among the model's states.
+  std::vector<int> algebraic_rows;  ///< Among the system's. They ascend.
   int model_rows = 0;               ///< The first rows: the model's states, which all others follow.
   int tangent_rows = 0;             ///< The last rows.
   bool probes = false;              ///< Those only steer the steps, and are dropped if they are not finite.

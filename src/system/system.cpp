@@ -28,7 +28,7 @@ void lower_loss(Lowering& lowering, const Loss& loss, const Dynamics& dynamics) 
     last = substitute({&last, 1}, {&system.time, 1}, {&time, 1})[0];
   }
   system.final = last;
-  if (system.integral_row >= 0) last += system.state[lowering.model.states.size()];
+  if (system.integral_row >= 0) last += system.state[system.events.before.size() - 1];
   system.observes = !is_zero(observed);
   system.observed = select(system.marks[mark_counts], observed, 0) + select(system.marks[mark_last], last, 0);
   system.penalty = lowering.copy_term("Loss::penalty", loss.penalty, Lowering::Use::start);
@@ -40,9 +40,8 @@ void lower_loss(Lowering& lowering, const Loss& loss, const Dynamics& dynamics) 
 void lower_network_inputs(Lowering& lowering, const Loss& loss) {
   const Declarations& model = lowering.model;
   if (model.graph->network_calls.empty()) return;
-  std::vector<Expr> roots{loss.observed, loss.integral, loss.final};
-  for (const Declarations::State& state : model.states)
-    roots.insert(roots.end(), {state.initial, *state.derivative});
+  std::vector<Expr> roots = joined({loss.observed, loss.integral, loss.final}, model.dynamics());
+  for (const Declarations::State& state : model.states) roots.push_back(state.initial);
   const std::vector<Id> used = model.graph->reachable(ids_of(roots));
   for (const NetworkCall& call : model.graph->network_calls) {
     if (!std::ranges::binary_search(used, call.output)) continue;
@@ -74,10 +73,10 @@ bool suits_high_order(const System& system, const Options& options) {
     const Node& node = (*system.graph)[id];
     if (node.type.precision == Precision::f32 || (has_features && id == id_of(system.time))) return false;
     if (node.per_lane)
-      entries += is_external(node.op) || node.type.place != host ? most_cheap_entries : node.size();
+      entries += is_opaque(node.op) || node.type.place != host ? most_cheap_entries : node.size();
   }
-  const bool has_other_limits = stepping.step > 0 || options.max_step > 0 || system.events.any() ||
-                                stepping.one_sided() || first_step_row(system) >= 0;
+  const bool has_other_limits = system.has_constraints() || stepping.step > 0 || options.max_step > 0 ||
+                                system.events.any() || stepping.one_sided() || first_step_row(system) >= 0;
   const double tolerance = std::max(stepping.rtol, stepping.automatic_atol ? 0 : stepping.least_atol);
   return tolerance <= (entries <= most_cheap_entries && !has_features ? tight_if_cheap : tight) &&
          !has_other_limits && !is_on_gpus(options.ensemble);
@@ -114,6 +113,7 @@ System::System(const Model& model, const BatchData& batch, const Loss& loss, con
   context_rows = rows_of(context);
   data_rows = rows_of(data);
   const Dynamics dynamics = lower_dynamics(lowering, loss, options.by_initial);
+  if (has_constraints()) stepping.keep_to_constraints();
   lower_loss(lowering, loss, dynamics);
   lower_network_inputs(lowering, loss);
 
@@ -129,7 +129,7 @@ System::System(const Model& model, const BatchData& batch, const Loss& loss, con
     stepping.probe_weight = std::clamp(static_cast<int>(stepping.rtol / 1e-7), 1, 10);
   const bool uses_tolerance = stepping.step == 0 || stepping.kind == Method::esdirk || !events.guards.empty();
   if (stepping.automatic_atol && uses_tolerance)
-    scales = scales_of(*this, dynamics.moving, dynamics.readers, dynamics.positive);
+    scales = scales_of(*this, dynamics.moving, dynamics.readers, dynamics.positive, dynamics.constraints);
   check_precision(*this);
   stepping.suits_high_order = dynamics.loose_kinks.empty() && suits_high_order(*this, options);
 

@@ -33,15 +33,16 @@ struct Symbols {
   std::vector<double> pick(std::string_view where, const Expr& state, std::span<const double> vectors) const;
 
   std::vector<Entry> entries;
-  std::vector<Expr> events;  ///< The model's symbol for each number in a cue. A switch has none.
-  int states = 0;            ///< The rows of the model's own states, which come first.
+  std::vector<Expr> events;              ///< The model's symbol for each number in a cue. A switch has none.
+  std::vector<std::string> constrained;  ///< The states that have algebraic entries.
+  int states = 0;                        ///< The rows of the model's own states, which come first.
 };
 
 /// A model in the form that is solved, in a graph of its own with every value on its real device.
 ///
 /// Its rows are
 ///
-///   live      the model's states, then the integral loss;
+///   live      the model's states, hidden ones that a mass matrix needs, then the integral loss;
 ///   watching  the integrals of guards, which make the steps resolve them;
 ///   still     what only jumps change: inputs' coefficients, assigned parameters, the sides of switches;
 ///   own       the parameters of which each member has its own.
@@ -75,6 +76,7 @@ struct System {
   /// The cotangents of those leaves, given the cotangents of `exprs`.
   std::vector<ParameterCotangent> parameter_cotangents(std::span<const Expr> exprs,
                                                        std::span<const Expr> cotangents) const;
+  bool has_constraints() const { return !stepping.algebraic_rows.empty(); }
   /// Whether the right-hand side has a root or a power of a state.
   bool has_roots() const;
   /// New inputs, shaped like the state.
@@ -84,6 +86,9 @@ struct System {
   Expr time = graph->input();
   std::vector<Expr> state, context, data;  ///< Leaves. The context is the members' own constants.
   std::vector<Expr> rhs;
+  /// What an implicit stage solves: the same, but with constraints in the algebraic rows; see
+  /// constraints.hpp.
+  std::vector<Expr> residual;
   /// The initial state, with `time` at the start. Here the `state` leaves stand for what the batch and the
   /// event schedule give, or zero.
   std::vector<Expr> initial;
@@ -94,6 +99,7 @@ struct System {
   Expr observed_entries, final;  ///< Loss::observed before it is summed, and Loss::final.
   Expr penalty;
   int integral_row = -1;
+  int coupled_rows = 0;  ///< The first rows, which are those of Newton's matrix.
   int live_rows = 0, first_own_row = 0, rows = 0, context_rows = 0, data_rows = 0;
   EventEquations events;
   FeatureEquations features;

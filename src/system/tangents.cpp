@@ -25,6 +25,32 @@ Seeds make_seeds(const System& system, std::span<const Expr> exprs, std::vector<
 
 bool is_matrix(Shape shape) { return shape.rows > 1 && shape.columns > 1; }
 
+/// Factors that differ from 1 by little more than rounding. A dense layer leaves no symmetry in what it
+/// reads.
+std::vector<Expr> jitter_of(const System& system, Random random) {
+  Graph& graph = *system.graph;
+  const std::vector<bool> in_network = graph.dependents(ids_of(system.weights));
+  std::vector<Id> layers = graph.reachable(ids_of(system.rhs));
+  std::erase_if(layers, [&](Id id) {  // A network that is applied to each cell has matrices for its values.
+    const Node& node = graph[id];
+    return node.op != Op::matmul || !in_network[id] || is_matrix(node.type.shape) ||
+           std::ranges::any_of(node.operands, [&](Id from) {
+             return graph[from].per_lane && is_matrix(graph[from].type.shape);
+           });
+  });
+  const std::vector<Id> mixed = graph.reachable(layers);
+  const double share = system.stepping.in_float ? 1e-5 : 1e-7;
+  std::vector<Expr> factors;
+  for (int rows = 0; rows < system.coupled_rows && system.coupled_rows > 1; rows += factors.back().size()) {
+    const Expr& leaf = system.state[factors.size()];
+    std::vector<double> values(leaf.size(), 1);
+    for (double& value : std::ranges::binary_search(mixed, id_of(leaf)) ? std::span<double>() : values)
+      value += share * random.uniform();
+    factors.push_back(graph.table(std::move(values), type_of(leaf)));
+  }
+  return factors;
+}
+
 }  // namespace
 
 Seeds unit_seeds(const System& system) { return unit_seeds(system, dynamics_of(system)); }
@@ -67,19 +93,22 @@ Seeds probe_seeds(const System& system, std::uint64_t seed, std::vector<double>*
     for (double& value : values) value = random.near_one();
     return system.graph->table(std::move(values), type);
   };
-  return make_seeds(system, dynamics_of(system), leaves, [&](const System::Trainable& parameter, Type type) {
-    if (parameter.in_network) {
-      if (!is_matrix(type.shape)) return draw(type);
-      const Expr column = draw(type.with({type.shape.rows, 1}));
-      return matmul(column, draw(type.with({1, type.shape.columns})));
-    }
-    const Expr size = system.sizes.of(parameter.leaf);
-    const auto own = std::ranges::find(leaves, id_of(size), id_of);
-    if (factors == nullptr || own == leaves.end()) return draw(type) * size;
-    std::generate_n(factors->begin() + rows_of({leaves.begin(), own}), size.size(),
-                    [&] { return random.near_one(); });
-    return typed_like(size, parameter.leaf);
-  });
+  Seeds seeds =
+      make_seeds(system, dynamics_of(system), leaves, [&](const System::Trainable& parameter, Type type) {
+        if (parameter.in_network) {
+          if (!is_matrix(type.shape)) return draw(type);
+          const Expr column = draw(type.with({type.shape.rows, 1}));
+          return matmul(column, draw(type.with({1, type.shape.columns})));
+        }
+        const Expr size = system.sizes.of(parameter.leaf);
+        const auto own = std::ranges::find(leaves, id_of(size), id_of);
+        if (factors == nullptr || own == leaves.end()) return draw(type) * size;
+        std::generate_n(factors->begin() + rows_of({leaves.begin(), own}), size.size(),
+                        [&] { return random.near_one(); });
+        return typed_like(size, parameter.leaf);
+      });
+  seeds.jitter = jitter_of(system, Random(seed, "jitter"));
+  return seeds;
 }
 
 Seeds entry_seeds(const System::Trainable& parameter, int entry) {
@@ -98,6 +127,7 @@ std::vector<double> probe_start(const System& system, std::uint64_t seed, bool b
 Tangent::Tangent(const System& system, const Seeds& seeds, std::vector<Expr> state)
     : state_(std::move(state)), leaves_(system.state), changes_(joined(state_, seeds.tangents)) {
   for (const System::Trainable& parameter : seeds.parameters) leaves_.push_back(parameter.leaf);
+  for (std::size_t i = 0; i < seeds.jitter.size(); ++i) changes_[i] *= seeds.jitter[i];
 }
 
 }  // namespace costate::detail

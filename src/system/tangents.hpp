@@ -15,6 +15,8 @@ struct Seeds {
   std::vector<System::Trainable> parameters;
   std::vector<Expr> tangents;
   std::vector<Expr> context;  ///< Per-lane inputs that the tangents read.
+  /// If there are any, the tangent of each leaf of the state is read times one of these.
+  std::vector<Expr> jitter{};
 };
 
 /// One entry of the flat vector in each lane. The context is its index, then its size, which networks take
@@ -28,6 +30,11 @@ Seeds direction_seeds(const System& system);
 
 /// Random entries of each parameter's size, with ParameterSizes::leaves as the context. A dense layer's has
 /// rank one, so it adds no large product.
+///
+/// A state may keep a symmetry exactly, as a field does that is uniform along one axis. The modes that break
+/// it would then never limit the steps, and their costate would grow without bound. So the probe's jitter
+/// breaks it.
+///
 /// With `factors`, the context must be those leaves times them, which spares each stage that product.
 Seeds probe_seeds(const System& system, std::uint64_t seed, std::vector<double>* factors = nullptr);
 

@@ -43,7 +43,7 @@ struct Engine {
   Engine(const Model& model, const Options& options, const Batch& batch = {1.0}, const Loss& loss = {})
       : system(model, *detail::BatchData::of(batch), loss, options),
         workspace(detail::Vectors::layout(model.parameters())),
-        matrix(detail::linear_system({system, workspace}, options)) {
+        matrix(detail::linear_system(detail::StageEquations::of_rates(system, workspace), options)) {
     workspace.load("test", model.parameters());
   }
 

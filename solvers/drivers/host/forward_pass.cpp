@@ -38,6 +38,7 @@ ForwardPass::ForwardPass(PreparedModel& prepared, Equations equations)
       tangents_(equations.tangents()),
       integrator_(std::move(equations.stepping), context_rows_of(equations.rhs)),
       rhs_(*system_.graph, hot(std::move(equations.rhs)), prepared.workspace),
+      residual_(*system_.graph, hot(std::move(equations.residual)), prepared.workspace),
       instants_(prepared, std::move(equations.jump), integrator_.rows(), context_rows_of(rhs_.signature())),
       features_(prepared),
       scales_(prepared, tangents_) {}
@@ -165,6 +166,11 @@ std::unique_ptr<CompiledStep> ForwardPass::compile_step(const Tableau& method) {
 void ForwardPass::meanwhile(const Stage& stage) {
   outputs_.sample_some();
   if (stage.meanwhile != nullptr) (*stage.meanwhile)();
+}
+
+void ForwardPass::evaluate_residual(const Stage& stage) {
+  (system_.has_constraints() ? residual_ : rhs_)
+      .run(stage.lanes, {stage.t, stage.y, stage.context}, {stage.dydt});
 }
 
 void ForwardPass::linearise(const Stage& stage) {

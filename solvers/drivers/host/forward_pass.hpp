@@ -18,6 +18,7 @@ class ForwardPass : protected Problem {
     Signature rhs;   ///< Of time, state and context.
     Signature jump;  ///< Of those and EventEquations::jump_inputs. Only tangents need it.
     Stepping stepping;
+    Signature residual{};  ///< Like `rhs`. Only constraints need it.
 
     /// Of each job. They follow the system's rows, as Signature::directions says.
     int tangents() const { return rhs.tangent_inputs.empty() ? 0 : rhs.directions; }
@@ -93,6 +94,7 @@ class ForwardPass : protected Problem {
   CompiledStep* compiled_ = nullptr;  ///< Of the current solve, once it has asked for one.
 
  private:
+  void evaluate_residual(const Stage& stage) final;
   void linearise(const Stage& stage) final;
   void factor(int lane, double gamma, bool whole) final;
   void solve(int lane, double* x, int stride) final;
@@ -113,7 +115,7 @@ class ForwardPass : protected Problem {
   const System& system_;
   int tangents_;
   Integrator integrator_;
-  Program rhs_;
+  Program rhs_, residual_;
   std::array<std::optional<std::unique_ptr<CompiledStep>>, 2> steps_;  // For one lane, and for several.
   Instants instants_;
   HostEvents& events_ = instants_.events;

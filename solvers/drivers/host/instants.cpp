@@ -6,7 +6,7 @@ namespace costate::detail {
 namespace {
 
 bool is_adaptive_and_explicit(const Stepping& stepping) {
-  return stepping.step == 0 && stepping.kind != Method::esdirk && stepping.kind != Method::bdf;
+  return stepping.step == 0 && !stepping.is_implicit();
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ void keep_columns(const T* from, int rows, int columns, const std::vector<int>& 
 
 std::unique_ptr<Stepper> make_stepper(const Stepping& stepping) {
   if (stepping.is_runge_kutta()) return runge_kutta_stepper(*tableau_of(stepping));
+  if (stepping.kind == Method::idas) return idas_stepper(stepping);
   return stepping.is_multistep() ? cvodes_stepper(stepping) : odeint_stepper(stepping);
 }
 

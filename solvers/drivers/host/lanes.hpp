@@ -103,7 +103,16 @@ COSTATE_PORTABLE void blend(const char* marks, int lanes, int rows, const double
 
 struct Lanes {
   explicit Lanes(const Stepping& stepping)
-      : model(facts_of(stepping)), settings(settings_of(stepping)), rows(model.width) {}
+      : model(facts_of(stepping)),
+        settings(settings_of(stepping)),
+        rows(model.width),
+        is_algebraic(stepping.is_implicit() || model.detects_stiffness ? rows : 0) {
+    const int tangents = stepping.tangent_rows / model.rows;
+    for (const int row : stepping.algebraic_rows) {
+      is_algebraic[row] = 1;
+      std::fill_n(is_algebraic.begin() + model.rows + std::ptrdiff_t{row} * tangents, tangents, 1);
+    }
+  }
 
   int entries() const { return rows * count; }
 
@@ -147,6 +156,7 @@ struct Lanes {
   const StepFacts model;
   const StepSettings settings;
   const int rows;
+  std::vector<char> is_algebraic;  ///< For each row, if the method can be implicit.
   int count = 0;
 
   // One for each lane.

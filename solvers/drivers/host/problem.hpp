@@ -75,6 +75,8 @@ class Problem {
   }
 
   // For implicit methods. M is I - gamma J, with J close to the Jacobian of the right-hand side.
+  /// The same as `evaluate`, but with the constraints in the algebraic rows.
+  virtual void evaluate_residual(const Stage& stage) { evaluate(stage); }
   /// Takes each lane's J at the stage's point.
   virtual void linearise(const Stage& stage) = 0;
   /// Unless it must be `whole`, J may leave out terms that are seldom stiff.

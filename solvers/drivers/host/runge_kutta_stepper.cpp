@@ -128,6 +128,11 @@ struct RungeKuttaStepper::Attempt : LaneGroup<Alone> {
     problem.evaluate(stepper.at(Stage::trial, lanes.y_next.data(), lanes.work.data()));
   }
 
+  void evaluate_residual() {
+    problem.evaluate_residual(stepper.at(Stage::trial, lanes.y_next.data(), lanes.work.data()));
+  }
+  bool is_algebraic(int row) const { return lanes.is_algebraic[row] != 0; }
+
   void begin_step() {
     each([&](const Lane<Alone>& m) {
       stepper.h_[m.index] = m.t_next - m.t;

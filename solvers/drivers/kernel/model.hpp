@@ -17,6 +17,7 @@ namespace costate::detail::ensemble {
   /* The method. */ \
   X(int, last) X(int, stages) X(int, terms)  /* As in its Tableau. */ \
   X(bool, implicit) \
+  X(bool, has_constraints) /* Then it has `residual` and `is_algebraic`. */ \
   X(bool, takes_over)      /* It solves the members that an explicit kernel has found stiff. */ \
   X(bool, rolled)          /* The right-hand side is too large to be repeated for each stage. */ \
   X(bool, whole_jacobian)  /* `jacobian` gives all columns at once. */ \
@@ -82,6 +83,7 @@ template <class T>
 struct Functions {
   // clang-format off
   COSTATE_FUNCTION(rhs)
+  COSTATE_FUNCTION(residual)        // See System.
   COSTATE_FUNCTION(initial)         // From the given state.
   COSTATE_FUNCTION(tolerances)      // The factors of a Tolerance.
   COSTATE_FUNCTION(find_sizes)      // The sizes in `own`. Extra: the end of the span.
@@ -98,10 +100,12 @@ struct Functions {
   COSTATE_FUNCTION(score)           // A term of the loss, and its tangents. Extra: the data and the marks.
   COSTATE_FUNCTION(drift)           // How that moves with its time. Extra: the same, and the slope.
   COSTATE_PULLBACK(pull_rhs)        // Extra: the cotangent.
+  COSTATE_PULLBACK(pull_residual)   // Likewise.
   COSTATE_PULLBACK(pull_initial)    // Likewise.
   COSTATE_PULLBACK(pull_jump)       // Extra: as for `jump_tangents`, and the cotangent.
   COSTATE_PULLBACK(pull_score)      // Extra: as for `score`.
   // clang-format on
+  static COSTATE_PORTABLE bool is_algebraic(int /*row*/) { return false; }
 };
 
 }  // namespace costate::detail::ensemble

@@ -25,7 +25,7 @@ class NewtonMatrix {
     }
     COSTATE_STAGES
     for (int i = 0; i < n * n; ++i) entries_[i] = -gamma * op::finite(entries_[i]);
-    COSTATE_EACH(i, n) entries_[i * n + i] += 1;
+    COSTATE_EACH(i, n) entries_[i * n + i] += M::is_algebraic(i) ? 0 : 1;
     lu_factor<n>(n, entries_, pivots_);
   }
 

@@ -177,6 +177,16 @@ struct Turn {
 
   // For `solve_implicit_stages`.
 
+  COSTATE_PORTABLE void evaluate_residual() {
+    if constexpr (M::has_constraints) {
+      M::residual(static_cast<T>(stage_time), y_next, member.own, member.p, nullptr, work);
+    } else {
+      evaluate_trial();
+    }
+  }
+
+  static COSTATE_PORTABLE bool is_algebraic(int i) { return M::is_algebraic(i % M::rows); }
+
   COSTATE_PORTABLE void factorise() {
     matrix.factor(member, static_cast<T>(stage_time), y, static_cast<T>(method().diagonal) * step.h.value,
                   true);

@@ -43,6 +43,7 @@ std::vector<Expr*> running_expressions(Declarations& model, Loss& loss) {
   for (Declarations::State& state : model.states) {
     if (state.derivative) all.push_back(&*state.derivative);
   }
+  for (Declarations::Equation& equation : model.equations) all.push_back(&equation.residual);
   for (Declarations::Event& event : model.events) {
     if (event.crossing) all.push_back(&event.crossing->value);
     for (Assignment& assignment : event.assignments) all.push_back(&assignment.value);

@@ -10,6 +10,7 @@
 #include "src/compile/schedule.hpp"
 #include "src/compile/source_text.hpp"
 #include "src/device/windows.hpp"
+#include "src/graph/root.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate::detail {
@@ -27,6 +28,19 @@ bool needs_no_statement(const Graph& graph, const Node& node) {
 }
 
 std::string literal(double number) { return fmt::format("T({})", number_text(number)); }
+
+void add_implicit(const Node& node, Effort& effort) {
+  const std::size_t unknowns = node.type.shape.rows;
+  const Effort inner =
+      node.root ? effort_of(*node.root->graph,
+                            std::array{node.root->residual, node.root->rounding, node.root->jacobian.entries})
+                : Effort();
+  const std::size_t entries = (node.root ? node.root->jacobian.pattern : node.pattern)->indices.size();
+  effort.operations += inner.operations + 4 * entries;
+  effort.statements += inner.statements + entries;
+  effort.largest_array = std::max(effort.largest_array, inner.largest_array);
+  effort.most_unknowns = std::max({effort.most_unknowns, inner.most_unknowns, unknowns});
+}
 
 }  // namespace
 
@@ -137,6 +151,10 @@ void FunctionText::define(Id id) {
         return fmt::format("{}[{} + {}] = {};", name, offset, i, entry(in[part], i));
       });
     }
+  } else if (node.op == Op::solve) {
+    solve(id, name);
+  } else if (node.op == Op::root) {
+    find_root(id, name);
   } else if (node.op == Op::matmul) {
     if (packed_ == nullptr || !multiply_in_warp(id, name)) multiply(id, name);
   } else {
@@ -171,6 +189,48 @@ void FunctionText::multiply(Id id, const std::string& name) {
                    g.a.column, g.b.row, g.b.column, a, b, name));
 }
 
+void FunctionText::spread(const Pattern& pattern, Id entries, const std::string& matrix) {
+  const int size = pattern.rows;
+  line(fmt::format("COSTATE_ENTRIES(i, {}) {}[i] = 0;", size * size, matrix));
+  for (int column = 0, place = 0; column < size; ++column) {
+    for (const int row : pattern.column(column))
+      line(fmt::format("{}[{}] = {};", matrix, row * size + column, entry(entries, std::to_string(place++))));
+  }
+}
+
+void FunctionText::solve(Id id, const std::string& name) {
+  const Node& node = graph_[id];
+  const auto [rows, columns] = node.type.shape;
+  for_each_entry(node.size(), [&](const std::string& i) {
+    return fmt::format("{}[{}] = {};", name, i, entry(node.operands[1], i));
+  });
+  line(fmt::format("T {}_matrix[{}];", name, rows * rows));
+  spread(*node.pattern, node.operands[0], name + "_matrix");
+  line(fmt::format("small_solve<{}, {}>({}_matrix, {}, {});", rows, columns, name, node.transposed.a, name));
+}
+
+void FunctionText::find_root(Id id, const std::string& name) {
+  const Node& node = graph_[id];
+  const RootEquations& own = *node.root;
+  FunctionText residual(*own.graph), jacobian(*own.graph);
+  for (FunctionText* text : {&residual, &jacobian}) {
+    text->bind({&own.unknown, 1}, "z");
+    text->bind({&own.arguments, 1}, "arguments");
+  }
+  residual.store({&own.residual, 1}, "r");
+  residual.store({&own.rounding, 1}, "bound");
+  jacobian.pointer_to(own.jacobian.entries);
+  jacobian.spread(*own.jacobian.pattern, id_of(own.jacobian.entries), "matrix");
+  const std::string arguments = pointer(node.operands[1]);
+  for_each_entry(node.size(), [&](const std::string& i) {
+    return fmt::format("{}[{}] = {};", name, i, entry(node.operands[0], i));
+  });
+  line(
+      fmt::format("small_root<{}>({}, {}, [](const T* z, const T* arguments, T* r, T* bound) {{\n{}    }}, "
+                  "[](const T* z, const T* arguments, T* matrix) {{\n{}    }});",
+                  node.size(), name, arguments, residual.text(), jacobian.text()));
+}
+
 Effort effort_of(const Graph& graph, std::span<const Expr> values) {
   Effort effort;
   for (const Id id : graph.reachable(ids_of(values))) {
@@ -185,6 +245,7 @@ Effort effort_of(const Graph& graph, std::span<const Expr> values) {
     effort.statements +=
         node.op == Op::matmul && operations > most_unrolled_product ? node.size() : operations;
     effort.multiplies_matrices = effort.multiplies_matrices || is_product(node.op);
+    if (is_implicit(node.op)) add_implicit(node, effort);
     if (node.op == Op::convolve)  // Text would need a copy of every window.
       effort.largest_array = std::max(effort.largest_array, node.convolution->window_entries());
     if (node.op != Op::table)

@@ -53,6 +53,10 @@ class FunctionText {
 
   void define(Id id);
   void multiply(Id id, const std::string& name);
+  void solve(Id id, const std::string& name);
+  void find_root(Id id, const std::string& name);
+  /// Writes a sparse matrix to a dense one, row by row.
+  void spread(const Pattern& pattern, Id entries, const std::string& matrix);
   bool multiply_in_warp(Id id, const std::string& name);
   const Place& place_of(Id id);
   std::string pointer(Id id);
@@ -67,10 +71,14 @@ class FunctionText {
   std::string text_;
 };
 
+/// The matrix of a solve or a root lies in the memory of one thread.
+constexpr std::size_t most_small_unknowns = 32;
+
 /// What computing some values takes in one lane.
 struct Effort {
   std::size_t operations = 0;
   std::size_t largest_array = 0;
+  std::size_t most_unknowns = 0;  ///< Of a solve or a root.
   bool multiplies_matrices = false;
   std::size_t statements = 0;  ///< The operations, where a product that stays a loop counts as one pass.
 };

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "src/backend/implicit/root_evaluator.hpp"
 #include "src/backend/llvm/blocks.hpp"
 #include "src/graph/lookup.hpp"
 
@@ -169,10 +170,12 @@ class Interpreter::Compiler {
     } else {
       const auto at = [&](std::size_t i) { return locate(node.operands[i < node.operands.size() ? i : 0]); };
       const Action action = node.op == Op::map     ? Action::map
+                            : node.op == Op::solve ? Action::solve
+                            : node.op == Op::root  ? Action::root
                             : is_external(node.op) ? Action::call
                                                    : Action::elementwise;
-      emit(action, step, node.size(), {result, at(0), at(1), at(2)}, node.op).broadcasts =
-          node.op == Op::map && node.table->columns == 1 && node.table->is_gather();
+      emit(action, step, node.size(), {result, at(0), at(1), at(2)}, node.op).gathers =
+          node.op == Op::map && node.table->is_gather();
     }
   }
 
@@ -258,10 +261,12 @@ void Interpreter::run_other(const Instruction& instruction, const Details& detai
   const std::size_t bytes = size * bytes_of(precision);
   const Step& step = details.step;
   std::byte* value = instruction.at[0];
+  const auto doubles = [&](int index) { return reinterpret_cast<double*>(instruction.at[index]); };
   switch (instruction.action) {
     case Action::map:
-      if (details.broadcasts && lanes == 1) return spread(precision, 1, size, instruction.at[1], value);
-      return map_lanes(precision, *graph_[step.node].table, lanes, instruction.at[1], value);
+      if (details.gathers && lanes == 1 && graph_[step.node].table->columns == 1)
+        return spread(precision, 1, size, instruction.at[1], value);
+      return map_lanes(precision, *graph_[step.node].table, details.gathers, lanes, instruction.at[1], value);
     case Action::product:
       return multiply_lanes(details.gemm, details.locations[1].fixed == nullptr,
                             details.locations[2].fixed == nullptr, call.lanes);
@@ -271,16 +276,16 @@ void Interpreter::run_other(const Instruction& instruction, const Details& detai
       return details.convolution->add_up(call.lanes, instruction.at[1], instruction.at[2], value, room_);
     case Action::lookup:
       for (std::size_t lane = 0; lane < lanes; ++lane) {
-        const std::optional<std::size_t> entry =
-            looked_up(reinterpret_cast<const double*>(instruction.at[2])[lane], size);
-        reinterpret_cast<double*>(value)[lane] =
-            entry ? reinterpret_cast<const double*>(instruction.at[1])[*entry] : 0;
+        const std::optional<std::size_t> entry = looked_up(doubles(2)[lane], size);
+        doubles(0)[lane] = entry ? doubles(1)[*entry] : 0;
       }
       break;
     case Action::call:
-      return storage_.caller(step.node).run(
-          instruction.op, size, lanes, reinterpret_cast<const double*>(instruction.at[1]),
-          reinterpret_cast<const double*>(instruction.at[2]), reinterpret_cast<double*>(value));
+      return storage_.caller(step.node).run(instruction.op, size, lanes, doubles(1), doubles(2), doubles(0));
+    case Action::solve:
+      return storage_.factors(step.node).run(size, lanes, graph_[step.node].transposed.a, doubles(1),
+                                             doubles(2), doubles(0));
+    case Action::root: return storage_.finder(step.node).run(lanes, doubles(1), doubles(2), doubles(0));
     case Action::receive: return transpose(precision, lanes, size, details.channel->exit(), value);
     case Action::send:
       transpose(precision, size, lanes, value, details.channel->entrance());

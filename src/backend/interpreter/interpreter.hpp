@@ -50,6 +50,8 @@ class Interpreter {
     add_kernel,
     lookup,
     call,
+    solve,
+    root,
     receive,
     restore,
     send,
@@ -76,7 +78,7 @@ class Interpreter {
     std::unique_ptr<LaneConvolution> convolution{};
     Channel* channel = nullptr;
     std::size_t kept_offset = 0;
-    bool broadcasts = false;  ///< The map copies one value to every entry.
+    bool gathers = false;  ///< Each row of the map copies one entry.
   };
 
   struct Spread {

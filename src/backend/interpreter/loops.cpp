@@ -27,7 +27,12 @@ COSTATE_PORTABLE void convert(std::size_t count, void* __restrict out, const voi
 }
 
 template <class T>
-COSTATE_PORTABLE void map_rows(const SparseMatrix& table, std::size_t lanes, const T* in, T* __restrict out) {
+COSTATE_PORTABLE void map_rows(const SparseMatrix& table, bool is_gather, std::size_t lanes, const T* in,
+                               T* __restrict out) {
+  if (lanes == 1 && is_gather) {
+    for (std::size_t row = 0; row < table.indices.size(); ++row) out[row] = in[table.indices[row]];
+    return;
+  }
   const bool weighted = !table.values.empty();
   for (int row = 0; row < table.rows(); ++row, out += lanes) {
     const int first = table.starts[row], last = table.starts[row + 1];
@@ -157,9 +162,10 @@ const void* scalar_function(Op op, Precision precision) {
 }
 #undef COSTATE_FUNCTION
 
-void map_lanes(Precision precision, const SparseMatrix& table, std::size_t lanes, const void* in, void* out) {
+void map_lanes(Precision precision, const SparseMatrix& table, bool is_gather, std::size_t lanes,
+               const void* in, void* out) {
   with_type(precision, [&]<class T>(T) {
-    Versions<map_rows<T>>::best()(table, lanes, static_cast<const T*>(in), static_cast<T*>(out));
+    Versions<map_rows<T>>::best()(table, is_gather, lanes, static_cast<const T*>(in), static_cast<T*>(out));
   });
 }
 

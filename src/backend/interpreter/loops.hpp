@@ -16,7 +16,8 @@ ElementwiseLoop elementwise_loop(Op op, Precision precision);
 /// The address of a function T(T, T, T) that gives the operation's value, for compiled code to call.
 const void* scalar_function(Op op, Precision precision);
 
-void map_lanes(Precision precision, const SparseMatrix& table, std::size_t lanes, const void* in, void* out);
+void map_lanes(Precision precision, const SparseMatrix& table, bool is_gather, std::size_t lanes,
+               const void* in, void* out);
 
 /// `gemm` describes one lane's product. A factor that is not per lane is the same in all.
 void multiply_lanes(const Gemm& gemm, bool a_per_lane, bool b_per_lane, std::ptrdiff_t lanes);

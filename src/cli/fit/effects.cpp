@@ -22,9 +22,7 @@ class Factors {
  public:
   explicit Factors(const Study& study) : graph_(*Declarations::of(study.model()).graph) {
     const Declarations& model = Declarations::of(study.model());
-    std::vector<Expr> roots;
-    roots.reserve(model.states.size());
-    for (const Declarations::State& state : model.states) roots.push_back(*state.derivative);
+    std::vector<Expr> roots = model.dynamics();
     for (const Declarations::Event& event : model.events)
       for (const Assignment& assignment : event.assignments) roots.push_back(assignment.value);
     for (const Study::Comparison& comparison : study.comparisons()) {

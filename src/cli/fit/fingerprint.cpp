@@ -14,7 +14,9 @@ using detail::Digest;
 void add_model(Digest& digest, const Declarations& model, const Loss& loss) {
   std::vector<Expr> exprs{loss.observed, loss.integral, loss.final, loss.penalty};
   for (const Declarations::State& state : model.states)
-    exprs.insert(exprs.end(), {state.symbol, state.initial, *state.derivative});
+    exprs.insert(exprs.end(),
+                 {state.symbol, state.initial, state.derivative.value_or(state.rate.value_or(0))});
+  for (const Declarations::Equation& equation : model.equations) exprs.push_back(equation.residual);
   for (const Declarations::Input& input : model.inputs)
     exprs.emplace_back(static_cast<int>(input.interpolation));
   for (const Declarations::Event& event : model.events) {

@@ -209,11 +209,10 @@ class Strategy {
   /// What is fitted, and used by derivatives but by no initial value.
   std::vector<std::string> rates() const {
     const detail::Declarations& model = detail::Declarations::of(study_.model());
-    std::vector<Expr> derivatives, initials;
-    for (const detail::Declarations::State& state : model.states) {
-      derivatives.push_back(state.derivative.value_or(0));
-      initials.push_back(state.initial);
-    }
+    const std::vector<Expr> derivatives = model.dynamics();
+    std::vector<Expr> initials;
+    initials.reserve(model.states.size());
+    for (const detail::Declarations::State& state : model.states) initials.push_back(state.initial);
     const auto uses = [&](const std::vector<Expr>& values, const std::string& name) {
       return std::ranges::binary_search(model.graph->reachable(detail::ids_of(values)),
                                         detail::id_of(problem_.file[name]));

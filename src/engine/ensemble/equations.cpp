@@ -37,8 +37,10 @@ KernelEquations::KernelEquations(const PreparedModel& prepared, Job job, Sensiti
   for (const Expr& leaf : system.state) {
     (rows_of(y) < rows ? y : own).push_back(leaf);
     if (rows_of(states) < system.symbols->states) states.push_back(leaf);
+    if (rows_of(coupled) < system.coupled_rows) coupled.push_back(leaf);
   }
   rhs = stepped(system.rhs);
+  residual = stepped(system.residual);
   initial = stepped(system.initial);
   if (job == Job::pullback) score_by_cotangents(system);
   check_size(prepared);
@@ -85,6 +87,7 @@ void KernelEquations::check_size(const PreparedModel& prepared) const {
       graph,
       joined(joined(joined(rhs, initial), joined(system.events.act, system.events.guards)), {observed}));
   limit_thread("operations", effort.statements, most_kernel_operations);
+  limit_thread("unknowns in one system of equations", effort.most_unknowns, most_small_unknowns);
   limit_thread("entries in one array", effort.largest_array, most_kernel_entries);
   for (const Expr& lookup : lookups_in(differentiates ? system.events.jump : Exprs{}))
     limit_thread("entries in one array", operand(lookup, 0).size(), most_kernel_entries);

@@ -50,8 +50,8 @@ struct KernelEquations {
   const Job job;
   const bool scores, differentiates, reverses, probes, by_initial;
   const int rows;
-  Exprs states, y;  ///< The model's own states, and all that are stepped.
-  Exprs own, data, rhs, initial;
+  Exprs states, coupled, y;  ///< The model's own states, those in Newton's matrix, and all that are stepped.
+  Exprs own, data, rhs, residual, initial;
   /// Leaves for the sizes of parameter_sizes.hpp that it needs, and their values, given the start's.
   Exprs sizes, size_values;
   Expr observed;

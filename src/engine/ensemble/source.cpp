@@ -64,6 +64,7 @@ class ModelText {
     write_solve();
     write_step_control();
     if (implicit()) write_jacobian();
+    if (system_.has_constraints()) write_constraints();
     if (system_.events.any()) write_events();
     write_scores();
     if (model_.reverses) write_pullbacks();
@@ -82,7 +83,7 @@ class ModelText {
 
   bool implicit() const { return method_ == Method::esdirk; }
   bool detects_stiffness() const {
-    return options_.method == Method::automatic && options_.fixed_step == 0 && !takes_over_;
+    return system_.stepping.kind == Method::automatic && options_.fixed_step == 0 && !takes_over_;
   }
 
   /// Starts a function, with the state and its tangents in y.
@@ -187,25 +188,28 @@ class ModelText {
     }
     std::vector<std::string> groups;
     std::vector<std::size_t> group_of_row;
-    for (const auto& [first, count, depth, in_loop] : system_.scales.groups) {
+    for (const auto& [first, count, depth, in_loop, is_algebraic] : system_.scales.groups) {
       group_of_row.resize(first + count, groups.size());
-      groups.push_back(fmt::format("{}, {}, Depth({}), {}", first, count, static_cast<int>(depth), in_loop));
+      groups.push_back(fmt::format("{}, {}, Depth({}), {}, {}", first, count, static_cast<int>(depth),
+                                   in_loop, is_algebraic));
     }
     lookup("ScaleGroup", "group", groups);
     lookup("int", "group_of", group_of_row);
     if (scales() > 0) function("rounding", system_.scales.rounding);
   }
 
-  /// Fixed steps cannot be shortened where a pivot is too small.
+  /// Fixed steps cannot be shortened where a pivot is too small, and a constraint may have none on the
+  /// diagonal.
   bool write_sparse_jacobian(const Exprs& rates) {
-    if (rows_of(rates) < least_sparse_states || options_.fixed_step > 0) return false;
-    const std::optional<Pattern> pattern = jacobian_pattern(rates, model_.states);
+    if (rows_of(rates) < least_sparse_states || options_.fixed_step > 0 || system_.has_constraints())
+      return false;
+    const std::optional<Pattern> pattern = jacobian_pattern(rates, model_.coupled);
     if (!pattern) return false;
     const SparseLu lu(pattern->with_diagonal());
     Exprs products;
     for (int colour = 0; colour < lu.colours().columns(); ++colour)
       products = joined(
-          products, jvp(rates, model_.states, model_.ones_in(model_.states, lu.colours().column(colour))));
+          products, jvp(rates, model_.coupled, model_.ones_in(model_.coupled, lu.colours().column(colour))));
     if (lu.operations() > most_kernel_operations ||
         effort_of(model_.graph, products).statements > 3 * most_kernel_operations)
       return false;
@@ -220,19 +224,26 @@ class ModelText {
   void write_dense_jacobian(const Exprs& rates) {
     limit_thread("stiff states that are all coupled", rows_of(rates), most_dense_states);
     Exprs columns;
-    for (int column = 0; column < rows_of(model_.states); ++column)
-      columns = joined(columns, jvp(rates, model_.states, model_.one_hot(model_.states, column)));
+    for (int column = 0; column < rows_of(model_.coupled); ++column)
+      columns = joined(columns, jvp(rates, model_.coupled, model_.one_hot(model_.coupled, column)));
     whole_jacobian_ = effort_of(model_.graph, columns).operations <= most_kernel_operations;
-    const Exprs direction = model_.inputs_like(model_.states);
-    function("jacobian", whole_jacobian_ ? columns : jvp(rates, model_.states, direction), direction);
+    const Exprs direction = model_.inputs_like(model_.coupled);
+    function("jacobian", whole_jacobian_ ? columns : jvp(rates, model_.coupled, direction), direction);
   }
 
   void write_jacobian() {
-    const Exprs rates(model_.rhs.begin(), model_.rhs.begin() + std::ssize(model_.states));
+    const Exprs rates(model_.residual.begin(), model_.residual.begin() + std::ssize(model_.coupled));
     if (!write_sparse_jacobian(rates)) write_dense_jacobian(rates);
     if (!model_.reverses || system_.integral_row < 0) return;
     const Exprs weight{model_.graph.input()};
-    function("pull_integrand", vjp({&model_.rhs[model_.states.size()], 1}, model_.states, weight), weight);
+    function("pull_integrand", vjp({&model_.rhs[model_.coupled.size()], 1}, model_.coupled, weight), weight);
+  }
+
+  void write_constraints() {
+    function("residual", model_.with_tangents(model_.residual));
+    std::vector<int> marks(model_.rows);
+    for (const int row : system_.stepping.algebraic_rows) marks[row] = 1;
+    lookup("bool", "is_algebraic", marks);
   }
 
   void write_events() {
@@ -261,6 +272,7 @@ class ModelText {
   void write_pullbacks() {
     const Exprs bar = model_.inputs_like(model_.y);
     pullback("pull_rhs", model_.rhs, bar, bar);
+    if (system_.has_constraints()) pullback("pull_residual", model_.residual, bar, bar);
     pullback("pull_score", {model_.observed}, {typed_like(1, model_.observed)},
              joined(model_.data, system_.marks));
     pullback("pull_initial", model_.initial, bar, bar);
@@ -416,7 +428,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
     const Slot slot = slot_of(method);
     const int first_step = first_step_row(system_), own_parameters = rows_of(model_.own);
     const auto count = [](std::size_t number) { return static_cast<int>(number); };
-    return {{.states = rows_of(model_.states),
+    return {{.states = system_.coupled_rows,
              .rows = model_.rows,
              .width = model_.width(),
              .fixed = options_.fixed_step > 0,
@@ -428,6 +440,7 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
              .stages = method.stages,
              .terms = method.terms,
              .implicit = implicit(),
+             .has_constraints = system_.has_constraints(),
              .takes_over = takes_over_,
              .rolled = rolled_,
              .whole_jacobian = whole_jacobian_,

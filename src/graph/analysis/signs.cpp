@@ -124,7 +124,7 @@ Sign Signs::slope_of(const Node& node, const std::vector<Sign>& values) const {
     case Op::tan: return a == zero ? da : any;
     case Op::cos: return a == zero ? zero : any;
     case Op::map: return times(sign_of(node.table->values), da);
-    default: return is_external(node.op) || node.op == Op::lookup ? any : all;
+    default: return is_opaque(node.op) || node.op == Op::lookup ? any : all;
   }
 }
 

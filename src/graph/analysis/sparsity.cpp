@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "src/device/windows.hpp"
+#include "src/graph/root.hpp"
 #include "src/graph/routine.hpp"
 
 namespace costate::detail {
@@ -103,6 +104,7 @@ bool passes_derivative(Op op, std::size_t index) {
       COSTATE_OPERATIONS(COSTATE_RULES)
 #undef COSTATE_RULES
   };
+  if (op == Op::root) return index == 1;
   return !is_elementwise(op) || rules[static_cast<int>(op)][index] != "0";
 }
 
@@ -167,6 +169,8 @@ class Propagation {
       case Op::map: return through_map(*node.table, from[0]);
       case Op::concat: return side_by_side(from);
       case Op::matmul: return through_product(node);
+      case Op::solve: return through_solve(node);
+      case Op::root: return through_root(*node.root, from[0]);
       default:  // Any other operation: every entry depends on every entry of every operand.
         for (const Set set : side_by_side(from)) sets_.include(set);
         return Entries(node.size(), sets_.unite());
@@ -220,6 +224,37 @@ class Propagation {
       sets_.include(of_points[i / height]);
       for (int k = table.starts[i % height]; k < table.starts[i % height + 1]; ++k)
         sets_.include(at(from.back(), i / height * width + table.indices[k]));
+    });
+  }
+
+  /// An unknown depends on all the equations that it is connected with. Those are the rows of `matrix`.
+  Entries through_inverse(const Pattern& matrix, int width, const auto& include_equation) {
+    const Components components(matrix);
+    std::vector<std::vector<int>> rows(components.count);
+    for (int row = 0; row < matrix.rows; ++row) rows[components.of_row[row]].push_back(row);
+    const Entries of_components = unions(components.count, [&](int component) {
+      for (const int row : rows[component]) include_equation(row);
+    });
+    Entries result;
+    for (const int component : components.of_row)
+      result.insert(result.end(), width, of_components[component]);
+    return result;
+  }
+
+  Entries through_solve(const Node& node) {
+    const Pattern& matrix = *node.pattern;
+    const int width = node.type.shape.columns;
+    return through_inverse(matrix, width, [&](int row) {
+      for (int i = matrix.starts[row]; i < matrix.starts[row + 1]; ++i)
+        sets_.include(at(node.operands[0], i));
+      for (int j = 0; j < width; ++j) sets_.include(at(node.operands[1], row * width + j));
+    });
+  }
+
+  Entries through_root(const RootEquations& equations, Id arguments) {
+    const Pattern read = whole_pattern(equations.residual, equations.arguments).transposed();
+    return through_inverse(*equations.jacobian.pattern, 1, [&](int row) {
+      for (const int argument : read.column(row)) sets_.include(at(arguments, argument));
     });
   }
 
@@ -330,7 +365,8 @@ Pattern Pattern::with_diagonal() const {
   return result;
 }
 
-std::optional<Pattern> jacobian_pattern(std::span<const Expr> outputs, std::span<const Expr> inputs) {
+std::optional<Pattern> jacobian_pattern(std::span<const Expr> outputs, std::span<const Expr> inputs,
+                                        bool however_full) {
   int columns = 0;
   for (const Expr& input : inputs) columns += input.size();
   Propagation propagation(*graph_of(inputs[0]), inputs, columns);
@@ -345,7 +381,7 @@ std::optional<Pattern> jacobian_pattern(std::span<const Expr> outputs, std::span
       count += sets[rows.back()].size();
     }
   }
-  if (count > sets.capacity() || 2 * count > rows.size() * columns) return std::nullopt;
+  if (count > sets.capacity() || (!however_full && 2 * count > rows.size() * columns)) return std::nullopt;
   Pattern by_rows{columns};
   for (const Set row : rows) {
     by_rows.indices.insert(by_rows.indices.end(), sets[row].begin(), sets[row].end());

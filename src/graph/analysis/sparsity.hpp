@@ -27,9 +27,10 @@ struct Pattern {
 
 /// The pattern of the derivative of `outputs` by the leaves `inputs`, for any values of all leaves.
 ///
-/// Nothing stands for dense: more than half of all entries, or so many that finding them would take time or
-/// memory out of proportion to the graph.
-std::optional<Pattern> jacobian_pattern(std::span<const Expr> outputs, std::span<const Expr> inputs);
+/// Nothing stands for dense: more than half of all entries unless it is wanted `however_full`, or so many
+/// that finding them would take time or memory out of proportion to the graph.
+std::optional<Pattern> jacobian_pattern(std::span<const Expr> outputs, std::span<const Expr> inputs,
+                                        bool however_full = false);
 
 /// A pattern with a column for each colour, which lists columns of `pattern` that share no row. Where rows
 /// are so long that the search would be slow, every column gets its own colour.

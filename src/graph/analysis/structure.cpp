@@ -84,7 +84,7 @@ std::vector<bool> vanishing(const Graph& graph, std::span<const Expr> variables)
 std::vector<bool> reading_calls(const Graph& graph) {
   std::vector<Id> calls;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (is_external(graph[id].op)) calls.push_back(id);
+    if (is_opaque(graph[id].op)) calls.push_back(id);
   }
   return graph.dependents(calls);
 }

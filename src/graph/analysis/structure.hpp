@@ -18,7 +18,7 @@ std::vector<Degree> degrees(const Graph& graph, std::span<const Expr> variables)
 /// Whether each node, or a part of it, is zero when all of the leaves `variables` are.
 std::vector<bool> vanishing(const Graph& graph, std::span<const Expr> variables);
 
-/// Whether each node is computed from an external call.
+/// Whether each node is computed from an external call, or from another operation that is opaque.
 std::vector<bool> reading_calls(const Graph& graph);
 
 /// Reshapes, sparse maps, concatenations, casts and transfers, which are linear in their operands.

@@ -16,6 +16,7 @@ class Resolver {
     for (const Definition& definition : syntax_.definitions) declare(definition);
     for (int i = 0; i < std::ssize(depths_); ++i) visit(i, 0);
     for (Equality& derivative : syntax_.derivatives) visit(derivative);
+    for (Equality& equation : syntax_.equations) visit(equation);
     for (EventLine& event : syntax_.events) {
       for (Term& head : event.heads) visit(head, 0);
       if (event.condition) visit(*event.condition, 0);
@@ -71,13 +72,29 @@ class Resolver {
   }
 
   int visit(Term& term, int above) {
-    int depth = term.kind == Term::name || term.kind == Term::call ? look_up(term, above) : term.nesting;
+    if (term.kind == Term::root) bind_unknown(term.parts[0], term.spelling, term.begin);
+    const bool is_named = term.kind == Term::name || term.kind == Term::call || term.kind == Term::rate;
+    int depth = is_named ? look_up(term, above) : term.nesting;
     if (term.kind == Term::list || term.kind == Term::index) term.uses |= uses_array;
+    // The unknown is no number that could be computed from the file or a row alone.
+    if (term.kind == Term::unknown || term.kind == Term::root) term.uses |= uses_parameter;
     for (Term& part : term.parts) {
       depth = std::max(depth, visit(part, above));
       term.uses |= part.uses;
     }
     return depth;
+  }
+
+  /// An inner root binds its own name first.
+  static void bind_unknown(Term& term, const std::string& name, std::size_t root) {
+    if (term.kind == Term::name && term.spelling == name) {
+      term.kind = Term::unknown;
+      term.value = static_cast<double>(root);
+    }
+    for (Term& part : term.parts) {
+      if (term.kind != Term::root || term.spelling != name || &part != term.parts.data())
+        bind_unknown(part, name, root);
+    }
   }
 
   int look_up(Term& term, int above) {
@@ -126,6 +143,8 @@ class Resolver {
   unsigned uses_of_built_in(const Term& term) const {
     const std::string& name = term.spelling;
     const Function* function = find_function(name);
+    if (term.kind == Term::call && name == "root")
+      source_.fail(term.begin, "a root names its unknown, as in root(z^3 + z - x, z = 0)");
     if (term.kind == Term::call && function != nullptr) return function->apply == nullptr ? uses_array : 0U;
     if (term.kind == Term::name && name == "t") return uses_time;
     if (term.kind == Term::name && named_number(name)) return 0;

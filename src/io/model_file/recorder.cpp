@@ -74,6 +74,9 @@ std::optional<Expr> Recorder::special(const Term& term) {
   if (row_values_ != nullptr && (term.uses & ~uses_time) == uses_cell) return row_value(term);
   switch (term.kind) {
     case Term::name: return named(term);
+    case Term::rate: return rate(term);
+    case Term::root: return root(term);
+    case Term::unknown: return unknowns_.at(static_cast<std::size_t>(term.value));
     case Term::list: return list(term);
     case Term::index: {
       const Expr array = value(term.parts[0]);
@@ -99,6 +102,25 @@ Expr Recorder::named(const Term& name) {
   if (definition.kind >= Definition::network)
     source().fail(name.begin, "'{0}' is a function; write {0}(...)", name.spelling);
   return definition.is_computed() ? computed(name.definition) : values.at(name.definition);
+}
+
+Expr Recorder::rate(const Term& name) {
+  if (name.definition < 0 || syntax_.definitions[name.definition].kind != Definition::state)
+    source().fail(name.begin, "'{}' is no state, so it has no derivative", name.spelling);
+  if (syntax_.definitions[name.definition].is_algebraic)
+    source().fail(name.begin, "'{}' is algebraic, so it has no derivative; declare it with 'state'",
+                  name.spelling);
+  return model_.rate(values.at(name.definition));
+}
+
+Expr Recorder::root(const Term& term) {
+  const Expr guess = recorded(value(term.parts[1]));
+  spend(term.begin, 1.0 * guess.size() * guess.size());
+  const auto residual = [&](const Expr& unknown) {
+    unknowns_[term.begin] = unknown;
+    return value(term.parts[0]);
+  };
+  return source().locate(term.begin, [&] { return costate::root(residual, guess); });
 }
 
 Expr Recorder::row_value(const Term& term) {
@@ -176,6 +198,7 @@ Expr Recorder::array_function(const Term& call) {
   if (name == "sum") return sum(recorded(a));
   if (name == "mean") return sum(recorded(a)) / a.size();
   if (name == "matmul") return product(call.begin, a, value(parts[1]));
+  if (name == "solve") return source().locate(call.begin, [&] { return solve(a, value(parts[1])); });
   if (name == "dot") {
     const Expr b = value(parts[1]);
     if (b.shape() != shape)

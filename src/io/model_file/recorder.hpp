@@ -44,6 +44,8 @@ class Recorder : public TermWalk {
   /// Until the next call, terms may use cells, and their data are added to `row_values`. Null forbids them.
   void use_rows(std::vector<RowValue>* row_values);
 
+  /// The derivative of the state that a term names.
+  Expr rate(const Term& name);
   Shape shape_of(const Definition& definition);
   /// `value` repeated to a shape if it is a scalar; any other must have that shape.
   Expr fitted(std::size_t at, const Expr& value, Shape shape, std::string_view what);
@@ -56,6 +58,7 @@ class Recorder : public TermWalk {
  private:
   std::optional<Expr> special(const Term& term) override;
   Expr named(const Term& name);
+  Expr root(const Term& term);
   Expr row_value(const Term& term);
   Expr list(const Term& term);
   Expr array_function(const Term& call);
@@ -69,6 +72,7 @@ class Recorder : public TermWalk {
   NumberWalk& numbers_;
   std::vector<RowValue>* row_values_ = nullptr;
   std::map<int, Expr> values_in_row_;
+  std::map<std::size_t, Expr> unknowns_;  // By where their roots begin.
   int data_count_ = 0;
   double entries_ = 0;
 };

@@ -133,6 +133,19 @@ class Scanner {
     add(Token::text, original(first_ + 1, next_ - 1));
   }
 
+  /// Whether the rest of the line comes to an equals sign outside brackets, with nothing before it that ends
+  /// a term.
+  bool begins_equation() const {
+    int depth = 0;
+    for (std::size_t ahead = 0; peek(ahead) != '\n' && peek(ahead) != '#'; ++ahead) {
+      const char32_t c = peek(ahead);
+      depth += c == '(' || c == '[' ? 1 : c == ')' || c == ']' ? -1 : 0;
+      if (depth == 0 && std::u32string_view(U"=,;:<>!").find(c) != std::u32string::npos)
+        return c == '=' && peek(ahead + 1) != '=';
+    }
+    return false;
+  }
+
   void sign() {
     const char32_t c = plain_[next_++];
     const std::size_t at = places_[first_];
@@ -146,9 +159,9 @@ class Scanner {
       if (open_.empty()) source_.fail(at, "this bracket was never opened");
       open_.pop_back();
     }
-    // No statement starts with an operator, so a line that does goes on with the one before.
+    // A line that starts with an operator goes on with the one before, unless it is an equation.
     const bool is_operator = std::u32string_view(U"+-*/").find(c) != std::u32string::npos;
-    if (is_operator && !tokens_.empty() && tokens_.back().kind == Token::line_end) {
+    if (is_operator && !tokens_.empty() && tokens_.back().kind == Token::line_end && !begins_equation()) {
       if (c == '/' && peek() == '/') source_.fail(at, "a comment starts with '#'");
       if (indent(first_) == 0) source_.fail(at, "to go on with the line before, indent this one");
       tokens_.pop_back();

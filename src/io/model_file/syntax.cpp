@@ -73,6 +73,11 @@ class TermParser {
     return all;
   }
 
+  void refuse_second_prime() const {
+    if (sees("'"))
+      source_.fail(peek().begin, "a second derivative needs a second state: x' = v and v' = ...");
+  }
+
   /// A name, or a part of an array.
   Term target() {
     if (peek().kind != Token::name) expected("a name");
@@ -80,6 +85,8 @@ class TermParser {
     name.spelling = take().spelling;
     return indexed(finished(std::move(name)));
   }
+
+  bool allows_rates_ = false;
 
  private:
   enum Level { either, both, comparison, sum, product };
@@ -140,7 +147,7 @@ class TermParser {
     while (accept("+")) {
     }
     if (sees("-")) return prefixed(Term::minus, product + 1);
-    Term power = start(Term::chain), base = indexed(primary());
+    Term power = start(Term::chain), base = with_prime(indexed(primary()));
     if (!sees("^")) return base;
     power.parts.push_back(std::move(base));
     take_operator(power);
@@ -148,6 +155,15 @@ class TermParser {
     power.parts.push_back(signed_power());
     --nesting_;
     return finished(std::move(power));
+  }
+
+  /// The derivative of a part of an array is that part of its derivative.
+  Term with_prime(Term term) {
+    Term& name = term.kind == Term::index ? term.parts[0] : term;
+    if (!allows_rates_ || name.kind != Term::name || !accept("'")) return term;
+    refuse_second_prime();
+    name.kind = Term::rate;
+    return finished(std::move(term));
   }
 
   Term indexed(Term array) {
@@ -175,8 +191,20 @@ class TermParser {
     descend();
     std::vector<Term> parts = terms();
     --nesting_;
-    expect(close);
+    if (!close.empty()) expect(close);
     return parts;
+  }
+
+  /// In root(residual, z = guess), the terms have been read up to the sign.
+  void close_root(Term& call) {
+    if (call.parts.size() == 2 && call.parts[1].kind == Term::name && accept("=")) {
+      call.kind = Term::root;
+      call.spelling = call.parts[1].spelling;
+      descend();
+      call.parts[1] = term();
+      --nesting_;
+    }
+    expect(")");
   }
 
   Term primary() {
@@ -202,7 +230,8 @@ class TermParser {
     result.value = token.value;
     if (result.kind == Term::name && accept("(")) {
       result.kind = Term::call;
-      result.parts = bracketed(")");
+      result.parts = bracketed(result.spelling == "root" ? "" : ")");
+      if (result.spelling == "root") close_root(result);
     }
     return finished(std::move(result));
   }
@@ -225,21 +254,41 @@ class FileParser : TermParser {
   }
 
  private:
-  bool sees_derivative() const {
-    std::size_t ahead = 1;
-    if (sees("[", 1)) {
-      while (peek(ahead).kind < Token::line_end && !sees("'", ahead)) ++ahead;
+  /// How far ahead the rest of the line has a sign.
+  std::vector<std::size_t> places_of(std::string_view sign) const {
+    std::vector<std::size_t> places;
+    for (std::size_t ahead = 0; peek(ahead).kind < Token::line_end; ++ahead) {
+      if (sees(sign, ahead)) places.push_back(ahead);
     }
-    return peek().kind == Token::name && sees("'", ahead);
+    return places;
+  }
+
+  /// A name or a part of an array with its prime, and no other derivative.
+  bool sees_derivative() const {
+    const std::vector<std::size_t> primes = places_of("'");
+    if (peek().kind != Token::name || primes.empty()) return false;
+    const std::size_t prime = primes[0];
+    const bool is_first =
+        prime == 1 || (sees("[", 1) && places_of("]").size() > 0 && places_of("]")[0] == prime - 1);
+    return is_first && (places_of("=").empty() || (primes.size() == 1 && sees("=", prime + 1)));
+  }
+
+  /// A line that starts with two names, as a misspelt keyword makes it, or with `x =`, is taken for a
+  /// mistake.
+  bool sees_equation() const {
+    const bool is_mistake =
+        peek().kind == Token::name && (peek(1).kind == Token::name || sees("=", 1) || sees("dt", 2));
+    return !places_of("=").empty() && !is_mistake;
   }
 
   void statement() {
     // The first words are in the order of Definition::Kind.
-    static const Words keywords{"state", "param",  "const", "input", "observe", "let",     "column",
-                                "net",   "extern", "at",    "when",  "match",   "penalty", "start"};
+    static const Words keywords{"state",  "param", "const", "input", "observe", "let",   "column",   "net",
+                                "extern", "at",    "when",  "match", "penalty", "start", "algebraic"};
     const std::size_t at = peek().begin;
     if (sees_derivative()) return derivative();
     const auto keyword = std::ranges::find_if(keywords, [&](const std::string& word) { return sees(word); });
+    if ((keyword == keywords.end() || sees("*", 1) || sees("'", 1)) && sees_equation()) return equation();
     if (keyword == keywords.end()) refuse_statement(keywords);
     take();
     if (*keyword == "at") return timed_event(at);
@@ -247,8 +296,12 @@ class FileParser : TermParser {
     if (*keyword == "match") return match(at);
     if (*keyword == "penalty") return syntax_.penalties.push_back(term());
     if (*keyword == "start") return start_line(at);
-    do definition(static_cast<Definition::Kind>(keyword - keywords.begin()));
-    while (peek(1).kind == Token::name && accept(","));
+    const bool is_algebraic = *keyword == "algebraic";
+    do {
+      definition(is_algebraic ? Definition::state
+                              : static_cast<Definition::Kind>(keyword - keywords.begin()));
+      syntax_.definitions.back().is_algebraic = is_algebraic;
+    } while (peek(1).kind == Token::name && accept(","));
   }
 
   [[noreturn]] void refuse_statement(const Words& keywords) const {
@@ -258,7 +311,8 @@ class FileParser : TermParser {
       source().fail(first.begin, "a derivative is written {}' = ...", word.substr(1));
     if (first.kind == Token::name && sees("=", 1))
       source().fail(first.begin,
-                    "write 'param', 'const', 'state' or 'let' before '{0}', or {0}' for its derivative",
+                    "write 'param', 'const', 'state' or 'let' before '{0}', or {0}' for its derivative; a "
+                    "constraint is written 0 = ...",
                     word);
     source().fail(first.begin,
                   "a line starts with a derivative such as x', or with one of {}; not with '{}'{}",
@@ -268,10 +322,17 @@ class FileParser : TermParser {
   void derivative() {
     Term state = target();
     expect("'");
-    if (sees("'"))
-      source().fail(peek().begin, "a second derivative needs a second state: x' = v and v' = ...");
+    refuse_second_prime();
     expect("=");
     syntax_.derivatives.push_back({std::move(state), term()});
+  }
+
+  void equation() {
+    allows_rates_ = true;
+    Term left = term();
+    expect("=");
+    syntax_.equations.push_back({std::move(left), term()});
+    allows_rates_ = false;
   }
 
   void definition(Definition::Kind kind) {

@@ -29,6 +29,9 @@ struct Term {
     index,    ///< The array, then a number or a range for each axis.
     range,    ///< Its two ends.
     omitted,  ///< An end of a range.
+    rate,     ///< The derivative of a name.
+    root,     ///< The residual, then the guess. Its spelling is the name of the unknown.
+    unknown,  ///< That of a root around it. Its value is where that root begins.
     minus,
     negation,
     chain,  ///< Operands of one precedence, taken from the left. A long sum is thus not deep.
@@ -61,6 +64,7 @@ struct Definition {
   std::optional<Term> value{};
   std::vector<Term> bounds{};
   bool log = false;
+  bool is_algebraic = false;  ///< Of a state.
   Interpolation interpolation = Interpolation::held;
   Activation activation = Activation::tanh;
   NetworkOptions options{.last_layer_scale = 0.1};
@@ -99,6 +103,7 @@ struct ModelSyntax {
   ModelSource source;
   std::vector<Definition> definitions{};
   std::vector<Equality> derivatives{};
+  std::vector<Equality> equations{};  ///< Constraints, and those with derivatives inside a term.
   std::vector<EventLine> events{};
   std::vector<MatchLine> matches{};
   std::vector<Term> penalties{};

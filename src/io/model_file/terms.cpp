@@ -66,6 +66,7 @@ const std::vector<Function>& functions() {
       {"mean", 1, 1, nullptr},
       {"dot", 2, 2, nullptr},
       {"matmul", 2, 2, nullptr},
+      {"solve", 2, 2, nullptr},
       {"transpose", 1, 1, nullptr},
       {"reshape", 2, 3, nullptr},
       {"concat", 1, many, nullptr},
@@ -201,7 +202,8 @@ std::optional<Expr> NumberWalk::special(const Term& term) {
   if (term.kind == Term::name && term.spelling != "t") return named_number(term.spelling);
   if (term.kind == Term::name && row_ != nullptr) return row_->time;
   if (term.kind == Term::name) source().fail(term.begin, "this must be a number, so it cannot use 't'");
-  if (term.kind == Term::list || term.kind == Term::index ||
+  if (term.kind == Term::list || term.kind == Term::index || term.kind == Term::rate ||
+      term.kind == Term::root ||
       (term.kind == Term::call && (term.definition >= 0 || function_of(term).apply == nullptr)))
     source().fail(term.begin, "this must be one number, computed without arrays, networks or external calls");
   return std::nullopt;

@@ -174,7 +174,8 @@ class Translator {
     Expr initial = fixed(term, "an initial value");
     if (!definition.sizes.empty())
       initial = recorder_.fitted(term.begin, initial, recorder_.shape_of(definition), definition.name);
-    recorder_.values[index] = model_.state(definition.name, initial);
+    recorder_.values[index] = definition.is_algebraic ? model_.algebraic(definition.name, initial)
+                                                      : model_.state(definition.name, initial);
   }
 
   void list_symbol(int index) {
@@ -234,16 +235,49 @@ class Translator {
   void derivatives() {
     std::map<int, Pieces> all;
     for (const Equality& line : syntax_.derivatives) add_piece(all, line, Definition::state);
+    for (const Equality& line : syntax_.equations) equation(line, value(line.target));
+    int unknowns = 0;
     for (int i = 0; i < std::ssize(syntax_.definitions); ++i) {
-      const Definition& state = syntax_.definitions[i];
-      if (state.kind != Definition::state) continue;
-      if (!all.contains(i))
-        source_.fail(state.at, "'{0}' has no derivative; add a line: {0}' = ...", state.name);
-      const std::vector<int>& origins = all[i].origins;
-      if (const auto gap = std::ranges::find(origins, -1); gap != origins.end())
-        source_.fail(state.at, "entry {} of '{}' has no derivative", gap - origins.begin(), state.name);
-      model_.derivative(recorder_.values.at(i), assembled(i, std::move(all[i])));
+      if (syntax_.definitions[i].kind == Definition::state) unknowns += give_derivative(i, std::move(all[i]));
     }
+    if (unknowns == equations_) return;
+    const auto first = std::ranges::find_if(syntax_.definitions, &Definition::is_algebraic);
+    source_.fail(syntax_.equations.empty() ? first->at : syntax_.equations.back().target.begin,
+                 "each algebraic state needs one constraint, 0 = ..., and each other state one equation; the "
+                 "file has {} too {}",
+                 std::abs(equations_ - unknowns), equations_ < unknowns ? "few" : "many");
+  }
+
+  void equation(const Equality& line, const Expr& left) {
+    const Expr right = value(line.value);
+    const std::size_t at = line.target.begin;
+    source_.locate(at, [&] { model_.equation(left, right, fmt::format("line {}", source_.line(at))); });
+    equations_ += std::max(left.size(), right.size());
+  }
+
+  /// Returns the entries of the state that are left to the equations.
+  int give_derivative(int index, Pieces pieces) {
+    const Definition& state = syntax_.definitions[index];
+    const Expr symbol = recorder_.values.at(index);
+    const bool is_whole = pieces.count == symbol.size();
+    if (is_whole && !state.is_algebraic) {
+      model_.derivative(symbol, assembled(index, std::move(pieces)));
+      return 0;
+    }
+    if (pieces.count == 0 && !state.is_algebraic && !Declarations::edit(model_).state_of("rate", symbol).rate)
+      source_.fail(state.at, "'{0}' has no derivative; add a line: {0}' = ...{1}", state.name,
+                   syntax_.equations.empty() ? "" : ", or declare it with 'algebraic'");
+    if (syntax_.equations.empty() && !state.is_algebraic)
+      source_.fail(state.at, "entry {} of '{}' has no derivative",
+                   std::ranges::find(pieces.origins, -1) - pieces.origins.begin(), state.name);
+    for (const Equality& line : syntax_.derivatives) {
+      const Term& name = line.target.kind == Term::index ? line.target.parts[0] : line.target;
+      if (name.definition != index) continue;
+      const Expr rate = recorder_.rate(name);  // It refuses an algebraic state, so the line gives a part.
+      const Selection chosen = recorder_.selection(line.target, rate.shape());
+      equation(line, reshape(gather(rate, chosen.entries), chosen.shape));
+    }
+    return symbol.size();
   }
 
   /// The new values, by definition.
@@ -343,6 +377,7 @@ class Translator {
   NumberWalk numbers_{syntax_};
   Recorder recorder_{syntax_, model_, numbers_};
   double weights_ = 0;
+  int equations_ = 0;  // Their entries.
 };
 
 }  // namespace

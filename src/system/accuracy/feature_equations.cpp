@@ -105,7 +105,7 @@ class Transformation {
     std::vector<Id> sources;
     for (const Id id : order_) {
       const Op op = graph_[id].op;
-      if (moves(id) && (is_external(op) || (is_product(op) && in_network[id]))) sources.push_back(id);
+      if (moves(id) && (is_opaque(op) || (is_product(op) && in_network[id]))) sources.push_back(id);
     }
     return graph_.dependents(sources);
   }

@@ -31,6 +31,8 @@ Expr size_of(const Expr& y, const Exprs& operands) {
   const Node& node = node_of(y);
   const Expr &a = operands.front(), &b = operands.back();
   if (is_comparison(node.op)) return bounded(100 * (a + b) / detach(or_one(a + b)));
+  if (is_implicit(node.op))
+    return detach(abs(apply(Op::finite, {y}))) * bounded(log(or_one(sum(a) + sum(b))));
   switch (node.op) {
     case Op::negate:
     case Op::floor:

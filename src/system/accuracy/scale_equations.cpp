@@ -8,6 +8,7 @@
 #include "src/graph/analysis/structure.hpp"
 #include "src/graph/build.hpp"
 #include "src/system/accuracy/positive_states.hpp"
+#include "src/system/constraints/constraints.hpp"
 #include "src/system/outline.hpp"
 #include "src/system/system.hpp"
 
@@ -75,7 +76,7 @@ class Depths {
   Depth demand(const Node& node, std::size_t index) const {
     const Id from = node.operands[index], other = node.operands[node.operands.size() - 1 - index];
     const Depth singular = vanishes_[from] ? Depth::full : Depth::far;
-    if (!is_elementwise(node.op)) return is_external(node.op) ? Depth::far : Depth::peak;
+    if (!is_elementwise(node.op)) return is_opaque(node.op) ? Depth::far : Depth::peak;
     switch (node.op) {
       case Op::log: return singular;
       case Op::sqrt: return may_be_negative_[from] ? singular : Depth::far;
@@ -198,7 +199,7 @@ Exprs rounding_of(const System& system, const Exprs& rates, std::span<const Expr
 }  // namespace
 
 ScaleEquations scales_of(const System& system, std::span<const Expr> moving, const Readers& readers,
-                         const PositiveStates& positive) {
+                         const PositiveStates& positive, const Constraints& constraints) {
   const Graph& graph = *system.graph;
   const Exprs& rates = readers.rates;
   const std::span<const Expr> states = moving.subspan(1);
@@ -234,11 +235,19 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
   bool gains_change = false;
   for (std::size_t i = 0; i < rates.size(); ++i)
     gains_change = gains_change || (loops[i] && degree[id_of(rates[i])] == Degree::nonlinear);
+  const std::vector<int>& algebraic = system.stepping.algebraic_rows;
+  const auto algebraic_before = [&](int row) {
+    return std::ranges::lower_bound(algebraic, row) - algebraic.begin();
+  };
+  const auto is_algebraic = [&](int row) { return std::ranges::binary_search(algebraic, row); };
   Exprs all_rates;
   for (int row = 0; row < system.events.first_input_row; row += all_rates.back().size()) {
     const std::size_t i = all_rates.size();
     const bool is_live = i < rates.size();
-    const int size = all_rates.emplace_back(system.rhs[i]).size(), count = is_live && fields[i] ? size : 1;
+    const int size = all_rates.emplace_back(system.residual[i]).size();
+    const bool is_mixed =
+        algebraic_before(row + size) - algebraic_before(row) != (is_algebraic(row) ? size : 0);
+    const int count = is_live && fields[i] && !is_mixed ? size : 1;
     // Fixed steps have the tolerance for Newton's iteration and for events only.
     const bool adapts = is_live && system.stepping.step == 0;
     // A state that runs out cannot be followed all the way, and nothing grows from what is left of it.
@@ -247,9 +256,10 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
                                                                          : Depth::full;
     for (int first = row; first < row + size; first += count)
       result.groups.push_back({first, count, std::min(depths.of(system.state[i]), deepest),
-                               adapts && loops[i] && has_source[i] && gains_change});
+                               adapts && loops[i] && has_source[i] && gains_change, is_algebraic(first)});
   }
-  result.rounding = rounding_of(system, all_rates, moving);
+  result.rounding =
+      constraints.rounding_of_states(outline(system, all_rates), rounding_of(system, all_rates, moving));
   return result;
 }
 

@@ -15,12 +15,13 @@
 namespace costate::detail {
 
 struct System;
+class Constraints;
 class PositiveStates;
 
 struct ScaleEquations {
   /// They cover the rows that have a rate. None if the tolerance is given.
   std::vector<ScaleGroup> groups;
-  /// For each of those rows, a bound on the rounding error of its rate.
+  /// For each of those rows, a bound on the rounding error of its rate, or of its value if it is algebraic.
   std::vector<Expr> rounding;
 };
 
@@ -36,6 +37,6 @@ struct Readers {
 
 /// `moving` are the leaves that change between events, with time first.
 ScaleEquations scales_of(const System& system, std::span<const Expr> moving, const Readers& readers,
-                         const PositiveStates& positive);
+                         const PositiveStates& positive, const Constraints& constraints);
 
 }  // namespace costate::detail

@@ -13,7 +13,12 @@ ObjectiveCopy::ObjectiveCopy(const Objective& objective)
   declared.graph = declared.graph->clone();
   const auto move = [&](auto&... exprs) { ((exprs = own(exprs)), ...); };
   move(declared.time, loss.observed, loss.integral, loss.penalty, loss.final);
-  for (Declarations::State& state : declared.states) move(state.symbol, state.initial, *state.derivative);
+  for (Declarations::State& state : declared.states) {
+    move(state.symbol, state.initial);
+    if (state.derivative) move(*state.derivative);
+    if (state.rate) move(*state.rate);
+  }
+  for (Declarations::Equation& equation : declared.equations) move(equation.residual);
   for (Declarations::Datum& datum : declared.data) move(datum.symbol);
   for (Declarations::Feature& feature : declared.features) move(feature.symbol);
   for (Declarations::Input& input : declared.inputs) {

@@ -1,0 +1,98 @@
+// Newton's method for r(z) = 0, from a guess that may be poor. Freestanding, so that the host and generated
+// kernels share it.
+//
+// A step is halved until the next correction, with the same matrix, is smaller than this one. That test does
+// not depend on the units of the equations; see Deuflhard, Newton Methods for Nonlinear Problems,
+// section 3.3. The iteration ends where only rounding is left, so that a root is as smooth a function as any
+// other.
+#pragma once
+
+#include "src/base/portable.hpp"
+
+namespace costate::detail {
+
+/// The equations `e` have
+///
+///   size                           the number of unknowns;
+///   residual(z, r, rounding)       r, and a bound on its rounding error over the precision;
+///   factor(z), solve(x)            which take the Jacobian there, and multiply x by its inverse;
+///   step, trial, next, rounding    arrays to work in.
+template <class T, class Equations>
+class RootFinder {
+ public:
+  COSTATE_PORTABLE RootFinder(Equations& e, T* z) : e_(e), z_(z) {}
+
+  /// Replaces the guess by the root, or by NaN if it finds none.
+  COSTATE_PORTABLE void run() {
+    Verdict verdict = goes_on;
+    COSTATE_KEEP_ROLLED
+    for (int round = 0; verdict == goes_on; ++round) verdict = round < most_rounds ? iterate() : stalled();
+    for (int i = 0; verdict == lost && i < e_.size; ++i) z_[i] = static_cast<T>(COSTATE_NAN);
+  }
+
+ private:
+  enum Verdict { goes_on, found, lost };
+
+  /// Down an exponential, a round gains only a factor e.
+  static constexpr int most_rounds = 800;
+  static constexpr T precision = sizeof(T) == 4 ? T(0x1p-23) : T(0x1p-52);
+  /// After a step of this relative size, the error is about its square.
+  static constexpr T small = sizeof(T) == 4 ? T(1e-5) : T(1e-10);
+
+  COSTATE_PORTABLE Verdict iterate() {
+    e_.residual(z_, e_.step, e_.rounding);
+    bool is_rounding = true, is_small = true;
+    for (int i = 0; i < e_.size; ++i) {
+      const T bound = e_.rounding[i] - e_.rounding[i] == 0 ? e_.rounding[i] : 0;
+      is_rounding = is_rounding && ::fabs(e_.step[i]) <= precision * bound;
+    }
+    if (is_rounding) return found;
+    e_.factor(z_);
+    e_.solve(e_.step);
+    size_ = length_ = 0;
+    for (int i = 0; i < e_.size; ++i) {
+      if (e_.step[i] - e_.step[i] != 0) return lost;
+      is_small = is_small && ::fabs(e_.step[i]) <= small * ::fabs(z_[i]);
+      size_ = ::fmax(size_, ::fabs(z_[i]));
+      length_ = ::fmax(length_, ::fabs(e_.step[i]));
+    }
+    // An infinite derivative gives a step of zero too.
+    if (length_ == 0) return lost;
+    for (int i = 0; is_small && i < e_.size; ++i) z_[i] -= e_.step[i];
+    return is_small ? found : take_step();
+  }
+
+  COSTATE_PORTABLE Verdict take_step() {
+    COSTATE_KEEP_ROLLED
+    for (T share = 1; share > T(1e-30); share /= 2) {
+      for (int i = 0; i < e_.size; ++i) e_.trial[i] = z_[i] - share * e_.step[i];
+      e_.residual(e_.trial, e_.next, e_.rounding);
+      e_.solve(e_.next);
+      if (norm(e_.next) < (1 - share / 2) * (1 - share / 2) * norm(e_.step)) {
+        for (int i = 0; i < e_.size; ++i) z_[i] = e_.trial[i];
+        return goes_on;
+      }
+      if (stalled() == found) return found;
+    }
+    return lost;
+  }
+
+  /// An unknown that should be zero may hold the rounding of the others, which no step removes.
+  COSTATE_PORTABLE Verdict stalled() const { return length_ <= small * size_ ? found : lost; }
+
+  /// Squared, with each entry relative to its unknown.
+  COSTATE_PORTABLE T norm(const T* x) const {
+    T sum = 0;
+    for (int i = 0; i < e_.size; ++i) {
+      const T share = x[i] / (::fabs(z_[i]) + ::fabs(e_.step[i]) + T(1e-3) * length_);
+      sum += share * share;
+    }
+    return sum;
+  }
+
+  Equations& e_;
+  T* z_;
+  T size_ = 0, length_ = 0;  // The largest entries of z and of the step.
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,188 @@
+// Differential-algebraic systems and mass matrices.
+#include <costate/model_file.hpp>
+#include <numbers>
+
+#include "tests/support/references.hpp"
+#include "tests/support/settings.hpp"
+
+namespace costate::test {
+namespace {
+
+using Constraints = EachSetting;
+INSTANTIATE_TEST_SUITE_P(Each, Constraints,
+                         (Settings{{Method::esdirk, Method::idas}}.only(Target::cpu).all()),
+                         EachSetting::label);
+INSTANTIATE_TEST_SUITE_P(Kernel, Constraints, kernels({Method::esdirk}).only(Sensitivity::discrete).all(),
+                         EachSetting::label);
+
+TEST_P(Constraints, HoldFromAWrongFirstGuess) {
+  const Expr x = model.state("x", 1.0), z = model.algebraic("z", -4.0);
+  rate(x, -model.parameter("p", 2) * z);
+  model.equation(0, z + pow(z, 3) - x);
+  const Evaluation result = evaluate({1.0}, z);
+  EXPECT_TRUE(agree({result.loss(), result.by_parameters()["p"]}, {0.1771171396, -0.1618821745}));
+  EXPECT_EQ(result.of(z)[0], 0);
+  EXPECT_TRUE(agree(record({0.0, 1.0}).of(z), {0.6823278038, 0.1771171396}));
+}
+
+// With z = k x, x falls to 1.5 at t = 2 ln(4/3). It then jumps to 3, and k doubles.
+TEST_P(Constraints, HoldAgainAfterEachEvent) {
+  const Expr x = model.state("x", 2.0), z = model.algebraic("z", 0.0), gain = model.constant("gain", 1);
+  k = model.parameter("k", 0.5);
+  rate(x, -z);
+  model.equation(sinh(z), sinh(gain * k * x));
+  model.when(falls(z / gain, 1.5 * k), {{x, 3}, {gain, 2}});
+  const Evaluation result = evaluate({1.0}, {.observed = z, .integral = z});
+  const double end = 3 * b * 16 / 9;
+  EXPECT_TRUE(agree({result.loss(), result.by_parameters()["k"]}, {end + 0.5 + 3 - end, 2 * end}));
+}
+
+// The matrix is singular, with x + y = 2 u. So the difference d obeys 2 C d' = 2 (u - d), and u jumps.
+TEST_P(Constraints, ComeFromASingularMassMatrix) {
+  const Expr x = model.state("x", 1.0), y = model.state("y", 1.0), c = model.parameter("C", 2);
+  const Expr u = select(t > 1, 3, 0), d = x - y;
+  model.equation(c * model.rate(x) - c * model.rate(y), u - d);
+  model.equation(2 * c * (model.rate(y) - model.rate(x)), 2 * (d - u) + x + y - 2 * u);
+  const Evaluation result = evaluate({2.0}, x);
+  EXPECT_TRUE(agree({result.loss(), result.by_parameters()["C"]}, {3 + 1.5 * (1 - a), -1.5 * a / 4}));
+}
+
+using OnTheHost = EachSetting;
+INSTANTIATE_TEST_SUITE_P(Constraints, OnTheHost,
+                         (Settings{{Method::esdirk, Method::idas}}.only(Target::cpu).all()),
+                         EachSetting::label);
+
+TEST_P(OnTheHost, RobertsonGivesTheReferenceOfItsOde) {
+  const ReferenceProblem ode("tests/reference/robertson.json");
+  const ModelFile file = ModelFile::parse(R"(
+    state y1 = 1, y2 = 0
+    algebraic y3 = 0.5
+    param k1 = 0.04, k2 = 30000000, k3 = 10000
+    y1' = -k1*y1 + k3*y2*y3
+    y2' = k1*y1 - k2*y2^2 - k3*y2*y3
+    y1 + y2 + y3 = 1
+    let observed = (y1^2 + 1e8*y2^2 + y3^2)/2)");
+  model = file.model();
+  options.atol = {};
+  const Batch batch(ode.numbers.at("times"));
+  const Evaluation result = evaluate(batch, file["observed"]);
+  EXPECT_LT(gradient_error(result.by_parameters().values(), ode.numbers.at("dL_dp"), ode.numbers.at("p")),
+            1e-5);
+  EXPECT_TRUE(agree(record(batch).states(), ode.numbers.at("states")));
+}
+
+// Linear finite elements for the heat equation. A sine is an eigenvector of both matrices.
+TEST_P(OnTheHost, ASparseMassMatrixStaysSparse) {
+  constexpr int size = 60;
+  const double angle = std::numbers::pi / (size + 1);
+  std::vector<double> sine(size);
+  std::vector<SparseEntry> beside;
+  for (int i = 0; i < size; ++i) sine[i] = std::sin(angle * (i + 1));
+  for (int i = 1; i < size; ++i) beside.insert(beside.end(), {{i, i - 1, 1}, {i - 1, i, 1}});
+  const Expr u = model.state("u", sine), change = model.rate(u), m = model.parameter("m", 4);
+  model.equation(m * change + sparse_matmul(size, beside, change),
+                 1000 * (sparse_matmul(size, beside, u) - 2 * u));
+  const double mass = 4 + 2 * std::cos(angle), decay = 1000 * (2 - 2 * std::cos(angle)) / mass;
+  const Evaluation result = evaluate({1.0}, u[20]);
+  const double end = sine[20] * std::exp(-decay);
+  EXPECT_TRUE(agree({result.loss(), result.by_parameters()["m"]}, {end, end * decay / mass}));
+  EXPECT_EQ(result.choices().linear_solver, LinearSolver::sparse);
+}
+
+TEST_P(OnTheHost, TakeNetworksInputsAndMembersOfTheirOwn) {
+  const Expr x = model.state("x", 0.0), gain = model.parameter("gain", 1);
+  const Expr load = model.input("load", {{0, 0.5, 1}, {1, -1, 2}}, Interpolation::held);
+  const Expr current = gain * load + model.network("net", mlp({1, 5, 1}))(x) + abs(x - 0.2);
+  Model ode = model;
+  ode.derivative(x, current);
+  const Expr z = model.algebraic("z", 0.0);
+  model.derivative(x, z);
+  model.equation(z + pow(z, 3), current + pow(current, 3));
+  const Batch batch = Batch(3, {0.3, 0.5, 1.2}).set(gain, {0.5, 1, 2});
+  const Evaluation result = evaluate(batch, square(z)),
+                   expected =
+                       Objective(ode, batch, square(current), {.rtol = 1e-10}).evaluate(ode.parameters());
+  EXPECT_TRUE(agree(result.loss(), expected.loss()));
+  EXPECT_TRUE(agree(result.by_parameters().values(), expected.by_parameters().values()));
+  EXPECT_TRUE(agree(result.buffer(gain).values(), expected.buffer(gain).values()));
+}
+
+// From the Test Set for IVP Solvers, by Mazzia and Magherini, with its published solution.
+TEST(Transistor, HasFiveDigitsAtDefaultOptions) {
+  const ModelFile file = ModelFile::load("tests/reference/transistor.model");
+  const std::vector<double> published{-0.5562145012262709e-2, 3.006522471903042, 2.849958788608128,
+                                      2.926422536206241,      2.704617865010554, 2.761837778393145,
+                                      4.770927631616772,      1.236995868091548};
+  const Solution solution = solve(file.model(), {0.2});
+  ASSERT_TRUE(solution.ok()) << solution.failure();
+  for (std::size_t i = 0; i < published.size(); ++i)
+    EXPECT_TRUE(agree(solution.states()[i], published[i], 1e-5)) << i;
+}
+
+Solution solved(std::string_view text, double end = 1) {
+  return solve(ModelFile::parse(text).model(), {end});
+}
+
+TEST(MassMatrices, ThatAreDiagonalLeaveAnOde) {
+  const Solution solution = solved("state x = 1\n(1 + x)*x' = -x");
+  EXPECT_TRUE(agree(solution.states(), 0.5671432904, 1e-5));  // x + ln x = 0
+  EXPECT_NE(solution.choices().method, Method::esdirk);
+}
+
+TEST(MassMatrices, HaveTheRankThatTheConstantsGiveThem) {
+  const ModelFile file = ModelFile::parse("state x = 1, y = 5\nconst eps = 0\nx' = -y\neps*y' = x - y");
+  EXPECT_TRUE(agree(solve(file.model(), {1.0}).states(), {std::exp(-1.0), std::exp(-1.0)}, 1e-5));
+  EXPECT_FALSE(solve(file.model(), file.model().parameters().set("eps", 0.1), {1.0}).ok());
+}
+
+TEST(AlgebraicStates, MayBePartOfAnArray) {
+  EXPECT_TRUE(
+      agree(solved("state u[3] = 0\nu[1]' = u[0] + u[2]\nu[0] = 2*t\n0 = u[2] - 1").states(), {2, 2, 1}));
+}
+
+TEST(AlgebraicStates, ThatAreOnlyRoundingCostNoSteps) {
+  const Solution solution =
+      solved("state x = 1, y = 3\nalgebraic z = 1\nx' = cos(t)\ny' = 3*cos(t)\n0 = z + 3*x - y", 10);
+  EXPECT_TRUE(solution.ok()) << solution.failure();
+  EXPECT_LT(solution.stats().steps + solution.stats().rejected_steps, 300);
+}
+
+TEST(AlgebraicStates, PassOnANarrowPulse) {
+  EXPECT_TRUE(agree(
+      solved("state x = 0\nalgebraic z = 0\nx' = z\n0 = z + z^3 - 1e-3*exp(-((t - 0.7)/1e-3)^2)").states()[0],
+      1e-6 * std::sqrt(std::numbers::pi), 1e-4));
+}
+
+TEST(AlgebraicStates, FailWhereAConstraintHasNoSolutionOrIsSingular) {
+  EXPECT_TRUE(mentions(solved("state x = 1\nalgebraic z = 1\nx' = z\n0 = z^2 + x").failure(),
+                       {"t = 0:", "constraints on 'z'", "no solution", "first guess"}));
+  EXPECT_TRUE(mentions(solved("state x = 1\nalgebraic z = 1\nx' = -2\n0 = z^2 - x").failure(),
+                       {"t = 0.", "constraints on 'z'", "singular there"}));
+  EXPECT_NEAR(solved("state x = 1\nalgebraic z = 1\nx' = -2\n0 = z^2 - x").outcome().time, 0.5, 1e-6);
+  EXPECT_TRUE(
+      mentions(solved("state x = 1\nalgebraic v = 0, w = 1\nx' = v\nv + w = x\n2*v + 2*w = 2*x").failure(),
+               {"t = 0:", "constraints on 'v', 'w'", "singular there"}));
+}
+
+TEST(AlgebraicStates, AreRefusedWithTheLinesAtFault) {
+  const auto is_refused = [](std::string_view text, std::initializer_list<std::string_view> words) {
+    return refuses([&] { solved(text); }, words);
+  };
+  EXPECT_TRUE(is_refused("state x = 1, v = 0\nalgebraic f = 0\nx' = v\nv' = f\n0 = x - cos(t)",
+                         {"index is higher", "line 5"}));
+  EXPECT_TRUE(is_refused("state x = 0, y = 0\nalgebraic i = 0\nx' - y' = i\n0 = x - t\n0 = y",
+                         {"index is higher", "line 3", "line 4", "line 5"}));
+  EXPECT_TRUE(is_refused("state x = 1\nalgebraic z = 0\nx' = z", {"2:11", "1 too few"}));
+  EXPECT_TRUE(is_refused("state x = 1\nx' = 1\n0 = x", {"3:1", "1 too many"}));
+  EXPECT_TRUE(is_refused("state x = 1, z = 0\nx' = z\n0 = z - 1", {"'z' has no derivative", "'algebraic'"}));
+  EXPECT_TRUE(is_refused("algebraic z = 0\nz' = 1", {"2:1", "'z' is algebraic"}));
+  EXPECT_TRUE(is_refused("state x = 1\nx'^2 = x", {"line 2", "not linear"}));
+  EXPECT_TRUE(
+      is_refused("state x = 1, y = 1\nx' + x*y' = 1\ny' - x' = 1", {"line 2", "solve(matrix, forces)"}));
+  EXPECT_TRUE(refuses(
+      [] { solve(ModelFile::parse("algebraic z = 0\n0 = z - t").model(), {1.0}, {.method = Method::tsit5}); },
+      {"tsit5", "esdirk or idas"}));
+}
+
+}  // namespace
+}  // namespace costate::test

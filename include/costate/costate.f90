@@ -24,7 +24,8 @@ module costate
   integer, parameter, public :: costate_cell_ok = 0, costate_cell_max_steps = 1, costate_cell_step_too_small = 2, &
                                 costate_cell_not_finite = 3, costate_cell_no_convergence = 4, &
                                 costate_cell_events_accumulate = 5, costate_cell_sliding = 6, &
-                                costate_cell_beyond_stop = 7, costate_cell_grazing = 8
+                                costate_cell_beyond_stop = 7, costate_cell_grazing = 8, &
+                                costate_cell_no_steady_state = 9
 
   type :: handle
     type(c_ptr), private :: c = c_null_ptr

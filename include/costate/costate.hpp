@@ -14,6 +14,7 @@
 #include <costate/predict.hpp>
 #include <costate/regression.hpp>
 #include <costate/statistics.hpp>
+#include <costate/steady.hpp>
 #include <costate/table.hpp>
 #include <costate/train.hpp>
 #include <costate/weights.hpp>

@@ -14,6 +14,7 @@ enum class Status : unsigned char {
   sliding = 6,            ///< Both sides of a switch push the state onto it.
   beyond_stop = 7,        ///< The loss needs an output after an event stopped the member.
   grazing = 8,            ///< A level is touched with no speed, so the time of its event has no derivative.
+  no_steady_state = 9,    ///< One was asked for, but the states do not come to rest.
 };
 
 /// The part of a computation in which something failed.

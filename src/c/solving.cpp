@@ -84,7 +84,8 @@ static_assert(same(COSTATE_CELL_OK, cs::Status::ok) && same(COSTATE_CELL_MAX_STE
               same(COSTATE_CELL_EVENTS_ACCUMULATE, cs::Status::events_accumulate) &&
               same(COSTATE_CELL_SLIDING, cs::Status::sliding) &&
               same(COSTATE_CELL_BEYOND_STOP, cs::Status::beyond_stop) &&
-              same(COSTATE_CELL_GRAZING, cs::Status::grazing));
+              same(COSTATE_CELL_GRAZING, cs::Status::grazing) &&
+              same(COSTATE_CELL_NO_STEADY_STATE, cs::Status::no_steady_state));
 
 enum class Object { function, solver, stepper, cells };
 

@@ -35,7 +35,7 @@ class Parser {
   }
 
   Parser& times() {
-    option("--times", "LIST", "start:step:end, or 1,2,5; by default the table's",
+    option("--times", "LIST", "start:step:end, or 1,2,5,inf; by default the table's",
            [this](Text text) { request_.times = parse_times("--times", text); });
     return *this;
   }

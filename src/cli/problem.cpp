@@ -60,7 +60,8 @@ StudyOptions choices_of(const Request& request, const ModelFile& file) {
                        .each = request.each,
                        .fit = request.fit,
                        .set = request.set,
-                       .compare = request.command != Command::solve};
+                       .compare = request.command != Command::solve,
+                       .needs_steady_end = std::ranges::count(request.times, HUGE_VAL) > 0};
   if (!request.from.empty()) choices.from = read_fit(request.from);
   if (request.data.paths.empty() && !request.data.group.empty()) detail::fail("--group needs a table");
   choices.time_unit = request.time_unit ? request.time_unit : choices.from.time_unit;
@@ -99,6 +100,17 @@ void check_device(Device device) {
 }
 
 }  // namespace
+
+std::vector<double> spanning_times(double start, const std::vector<double>& times, std::size_t count) {
+  double low = start, high = start;
+  for (const double time : times) {
+    low = std::min(low, time);
+    high = std::isinf(time) ? high : std::max(high, time);
+  }
+  std::vector<double> result = linspace(low, high, count);
+  for (double& time : result) time = std::clamp(time, low, high);
+  return result;
+}
 
 Problem::Problem(const Request& request)
     : request(request),
@@ -176,9 +188,8 @@ std::vector<std::string> Problem::extrapolations(const Parameters& parameters, c
   std::vector<std::vector<double>> times;
   for (const Study::Group& group : study.groups()) {
     std::vector<double>& own = times.emplace_back(request.times.empty() ? group.times : request.times);
-    const auto [low, high] = std::ranges::minmax(own);
-    for (const double time : linspace(group.start, high > group.start ? high : low, 200))
-      own.push_back(std::clamp(time, std::min(low, group.start), std::max(high, group.start)));
+    const std::vector<double> between = spanning_times(group.start, own, 200);
+    own.insert(own.end(), between.begin(), between.end());
   }
   const Prediction result =
       predict(placed(), parameters, study.batch_at(times, batch), concat(outputs), plain_options());

@@ -55,4 +55,7 @@ struct Rows {
   std::vector<double> times, values;
 };
 
+/// Evenly spaced over the start and those of the times that are finite.
+std::vector<double> spanning_times(double start, const std::vector<double>& times, std::size_t count);
+
 }  // namespace costate::cli

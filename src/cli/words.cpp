@@ -73,7 +73,7 @@ std::vector<double> parse_times(std::string_view option, std::string_view text) 
   std::vector<double> times;
   for (const std::string_view part : split(text, ',')) {
     if (part.find(':') == std::string_view::npos) {
-      times.push_back(parse_number(option, part));
+      times.push_back(detail::spells_infinity(part) ? HUGE_VAL : parse_number(option, part));
     } else {
       append_range(option, times, part);
     }

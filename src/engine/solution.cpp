@@ -57,6 +57,11 @@ std::string Outcome::message() const {
           "event's time has no derivative at this tolerance; choose a level that it passes through, such as "
           "1e-4 in place of 0",
           where);
+    case Status::no_steady_state:
+      return fmt::format(
+          "{}: the states reach no steady state from there; they may go on oscillating, grow without bound, "
+          "or meet a stop",
+          where);
     case Status::sliding:
       return fmt::format(
           "{}: the state slides along a switch, whose two sides both push it back; write the jump in a "

@@ -19,6 +19,7 @@ struct Routine {
   double size_of(int input, double value) const;
 
   External user;
+  bool finds_steady_state = false;  ///< It is our own, and fails only where there is none.
 };
 
 /// Divides the rows of a matrix into groups in which no two share a column.

@@ -13,6 +13,7 @@
 #include "src/graph/lookup.hpp"
 #include "src/graph/rewrites/gates.hpp"
 #include "src/graph/rewrites/removable.hpp"
+#include "src/graph/routine.hpp"
 #include "src/system/accuracy/root_margins.hpp"
 #include "src/system/accuracy/time_layers.hpp"
 #include "src/system/conventions.hpp"
@@ -440,7 +441,21 @@ class Builder {
     }
   }
 
+  /// The new values of an event. All events are one function, which is evaluated for each of them. But a
+  /// routine is not called with NaN, so that spares the calls of the other events.
+  Exprs with_calls_only_if(const Expr& chosen, const Jump& jump, int number) {
+    Exprs values;
+    for (const Assignment& assignment : jump.assignments) values.push_back(assignment.value);
+    if (jump.is_switch() || !has_calls_) return values;
+    return rewrite(values, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
+      if (node_of(y).op != Op::external) return std::nullopt;
+      if (node_of(y).routine->finds_steady_state) out_.steady_events.push_back(number);
+      return with_operands(y, {select(chosen, operands[0], NAN)});
+    });
+  }
+
   void compose() {
+    for (Id id = 0; id < graph_.size(); ++id) has_calls_ = has_calls_ || is_external(graph_[id].op);
     describe_guards();
     std::map<Id, std::size_t> places;
     for (std::size_t i = 0; i < system_.state.size(); ++i) places[id_of(system_.state[i])] = i;
@@ -450,9 +465,10 @@ class Builder {
       std::vector<Expr>& symbols = system_.symbols->events;
       const std::size_t number = symbols.size();
       const Expr chosen = one_hot(cue(cue_event), jump.shape, number);
-      for (const auto& [target, value] : jump.assignments) {
-        Expr& row = out_.act[places.at(id_of(target))];
-        row = select(chosen, value, row);
+      const Exprs values = with_calls_only_if(chosen, jump, static_cast<int>(number));
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        Expr& row = out_.act[places.at(id_of(jump.assignments[i].target))];
+        row = select(chosen, values[i], row);
       }
       if (!is_zero(jump.shift)) shift += sum(select(chosen, jump.shift, 0));
       if (jump.is_kink) at_kink += sum(chosen);
@@ -483,6 +499,7 @@ class Builder {
   Graph& graph_;
   EventEquations& out_;
   const bool by_initial_;
+  bool has_calls_ = false;
   Dynamics result_;
   Constraints& constraints_ = result_.constraints;
 

@@ -90,7 +90,10 @@ void HostEvents::noises(double t, const double* y, double* out) {
 bool HostEvents::act(double t, const double* cue, double* y) {
   std::copy_n(y, previous_.size(), previous_.data());
   act_.run(1, {&t, previous_.data(), context_.data(), cue}, {y});
-  return std::all_of(y, y + previous_.size(), [](double value) { return std::isfinite(value); });
+  const bool is_finite =
+      std::all_of(y, y + previous_.size(), [](double value) { return std::isfinite(value); });
+  lacks_steady_state = !is_finite && std::ranges::count(equations_.steady_events, cue[cue_event]) > 0;
+  return is_finite;
 }
 
 }  // namespace costate::detail

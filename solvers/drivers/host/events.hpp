@@ -67,6 +67,8 @@ class HostEvents {
   /// Gets the state before a jump, and EventEquations::jump_inputs.
   std::function<void(std::span<const double> y, std::span<const double> inputs)> on_jump;
 
+  bool lacks_steady_state = false;  ///< That is why the latest `act` has failed.
+
  private:
   static constexpr std::array<double, cue_data> never_due{0, NAN};
 

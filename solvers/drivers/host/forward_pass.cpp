@@ -1,6 +1,7 @@
 #include "solvers/drivers/host/forward_pass.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "solvers/control/features.hpp"
 #include "solvers/drivers/prepared_model.hpp"
@@ -272,6 +273,7 @@ void ForwardPass::arrive(Lanes& lanes, int lane) {
         if (task_.log != nullptr) task_.log->add_output(m.job, m.t, next);
         outputs_.write_next(m.job, state.data(), 1);
       });
+  if (std::exchange(events_.lacks_steady_state, false)) m.control.outcome.status = Status::no_steady_state;
   for (int row = 0; has_jumped && row < lanes.rows; ++row) m.y[row] = state[row];
   if (task_.trajectory != nullptr && (!has_stepped || has_jumped))
     task_.trajectory->append_point(m.job, m.t, state.data(), 1);

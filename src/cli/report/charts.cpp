@@ -84,9 +84,7 @@ std::vector<Numbers> curve_times(const Study& study, const std::vector<Panel>& p
   for (const Study::Group& group : study.groups()) times.push_back({group.start});
   for (const Panel& panel : panels) {
     const Study::Group& group = study.groups()[panel.group];
-    const auto [first, last] = std::ranges::minmax(group.times);
-    Numbers& own = times[panel.group] =
-        linspace(std::min(first, group.start), std::max(last, group.start), curve_points);
+    Numbers& own = times[panel.group] = spanning_times(group.start, group.times, curve_points);
     if (group.times.size() <= most_points) own.insert(own.end(), group.times.begin(), group.times.end());
   }
   return times;

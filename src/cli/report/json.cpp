@@ -60,6 +60,7 @@ Json json_of(const Assessment& assessment) {
 std::string solution_json(const Study& study, const Rows& rows, const Result& result,
                           const std::vector<std::string>& warnings) {
   Json json{{"t", rows.times}, {"values", Json::object()}, {"notes", study.notes()}, {"warnings", warnings}};
+  std::replace(json["t"].begin(), json["t"].end(), Json(HUGE_VAL), Json("inf"));  // JSON has no such number.
   if (const std::optional<ErrorEstimate> error = result.error_estimate())
     json["error_estimate"] = {{"values", error->values}};
   if (!study.groups()[0].name.empty())

@@ -46,7 +46,9 @@ std::vector<ModelFile::Net> ModelFile::networks() const {
 
 Batch ModelFile::batch(const std::vector<double>& times) const {
   const double from = translation_->start_for(times);
-  return Batch(times).start(from);
+  Batch batch = Batch(times).start(from);
+  if (translation_->steady_start) batch.schedule(*translation_->steady_start, {{from}});
+  return batch;
 }
 
 std::vector<ModelFile::Symbol> ModelFile::symbols(Kind kind) const {

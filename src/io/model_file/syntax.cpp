@@ -465,7 +465,8 @@ class FileParser : TermParser {
       source().fail(at, "line {} has given the start already", source().line(syntax_.start->at));
     StartLine& line = syntax_.start.emplace(StartLine{at});
     if (!accept("first")) line.time = term();
-    if (peek().kind == Token::name) line.backward = one_of({"backward"}) == 0;
+    while (peek().kind == Token::name)
+      (one_of({"backward", "steady"}) == 0 ? line.backward : line.steady) = true;
   }
 
   ModelSyntax& syntax_;

@@ -96,7 +96,7 @@ struct MatchLine {
 struct StartLine {
   std::size_t at = 0;
   std::optional<Term> time{};  ///< None for `first`.
-  bool backward = false;
+  bool backward = false, steady = false;
 };
 
 struct ModelSyntax {

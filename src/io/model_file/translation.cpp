@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <costate/steady.hpp>
 #include <numeric>
 
 #include "src/base/fail.hpp"
@@ -367,6 +368,12 @@ class Translator {
     if (!syntax_.start) return;
     const StartLine& line = *syntax_.start;
     result_.start = {line.time ? finite(*line.time) : 0, true, !line.time, line.backward};
+    if (!line.steady) return;
+    result_.steady_start =
+        source_.locate(line.at, [&] { return model_.at({result_.start.time}, steady_state(model_)); });
+    // Events of one time take place in the order of the model, and this one comes before any other.
+    std::vector<Declarations::Event>& events = Declarations::edit(model_).events;
+    std::rotate(events.begin(), events.end() - 1, events.end());
   }
 
   Translation& result_;
@@ -403,8 +410,8 @@ std::string Translation::objection(double time, double from) const {
 }
 
 void Translation::check_times(const std::vector<double>& times, double from) const {
-  require_finite("the times", times);
   for (const double time : times) {
+    if (time != HUGE_VAL) require_finite("the times", {&time, 1});
     if (const std::string text = objection(time, from); !text.empty()) throw Error(text);
   }
 }
@@ -414,6 +421,7 @@ double Translation::start_for(const std::vector<double>& times) const {
   const double from = !start.first     ? start.time
                       : start.backward ? std::ranges::max(times)
                                        : std::ranges::min(times);
+  require_finite("the first time", {&from, 1});
   check_times(times, from);
   return from;
 }

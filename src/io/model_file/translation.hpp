@@ -38,6 +38,7 @@ struct Translation {
   std::vector<ModelFile::Symbol> symbols;
   std::vector<modelfile::CalledNet> networks;
   std::vector<Event> events;
+  std::optional<Event> steady_start;  ///< With `start first`, a batch must schedule it.
   std::vector<External> externals;
   /// Constants whose values went into sizes, indices, bounds, the start, conditions or parameters' values.
   std::set<std::string> settled;

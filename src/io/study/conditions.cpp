@@ -110,7 +110,12 @@ class ConditionReader {
       const std::size_t row = group.rows[i];
       const double value = table.number(row, *column);
       if (std::isnan(value)) continue;
-      if (series.times.empty() || group.times[i] > series.times.back()) {
+      if (std::isinf(group.times[i])) {
+        if (series.times.empty()) series = {{group.start}, {value}};
+        if (value != series.values.back())
+          fail("{}: the input '{}' changes at the time inf; add a row for the time at which it does",
+               where_in(table, row, *column), name);
+      } else if (series.times.empty() || group.times[i] > series.times.back()) {
         series.times.push_back(group.times[i]);
         series.values.push_back(value);
         last = row;
@@ -170,13 +175,33 @@ StudyConditions read_conditions(const Translation& file, const StudyOptions& opt
   return ConditionReader(file, options, parameters, data, log).read();
 }
 
+double StudyConditions::time_of_rest(std::size_t group, double start,
+                                     const std::vector<double>& times) const {
+  double last = std::max(start, last_event);
+  const auto take = [&](const std::vector<double>& list) {
+    for (const double time : list) last = std::isinf(time) ? last : std::max(last, time);
+  };
+  take(times);
+  if (row_event) take(event_times[group]);
+  for (const auto& [input, series] : inputs) take(series[group % series.size()].times);
+  return last + std::max({0x1p-20 * (last - start), 0x1p-30 * std::abs(last), 0x1p-100});
+}
+
 Batch StudyConditions::batch(const std::vector<Group>& groups,
                              const std::vector<std::vector<double>>& times) const {
-  Batch result = times.size() == 1 ? Batch(groups.size(), times[0]) : Batch::ragged(times);
   std::vector<double> starts;
-  starts.reserve(groups.size());
-  for (const Group& group : groups) starts.push_back(group.start);
+  std::vector<std::vector<double>> placed = times, first_rests, last_rests;
+  if (steady_end) placed.resize(groups.size(), times[0]);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    first_rests.push_back({starts.emplace_back(groups[i].start)});
+    std::vector<double>& rests = last_rests.emplace_back();
+    if (!steady_end || std::ranges::count(placed[i], HUGE_VAL) == 0) continue;
+    std::ranges::replace(placed[i], HUGE_VAL, rests.emplace_back(time_of_rest(i, starts[i], placed[i])));
+  }
+  Batch result = placed.size() == 1 ? Batch(groups.size(), placed[0]) : Batch::ragged(placed);
   result.starts(starts);
+  if (steady_start) result.schedule(*steady_start, first_rests);
+  if (steady_end) result.schedule(*steady_end, last_rests);
   for (const auto& [symbol, numbers] : values) result.set(symbol, numbers);
   for (const auto& [input, series] : inputs) result.series(input, series);
   if (row_event) result.schedule(*row_event, event_times);

@@ -156,6 +156,8 @@ void StudyGroups::set_starts() {
     const auto [low, high] = std::ranges::minmax_element(group.times);
     const auto first = start.backward ? high : low;
     group.start = start.first ? *first : start.time;
+    if (std::isinf(group.start))
+      fail("{}: 'start first' needs a time that is finite", sheets_[group.table].where(group.rows[0]));
     if (const std::string objection = file_.objection(*first, group.start); !objection.empty())
       fail("{}: {}", sheets_[group.table].where(group.rows[first - group.times.begin()]), objection);
     earliest = std::min(earliest, *low);
@@ -181,6 +183,7 @@ void StudyGroups::set_starts() {
 
 void StudyGroups::check_event_times() {
   for (const Declarations::Event& event : Declarations::of(file_.model).events) {
+    if (file_.steady_start && same(event.symbol, Access::symbol(*file_.steady_start))) continue;
     for (const double time : event.times) {
       const auto missing = std::ranges::count_if(
           groups_, [&](const Group& group) { return !file_.objection(time, group.start).empty(); });

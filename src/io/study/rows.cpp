@@ -21,7 +21,8 @@ class Sequencer {
                             [](const auto& input) { return input.interpolation == Interpolation::held; }) ||
         std::ranges::count_if(model.events, [](const auto& event) { return !event.crossing; }) > 1;
     double largest = std::abs(group.start);
-    for (const double time : group.times) largest = std::max(largest, std::abs(time));
+    for (const double time : group.times)
+      largest = std::isinf(time) ? largest : std::max(largest, std::abs(time));
     shift_ = (backward_ ? -0x1p-50 : 0x1p-50) * (largest > 0 ? largest : 1);
   }
 
@@ -113,6 +114,8 @@ RowActions act_on_rows(const Translation& file, const std::vector<Sheet>& sheets
       for (std::size_t line = 0; line < file.actions.size(); ++line) {
         if (reader.selects(file.actions[line])) lines.push_back(line);
       }
+      if (!lines.empty() && std::isinf(group.times[i]))
+        reader.refuse(file.actions[lines[0]], "nothing can act at the time inf");
       outputs[i] = sequencer.place(group.times[i], !lines.empty(), first_output + i, result.before);
       for (const std::size_t line : lines) {
         add_action(file, line, reader, result.data);

@@ -1,6 +1,7 @@
 #include "src/io/study/study.hpp"
 
 #include <algorithm>
+#include <costate/steady.hpp>
 
 #include "src/base/fail.hpp"
 #include "src/io/study/loss.hpp"
@@ -23,6 +24,23 @@ void check_options(const Translation& file, const StudyOptions& options) {
         "--loss log does not apply to {}, whose 'match' lines give the loss; write: match log(y) ~ "
         "normal(log(x), sd)",
         file.name());
+}
+
+/// Gives the model an event for the time `inf`, if that is asked for.
+void add_steady_states(const Translation& file, const StudyOptions& options, const StudyGroups& data,
+                       Model& model, StudyConditions& conditions) {
+  conditions.steady_start = file.steady_start;
+  const auto asks = [](const Study::Group& group) { return std::ranges::count(group.times, HUGE_VAL) > 0; };
+  if (!options.needs_steady_end && std::ranges::none_of(data.groups(), asks)) return;
+  for (const Declarations::Event& event : Declarations::of(model).events) {
+    if (event.moving_times)
+      fail(
+          "the time inf comes after all events, so their times must be numbers; {} has an 'at' line whose "
+          "time is not",
+          file.name());
+    for (const double time : event.times) conditions.last_event = std::max(conditions.last_event, time);
+  }
+  conditions.steady_end = model.at(std::vector<double>(), steady_state(model, {.holds_time = false}));
 }
 
 /// Adds what the `at rows` lines do to the conditions, and returns the batch with an output for each row.
@@ -59,6 +77,7 @@ Study::Study(const ModelFile& file, const std::vector<Table>& tables, const Stud
   const StudyParameters parameters(model_, *file_, options);
   const StudyGroups data(*file_, tables, options, log_);
   StudyConditions conditions = read_conditions(*file_, options, parameters, data, log_);
+  add_steady_states(*file_, options, data, model_, conditions);
   batch_ = act_on_rows(*file_, data, conditions, log_);
   time_name_ = data.sheets()[0].time_heading().name;
   time_unit_ = data.unit_of(std::nullopt);
@@ -76,7 +95,9 @@ Study::Study(const ModelFile& file, const std::vector<double>& times, const Stud
     : Study(file, options) {
   const StudyParameters parameters(model_, *file_, options);
   const StudyGroups data(*file_, times, options, log_);
-  keep(parameters, data, read_conditions(*file_, options, parameters, data, log_));
+  StudyConditions conditions = read_conditions(*file_, options, parameters, data, log_);
+  add_steady_states(*file_, options, data, model_, conditions);
+  keep(parameters, data, std::move(conditions));
   batch_ = conditions_->batch(groups_, {times});
   no_loss_ = "there is no table, so there is nothing to compare the model with";
 }

@@ -57,6 +57,8 @@ struct StudyOptions {
   NamedValues set{};
   /// False reads only what a solve needs: times, groups, constants, inputs and events.
   bool compare = true;
+  /// `batch_at` will be given the time `inf`, though no table may have it.
+  bool needs_steady_end = false;
 };
 
 /// Each group is a member of the batch, and each of its rows an output, in the order of the file.

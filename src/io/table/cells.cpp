@@ -55,6 +55,13 @@ std::string folded(std::string_view text) {
   return result;
 }
 
+bool spells_infinity(std::string_view text) {
+  text = trimmed(text);
+  skip(text, {"+"});
+  return text == "\u221E" || (text.size() == 3 && folded(text) == "inf") ||
+         (text.size() == 8 && folded(text) == "infinity");
+}
+
 std::optional<double> cell_number(std::string_view text, char decimal) {
   if (decimal == '.')
     if (const std::optional<double> value = plain_number(text)) return value;

@@ -17,6 +17,8 @@ std::string folded(std::string_view text);
 std::optional<double> cell_number(std::string_view text, char decimal);
 /// With either mark.
 bool spells_number(std::string_view text);
+/// As a time, it asks for the steady state.
+bool spells_infinity(std::string_view text);
 bool spells_missing(std::string_view text);
 /// Whether it could be a unit of measurement.
 bool spells_unit(std::string_view text);

@@ -232,7 +232,7 @@ class GridReader {
         if (!is_value(record.cells[i].text)) continue;
         std::string cell(i < line.cells.size() ? line.cells[i].text : "?");
         std::erase(cell, '\'');
-        fits = fits && (is_value(cell) || spells_missing(cell));
+        fits = fits && (is_value(cell) || spells_missing(cell) || spells_infinity(cell));
         has_value = has_value || is_value(cell);
       }
       rows += fits && has_value ? 1 : 0;

@@ -131,7 +131,7 @@ class Finder {
       if (!grid_.text(row, column).empty()) return false;
     const std::string_view text = label(row);
     return !text.empty() && !(text[0] >= '0' && text[0] <= '9') && !spells_number(text) &&
-           !spells_missing(text) && !spells_moment(text);
+           !spells_missing(text) && !spells_moment(text) && !spells_infinity(text);
   }
 
   /// Whether the rows have times or counters in a column, and no names of groups.

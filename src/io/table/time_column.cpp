@@ -124,6 +124,10 @@ TimeColumn::Cells TimeColumn::read(std::size_t column) const {
   cells.seconds.assign(grid_.rows(), NAN);
   for (std::size_t row = 0; row < grid_.rows(); ++row) {
     const std::string_view text = grid_.text(row, column);
+    if (spells_infinity(text)) {
+      cells.seconds[row] = HUGE_VAL;
+      continue;
+    }
     const std::optional<Moment> moment = is_compact ? compact_date(text) : parse_moment(text);
     if (!moment) {
       if (grid_.number(row, column) == 0.0 && cells.kind != Kind::dates) {
@@ -152,6 +156,10 @@ TimeColumn::Cells TimeColumn::read(std::size_t column) const {
   }
   for (std::size_t row = 0; cells.kind == Kind::dates && row < cells.first; ++row)
     if (cells.seconds[row] == 0) number_row = row;
+  // A steady state follows a count of time, but no date or time of day.
+  if (const auto endless = std::ranges::find(cells.seconds, HUGE_VAL);
+      endless != cells.seconds.end() && cells.kind >= Kind::clock)
+    number_row = endless - cells.seconds.begin();
   if (cells.kind != Kind::numbers && number_row)
     fail("{}: '{}' is not a time like '{}' on line {}", grid_.where(*number_row, column),
          excerpt(grid_.text(*number_row, column)), grid_.text(cells.first, column), grid_.lines[cells.first]);
@@ -187,6 +195,10 @@ void TimeColumn::take_numbers() {
   if (unit_ && !own) note_ = fmt::format("its numbers are taken to be {}s as they stand", name(*unit_));
   for (std::size_t row = 0; row < grid_.rows(); ++row) {
     const std::string_view text = grid_.text(row, column_);
+    if (spells_infinity(text)) {
+      values_.push_back(HUGE_VAL);
+      continue;
+    }
     if (unit_ && !spells_number(text) && !spells_missing(text))
       fail("{}: '{}' is no time in a form that is known; write it like 2024-03-12 09:30:00, 9:30 or 90 min",
            grid_.where(row, column_), excerpt(text));

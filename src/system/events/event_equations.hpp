@@ -55,6 +55,7 @@ struct EventEquations {
   std::vector<Expr> noises;              ///< How far they may err, if `before` is how far the state may.
   bool curved = false;                   ///< A guard is not affine in time and state.
   std::vector<Expr> act, jump;           ///< The state after a jump: for its value, and for its derivative.
+  std::vector<int> steady_events;        ///< The numbers of those that go to a steady state.
   bool times_move = false;               ///< Whether `jump` reads the rates.
   Expr lag;                              ///< The row that keeps the latest d.
   int first_input_row = 0, input_rows = 0;

@@ -1,0 +1,163 @@
+// A steady state is an external call of our own, from the arguments of a Relaxation to the state at which
+// that rests. Only following the dynamics tells which steady state is reached, so it is solved until nothing
+// changes.
+//
+// An isolated one is then refined and differentiated by its Balance. Any other depends on the way there: on
+// conserved totals, or as the size of an epidemic does. Its derivative is that of the solve.
+#include <algorithm>
+#include <cmath>
+#include <costate/solver.hpp>
+#include <mutex>
+
+#include "src/engine/steady/balance.hpp"
+#include "src/graph/build.hpp"
+#include "src/graph/routine.hpp"
+#include "src/graph/subgraph.hpp"
+
+namespace costate {
+namespace detail {
+namespace {
+
+using Vector = std::vector<double>;
+
+/// The first solve lasts so many times the fastest time scale, and each further one a thousand times as long.
+/// Much longer steps than are needed would magnify the rounding of conserved totals.
+constexpr double first_span = 1e8;
+constexpr int most_solves = 11;
+/// A state that still oscillates after these has no rest in sight.
+constexpr std::size_t most_steps = 200000;
+/// Of the results that are remembered for their derivatives.
+constexpr std::size_t most_remembered_numbers = std::size_t{1} << 22;
+
+class Finder {
+ public:
+  Finder(const Relaxation& relaxation, double rtol)
+      : size_(rows_of(relaxation.targets)),
+        rtol_(rtol),
+        parameters_(relaxation.model.parameters()),
+        solver_(relaxation.model,
+                {.sensitivity = Sensitivity::discrete, .rtol = rtol, .max_steps = most_steps}),
+        balance_(relaxation) {}
+
+  bool value(External::In x, External::Out y) {
+    const std::lock_guard lock(mutex_);
+    const Rest& rest = find(x);
+    std::ranges::copy(rest.state, y.begin());
+    return !rest.state.empty();
+  }
+
+  bool vjp(External::In x, External::In cotangent, External::Out result) {
+    const std::lock_guard lock(mutex_);
+    const Rest& rest = find(x);
+    if (rest.state.empty()) return false;
+    if (rest.is_isolated) {
+      balance_.pull_back(rest.time, x.data(), rest.state.data(), cotangent.data(), result.data());
+      return true;
+    }
+    if (!std::ranges::equal(x, recorded_at_)) {
+      recorded_at_.clear();
+      recording_ = solver_.record(parameters_.set(x), {rest.time});
+      recorded_at_.assign(x.begin(), x.end());
+    }
+    if (!recording_.ok()) return false;
+    const Gradient gradient = solver_.pullback(recording_, cotangent);
+    if (gradient.ok()) std::ranges::copy(gradient.by_parameters().values(), result.begin());
+    return gradient.ok();
+  }
+
+ private:
+  struct Rest {
+    Vector state{};  ///< Empty if there is none.
+    double time = 0;
+    bool is_isolated = false;
+  };
+
+  const Rest& find(External::In x) {
+    Vector key(x.begin(), x.end());
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    if (known_.size() * (x.size() + 32) > most_remembered_numbers) known_.clear();
+    return known_.emplace(std::move(key), search(x)).first->second;
+  }
+
+  Rest search(External::In x) {
+    parameters_.set(x);
+    const double rate =
+        balance_.fastest_rate(x.data(), x.data(), or_largest(peaks_of(x.first(size_))).data());
+    double span = first_span / (rate > 0 ? rate : 1);
+    for (int solve = 0; solve < most_solves; ++solve, span *= 1000) {
+      Vector times;
+      for (int decade = 3 * solve + 9; decade >= 0; --decade) times.push_back(span / std::pow(10, decade));
+      const Solution solution = solver_.solve(parameters_, times);
+      if (!solution.ok() || solution.outcome().stopped) return {};
+      const Vector peaks = peaks_of(solution.states());
+      if (!has_settled(solution.states(), peaks)) continue;
+      const std::span<const double> last = solution.states().last(size_);
+      std::optional<Vector> root = balance_.refined(span, x.data(), last.data(), or_largest(peaks).data());
+      return {root.value_or(Vector(last.begin(), last.end())), span, root.has_value()};
+    }
+    return {};
+  }
+
+  /// Whether the last three decades of time have changed nothing. Far below its peak, a state counts as zero.
+  bool has_settled(std::span<const double> states, const Vector& peaks) const {
+    const std::span<const double> last = states.last(size_), recent = states.last(4 * size_);
+    for (std::size_t i = 0; i < recent.size(); ++i) {
+      const double end = last[i % size_];
+      if (std::abs(recent[i] - end) > 100 * rtol_ * (std::abs(end) + 0.01 * peaks[i % size_])) return false;
+    }
+    return true;
+  }
+
+  /// Of state vectors that follow one another.
+  Vector peaks_of(std::span<const double> states) const {
+    Vector peaks(size_);
+    for (std::size_t i = 0; i < states.size(); ++i)
+      peaks[i % size_] = std::max(peaks[i % size_], std::abs(states[i]));
+    return peaks;
+  }
+
+  static Vector or_largest(Vector sizes) {
+    const double largest = std::ranges::max(sizes);
+    std::ranges::replace(sizes, 0, largest > 0 ? largest : 1);
+    return sizes;
+  }
+
+  std::size_t size_;
+  double rtol_;
+  std::mutex mutex_;
+  Parameters parameters_;
+  Solver solver_;
+  Balance balance_;
+  std::map<Vector, Rest> known_;
+  Vector recorded_at_;
+  Solution recording_;
+};
+
+}  // namespace
+}  // namespace detail
+
+std::vector<Assignment> steady_state(const Model& model, SteadyOptions options) {
+  using namespace detail;
+  const Relaxation relaxation(Declarations::of(model), options.holds_time);
+  const auto finder = std::make_shared<Finder>(relaxation, options.rtol);
+  const auto routine = std::make_shared<Routine>(
+      External{.name = "steady state",
+               .inputs = rows_of(relaxation.arguments),
+               .outputs = rows_of(relaxation.targets),
+               .value = [finder](External::In x, External::Out y) { return finder->value(x, y); },
+               .vjp = [finder](External::In x, External::In bar,
+                               External::Out out) { return finder->vjp(x, bar, out); }});
+  routine->finds_steady_state = true;
+
+  std::vector<Expr> arguments = relaxation.arguments;
+  for (Expr& argument : arguments) argument = on_host(argument);
+  const std::vector<Expr> values =
+      split_like(call_routine(Op::external, routine, {concat(arguments)}, {routine->user.outputs, 1}),
+                 relaxation.targets);
+  std::vector<Assignment> assignments;
+  assignments.reserve(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) assignments.push_back({relaxation.targets[i], values[i]});
+  return assignments;
+}
+
+}  // namespace costate

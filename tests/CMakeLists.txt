@@ -64,7 +64,8 @@ if(COSTATE_BUILD_PROGRAMS)
   # Each example fails unless it reaches its goal.
   set(control_ensemble_arguments --members 64)
   set(uncertainty_arguments --members 8192)
-  foreach(name burgers_closure cascaded_tanks fisher_kpp flutter mixed_devices ode_rnn recover_lotka_volterra robertson shapes)
+  foreach(name battery burgers_closure cascaded_tanks fisher_kpp flutter mixed_devices ode_rnn recover_lotka_volterra
+               robertson shapes stiff_closure)
     set(${name}_arguments --short)
   endforeach()
   foreach(name IN LISTS COSTATE_EXAMPLES)

@@ -26,9 +26,12 @@ Parameters checked_change(const Direction& direction, const Parameters& like, st
              : Vectors::placed("jvp", direction.parameters, Vectors::layout(like));
 }
 
-/// The column of a Jacobian for each of the system's rows that has one.
+/// Of a row that the user never sees, such as the charge of a mass matrix.
+constexpr std::size_t no_column = SIZE_MAX;
+
+/// The column of a Jacobian for each of the system's rows.
 std::vector<std::size_t> columns_of_rows(const System& system, std::size_t parameters) {
-  std::vector<std::size_t> columns(system.rows);
+  std::vector<std::size_t> columns(system.rows, no_column);
   for (const Symbols::Entry& entry : system.symbols->entries) {
     if (entry.kind != Symbols::Kind::state && entry.kind != Symbols::Kind::own_parameter) continue;
     const std::size_t first = entry.kind == Symbols::Kind::state ? parameters + entry.row : entry.offset;
@@ -127,8 +130,10 @@ Jacobian jacobian_of(const PreparedModel& prepared, const std::shared_ptr<Result
   if (columns.size() != jacobian.columns || !std::ranges::is_sorted(columns)) {
     const std::vector<double> tangents =
         std::exchange(jacobian.values, std::vector<double>(record->states.size() * jacobian.columns));
-    for (std::size_t i = 0; i < tangents.size(); ++i)
-      jacobian.values[i / columns.size() * jacobian.columns + columns[i % columns.size()]] = tangents[i];
+    for (std::size_t i = 0; i < tangents.size(); ++i) {
+      if (const std::size_t column = columns[i % columns.size()]; column != no_column)
+        jacobian.values[i / columns.size() * jacobian.columns + column] = tangents[i];
+    }
   }
   return finish_jacobian(std::move(jacobian), record);
 }

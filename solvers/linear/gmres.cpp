@@ -13,6 +13,9 @@ using sundials::check;
 using sundials::entries;
 
 /// The preconditioner acts from the right, so that the residual which GMRES reduces is that of M itself.
+///
+/// The row of a constraint in M is gamma times that of J, and so would vanish from the residual in a short
+/// step. GMRES therefore sees D M, where D divides those rows by gamma.
 class GmresMatrix final : public LinearSystem {
  public:
   GmresMatrix(const StageEquations& equations, Preconditioner preconditioner, LinearSystem* rough)
@@ -24,6 +27,7 @@ class GmresMatrix final : public LinearSystem {
         forward_(equations, false),
         backward_(equations, true),
         work_(n_),
+        scaled_(n_),
         solver_(sundials::own(
             SUNLinSol_SPGMR(x_.get(), preconditioner_ || rough_ != nullptr ? SUN_PREC_RIGHT : SUN_PREC_NONE,
                             std::min(n_, basis_size), context_.get()))) {
@@ -62,7 +66,9 @@ class GmresMatrix final : public LinearSystem {
     point_ = &points_[lane];
     transposed_ = transposed;
     for_each_side(x, work_, [&](double* column) {
+      if (!transposed) scale_constraints(column, 1 / point_->gamma);
       if (!iterate(column, std::max(accuracy, 1e-14))) std::fill_n(column, n_, NAN);
+      if (transposed) scale_constraints(column, 1 / point_->gamma);
     });
   }
 
@@ -75,6 +81,10 @@ class GmresMatrix final : public LinearSystem {
     double t = 0, gamma = 0;
     std::vector<double> y, context;
   };
+
+  void scale_constraints(double* column, double factor) const {
+    for (int i = 0; i < n_; ++i) column[i] *= mass_[i] == 0 ? factor : 1;
+  }
 
   bool iterate(double* column, double accuracy) {
     // Norms are sums of squares, which must neither overflow nor vanish.
@@ -121,11 +131,14 @@ class GmresMatrix final : public LinearSystem {
   static double norm(N_Vector v) { return std::sqrt(N_VDotProd(v, v)); }
 
   bool multiply(N_Vector v, N_Vector result) {
-    const bool finite = (transposed_ ? backward_ : forward_)
-                            .multiply(1, &point_->t, point_->y.data(), point_->context.data(),
-                                      entries(v).data(), entries(result).data());
     const std::span<double> x = entries(v), product = entries(result);
+    std::ranges::copy(x, scaled_.begin());
+    if (transposed_) scale_constraints(scaled_.data(), 1 / point_->gamma);
+    const bool finite = (transposed_ ? backward_ : forward_)
+                            .multiply(1, &point_->t, point_->y.data(), point_->context.data(), scaled_.data(),
+                                      product.data());
     for (int i = 0; i < n_; ++i) product[i] = mass_[i] * x[i] - point_->gamma * product[i];
+    if (!transposed_) scale_constraints(product.data(), 1 / point_->gamma);
     return finite;
   }
 
@@ -146,7 +159,9 @@ class GmresMatrix final : public LinearSystem {
     auto& self = *static_cast<GmresMatrix*>(matrix);
     return self.relay_.guard([&] {
       N_VScale(1, r, z);
+      if (!self.transposed_) self.scale_constraints(entries(z).data(), self.point_->gamma);
       self.precondition(entries(z));
+      if (self.transposed_) self.scale_constraints(entries(z).data(), self.point_->gamma);
       return 0;
     });
   }
@@ -158,7 +173,7 @@ class GmresMatrix final : public LinearSystem {
   LinearSystem* rough_;
   Products forward_, backward_;
   std::vector<Point> points_;
-  std::vector<double> work_;
+  std::vector<double> work_, scaled_;
 
   const Point* point_ = nullptr;           // Of the solve under way.
   const Point* preconditioned_ = nullptr;  // What the preconditioner last saw, unless that has changed.

@@ -28,6 +28,7 @@ bool is_matrix(Shape shape) { return shape.rows > 1 && shape.columns > 1; }
 /// Factors that differ from 1 by little more than rounding. A dense layer leaves no symmetry in what it
 /// reads.
 std::vector<Expr> jitter_of(const System& system, Random random) {
+  if (system.has_constraints()) return {};  // They would break those, and the method is implicit anyway.
   Graph& graph = *system.graph;
   const std::vector<bool> in_network = graph.dependents(ids_of(system.weights));
   std::vector<Id> layers = graph.reachable(ids_of(system.rhs));

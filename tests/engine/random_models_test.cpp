@@ -73,6 +73,9 @@ class Trial {
         reference_(seed, crowded) {
     if (reference_.at != 0) tally.add("models moved off a jump or a kink");
     for (const std::string& trait : random_.traits) tally.add("models with " + trait);
+    if (!random_.has("constraint")) return;
+    own_methods_ = {Method::automatic, Method::esdirk};
+    methods_ = {Method::automatic, Method::esdirk, Method::idas};
   }
 
   /// A gradient by every method and in every mode, in pairs that change with the seed. A method cannot tell
@@ -121,6 +124,7 @@ class Trial {
 
   /// Gradients and other calls, with the states on the GPU.
   void keep_states_on_gpu() {
+    if (random_.has("constraint")) return;
     const Method method =
         any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853, Method::rk4});
     Options there = options(method, Sensitivity::discrete);
@@ -163,7 +167,8 @@ class Trial {
 
   /// With a draw of the options that must not change an answer.
   Options options(Method method, Sensitivity mode) {
-    const double tolerance = method == Method::bdf || method == Method::adams ? 1e-10 : 1e-9;
+    const double tolerance =
+        method == Method::bdf || method == Method::adams || method == Method::idas ? 1e-10 : 1e-9;
     Options result{.method = method,
                    .sensitivity = mode,
                    .rtol = tolerance,
@@ -180,7 +185,7 @@ class Trial {
     if (draws_.uniform() < 0.2) result.activation_bytes = 2000;
     result.resident = draws_.uniform() < 0.5;
     result.threads = 1 + static_cast<int>(result.seed % 8 / 3);
-    if (method == Method::esdirk || method == Method::bdf) {
+    if (method == Method::esdirk || method == Method::bdf || method == Method::idas) {
       result.linear_solver = any(std::array{LinearSolver::automatic, LinearSolver::dense,
                                             LinearSolver::sparse, LinearSolver::gmres});
     }

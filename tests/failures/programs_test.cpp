@@ -164,8 +164,8 @@ TEST_F(FailingHeap, ImplicitMethodsWithEachLinearSolver) {
 }
 
 TEST_F(FailingHeap, CvodesAndOdeint) {
-  for (const Method method : {Method::bdf, Method::adams, Method::odeint_dopri5, Method::odeint_cash_karp,
-                              Method::odeint_bulirsch_stoer}) {
+  for (const Method method : {Method::bdf, Method::adams, Method::idas, Method::odeint_dopri5,
+                              Method::odeint_cash_karp, Method::odeint_bulirsch_stoer}) {
     SCOPED_TRACE(name(method));
     sweep(gradients(Problem(), loose({.method = method, .sensitivity = Sensitivity::interpolating})));
   }

@@ -12,7 +12,7 @@
 namespace costate::test {
 namespace {
 
-const Settings foreign{.methods = {Method::bdf, Method::adams, Method::odeint_dopri5,
+const Settings foreign{.methods = {Method::bdf, Method::adams, Method::idas, Method::odeint_dopri5,
                                    Method::odeint_bulirsch_stoer, Method::odeint_cash_karp},
                        .sensitivities = {Sensitivity::forward, Sensitivity::interpolating}};
 const Settings foreign_solves = foreign.only(Sensitivity::forward).only(Target::cpu);
@@ -74,7 +74,7 @@ class Oscillator : public detail::Problem {
     stage.dydt[1] = -9 * stage.y[0];
   }
   void linearise(const detail::Stage& /*stage*/) override { count_call(); }
-  void factor(int /*lane*/, double gamma) override {
+  void factor(int /*lane*/, double gamma, bool /*whole*/) override {
     count_call();
     ++factorisations;
     gamma_ = has_solver ? gamma : NAN;

@@ -107,7 +107,7 @@ class Recorder : public detail::Problem {
   }
   // The Jacobian is zero.
   void linearise(const detail::Stage& /*stage*/) override {}
-  void factor(int /*lane*/, double /*gamma*/) override {}
+  void factor(int /*lane*/, double /*gamma*/, bool /*whole*/) override {}
   void solve(int /*lane*/, double* /*x*/, int /*stride*/) override {}
   void arrive(detail::Lanes& /*lanes*/) override {}
   double next_stop(int /*job*/, double /*t*/) override { return span_.end; }

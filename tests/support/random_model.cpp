@@ -12,7 +12,12 @@ namespace costate::test {
 class RandomModel::Generator {
  public:
   Generator(RandomModel& out, std::uint64_t seed, Device device, bool crowded)
-      : out_(out), model_(out.model), device_(device), random_(seed, "model"), crowded_(crowded) {}
+      : out_(out),
+        model_(out.model),
+        device_(device),
+        random_(seed, "model"),
+        kinds_(seed, "kinds"),
+        crowded_(crowded) {}
 
   void build() {
     draw_span();
@@ -27,8 +32,13 @@ class RandomModel::Generator {
     if (trait("steep logistic", 12)) signals_.push_back(logistic());
     if (trait("external call", 16)) signals_.push_back(call_routine());
     if (network_) signals_.push_back(call_network(signals_));
+    // A gradient through an external call in a constraint would need the routine's second derivative.
+    // A pulse takes an implicit method too many steps for a simulated GPU.
+    const bool allows_constraints = !out_.has("external call") && !(placed_ && out_.has("narrow pulse"));
+    if (allows_constraints && kind("constraint", 6)) draw_constraints();
     if (trait("stiff state", 150)) draw_stiff_state();
     draw_rates();
+    if (sign_ > 0 && !phase_ && ball_.empty() && kind("steady state", 3)) draw_steady_state();
     draw_timed_events();
     draw_crossings();
     draw_loss();
@@ -64,6 +74,8 @@ class RandomModel::Generator {
     out_.traits.insert(word);
     return true;
   }
+  /// The same for a trait that limits the methods or the back ends. It has its own stream of draws.
+  bool kind(const char* word, int count) { return kinds_.next() % count == 0 && trait(word); }
   std::string fresh(const char* stem) { return stem + std::to_string(names_++); }
   Memory memory() { return any(std::array{Memory::plain, Memory::pinned, Memory::mapped, Memory::unified}); }
   void set(const Expr& symbol, const Numbers& values) {
@@ -413,6 +425,28 @@ class RandomModel::Generator {
     out_.fixed_step = std::min(out_.fixed_step, 0.5 / rate);
   }
 
+  /// An algebraic state, and at times a capacitor between two nodes, whose mass matrix is singular.
+  void draw_constraints() {
+    const Exprs parts{bounded(signals_.back()), coefficient(), between(-1, 1)};
+    const Expr z = model_.algebraic(fresh("z"), parts[2]);
+    out_.states_.push_back({z});
+    model_.equation(z + parts[1] * z * z * z, parts[0]);
+    signals_.push_back(z);
+    if (!trait("mass matrix", 2)) return;
+    const Exprs nodes{state({}, -1, 1), state({}, -1, 1), steady()};
+    const Expr current = nodes[2] * (model_.rate(nodes[0]) - model_.rate(nodes[1]));
+    model_.equation(sign_ * current, z - nodes[0]);
+    model_.equation(sign_ * current, nodes[1] + 0.3 * sinh(nodes[1]));
+    signals_.push_back(nodes[1]);
+  }
+
+  /// Without a phase or a ball, the states come to rest while the time stands still.
+  void draw_steady_state() {
+    // An event at an end of the span would leave the loss with no derivative by that end.
+    const bool at_start = !out_.by_initial && out_.starts_.size() == 1;
+    model_.at(at_start ? out_.starts_ : moments(1), steady_state(model_, {.rtol = 1e-11}));
+  }
+
   void draw_rates() {
     // The first rate takes the latest signal, which the earlier ones tend to feed.
     Expr drive = bounded(signals_.back());
@@ -541,7 +575,7 @@ class RandomModel::Generator {
   RandomModel& out_;
   Model& model_;
   Device device_;
-  detail::Random random_;
+  detail::Random random_, kinds_;
   int names_ = 0, network_inputs_ = 0;
   bool crowded_, placed_ = false, stops_ = false;
   double origin_ = 0, sign_ = 1, length_ = 1;

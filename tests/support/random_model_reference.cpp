@@ -60,10 +60,11 @@ double distance(const Values& actual, const Values& expected) {
 
 RandomReference::RandomReference(std::uint64_t seed, bool crowded) {
   const RandomModel random(seed, Device::cpu(), crowded);
-  Options options{.method = Method::dop853,
+  const double tolerance = random.has("constraint") ? 1e-13 : 1e-14;
+  Options options{.method = random.has("constraint") ? Method::esdirk : Method::dop853,
                   .sensitivity = Sensitivity::forward,
-                  .rtol = 1e-14,
-                  .atol = 1e-14,
+                  .rtol = tolerance,
+                  .atol = tolerance,
                   .by_initial = random.by_initial,
                   .skip_beyond_stop = true,
                   .compile = false};
@@ -80,7 +81,7 @@ RandomReference::RandomReference(std::uint64_t seed, bool crowded) {
   loss_slope = state_slopes.back();
   state_slopes.pop_back();
 
-  options.atol = options.rtol = 1e-12;
+  options.atol = options.rtol = random.has("constraint") ? 1e-10 : 1e-12;
   gradient = random.entries(
       Objective(random.model, random.batch(at), random.loss, options).evaluate(random.parameters(at)));
 }

@@ -22,15 +22,11 @@ struct Setting {
 /// Stands for all their combinations that exist: CVODES and Odeint have no discrete adjoint and no kernel.
 /// On the CPU, a method of each kind also runs compiled. On a GPU, two also run with the states there.
 struct Settings {
-  std::vector<Method> methods{Method::tsit5,
-                              Method::dopri5,
-                              Method::dop853,
-                              Method::rk4,
-                              Method::esdirk,
-                              Method::bdf,
-                              Method::adams,
-                              Method::odeint_dopri5,
-                              Method::odeint_bulirsch_stoer,
+  std::vector<Method> methods{Method::tsit5,           Method::dopri5,
+                              Method::dop853,          Method::rk4,
+                              Method::esdirk,          Method::bdf,
+                              Method::adams,           Method::idas,
+                              Method::odeint_dopri5,   Method::odeint_bulirsch_stoer,
                               Method::odeint_cash_karp};
   std::vector<Sensitivity> sensitivities{Sensitivity::forward, Sensitivity::interpolating,
                                          Sensitivity::discrete};
@@ -83,7 +79,9 @@ class EachSetting : public OnTarget, public testing::WithParamInterface<Setting>
     return device().is_cpu() || GetParam().backend == Backend::kernel ? full : with_round_trips;
   }
   /// These take more steps, and their error is some ten tolerances where that of the others is below one.
-  bool is_multistep() const { return options.method == Method::bdf || options.method == Method::adams; }
+  bool is_multistep() const {
+    return options.method == Method::bdf || options.method == Method::adams || options.method == Method::idas;
+  }
 
   const double a = std::exp(-0.5), b = std::exp(-1.0);
   Model model;

@@ -129,6 +129,16 @@ TEST(MassMatrices, ThatAreDiagonalLeaveAnOde) {
   EXPECT_NE(solution.choices().method, Method::esdirk);
 }
 
+// The difference d = x - y obeys C d' = -d, and x = d/2. The charge C d is a state that has no column.
+TEST(MassMatrices, LeaveTheColumnsOfAJacobianAlone) {
+  const Model model =
+      ModelFile::parse("param C = 2\nconst one = 1\nstate x = 3, y = 1\nC*x' - C*y' = one*(y - x)\n0 = x + y")
+          .model();
+  const Jacobian jacobian = Solver(model, {.by_initial = true}).jacobian(model.parameters(), {1.0});
+  const double x = std::exp(-0.5);
+  EXPECT_TRUE(agree(std::span(jacobian.values).first(6), {x / 4, 0, x / 2, -x / 2, x / 2, -x / 2}, 1e-5));
+}
+
 TEST(MassMatrices, HaveTheRankThatTheConstantsGiveThem) {
   const ModelFile file = ModelFile::parse("state x = 1, y = 5\nconst eps = 0\nx' = -y\neps*y' = x - y");
   EXPECT_TRUE(agree(solve(file.model(), {1.0}).states(), {std::exp(-1.0), std::exp(-1.0)}, 1e-5));

@@ -88,6 +88,21 @@ Workload hires() {
 }
 
 /// Each reaction turns two species into two others, all of them near each other on a ring.
+/// The Akzo Nobel problem of the Test Set for IVP Solvers, by Mazzia and Magherini.
+Workload akzo_nobel() {
+  Workload w({0.444, 0.00123, 0, 0.007, 0}, {18.7, 0.58, 0.09, 0.42, 34.4, 3.3, 115.83}, 180, 20);
+  const cs::Expr z = w.model.algebraic("z", 115.83 * 0.444 * 0.007);
+  const Exprs &y = w.y, &k = w.p;
+  const cs::Expr r1 = k[0] * square(square(y[0])) * sqrt(y[1]), r2 = k[1] * y[2] * y[3],
+                 r3 = k[1] / k[4] * y[0] * y[4], r4 = k[2] * y[0] * square(y[3]),
+                 r5 = k[3] * square(z) * sqrt(y[1]), inflow = k[5] * (0.9 / 737 - y[1]);
+  w.set_rates(
+      {-2 * r1 + r2 - r3 - r4, inflow - r1 / 2 - r4 - r5 / 2, r1 - r2 + r3, r3 - r2 - 2 * r4, r2 - r3 + r5});
+  w.model.equation(z, k[6] * y[0] * y[3]);
+  w.y.push_back(z);
+  return w;
+}
+
 Workload species() {
   constexpr int count = 300, reactions = 1000, reach = 8;
   Values constants = drawn(reactions, 2, -2, 3);
@@ -212,6 +227,7 @@ int main(int argc, char** argv) try {
       {"fitzhugh-nagumo-1024", [] { return fitzhugh_nagumo(1024); }},
       {"pleiades", pleiades},
       {"hires", hires},
+      {"akzo-nobel", akzo_nobel},
       {"species", species},
       {"brusselator", brusselator},
       {"network", network},

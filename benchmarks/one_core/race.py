@@ -1,4 +1,4 @@
-"""Times costate beside heyoka, pydiffsol, diffrax and PyTorch on one core, at equal achieved error.
+"""Times costate beside heyoka, pydiffsol, CasADi, diffrax and PyTorch on one core, at equal achieved error.
 
 Each side goes down a ladder of tolerances until its gradient is within the target of the reference, and is
 timed there. The error is that of the worst entry, over the largest. The reference is costate's at a far
@@ -24,12 +24,14 @@ import numpy as np
 from workloads import WORKLOADS
 
 SMALL = ["heyoka", "heyoka, compact"]
+IDAS = [f"CasADi, {mode}, {solver}" for mode in ("forward", "adjoint") for solver in ("lapacklu", "qr")]
 # A workload, the error to reach, the reference's tolerance, and the peers.
 RACES = [
     ("fitzhugh-nagumo", 1e-6, 1e-14, [*SMALL, "pydiffsol, tsit45, forward"]),
     ("fitzhugh-nagumo", 1e-11, 1e-14, SMALL),
     ("fitzhugh-nagumo-1024", 1e-6, 1e-12, [f"heyoka, batches of {size}" for size in (8, 16, 32)]),
     ("hires", 1e-6, 1e-11, ["pydiffsol, bdf, forward", "pydiffsol, bdf, adjoint"]),
+    ("akzo-nobel", 1e-6, 1e-11, IDAS),
     ("network", 1e-4, 1e-7, ["diffrax, Tsit5"]),
     ("pleiades", 1e-10, 1e-14, ["heyoka, compact", "diffrax, Dopri8"]),
     ("species", 1e-5, 1e-9, ["pydiffsol, sparse bdf, adjoint"]),

@@ -1,9 +1,12 @@
 """The peers on one core. Each takes a workload and a tolerance, compiles, and gives a gradient to call."""
 
+import tempfile
 from collections.abc import Callable
+from contextlib import chdir
 from functools import cache, partial
 from typing import Any
 
+import casadi
 import diffrax
 import heyoka
 import jax
@@ -141,6 +144,34 @@ def runge_kutta(workload: Workload, tolerance: float, method: str, in_float: boo
     return lambda: jax.block_until_ready(compiled(parameters))
 
 
+def idas(workload: Workload, tolerance: float, adjoint: bool, linear_solver: str) -> Gradient:
+    """CasADi's, with the equations compiled by the C compiler."""
+    y, p = casadi.SX.sym("y", len(workload.start)), casadi.SX.sym("p", len(workload.parameters))
+    rates = casadi.cse(casadi.vertcat(*workload.rates(casadi.vertsplit(y), casadi.vertsplit(p))))
+    last = len(workload.start) - workload.constraints
+    equations = {"x": y[:last], "z": y[last:], "p": p, "ode": rates[:last], "alg": rates[last:]}
+    options = {
+        "reltol": tolerance,
+        "abstol": tolerance / 100,
+        "linear_solver": linear_solver,
+        "interpolation_type": "polynomial",
+        "steps_per_checkpoint": 10000,
+        "disable_internal_warnings": True,
+        "jit": True,
+        "jit_cleanup": False,
+        "compiler": "shell",
+        "jit_options": {"flags": ["-O3", "-march=native"], "cleanup": False},
+    }
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        integrator = casadi.integrator("I", "idas", equations, 0, workload.times, options)
+        given = casadi.MX.sym("p", p.numel())
+        solved = integrator(x0=workload.start[:last], z0=workload.start[last:], p=given)
+        loss = (casadi.sumsqr(solved["xf"]) + casadi.sumsqr(solved["zf"])) / 2
+        gradient = casadi.gradient(loss, given) if adjoint else casadi.jtimes(loss, given, np.eye(p.numel()))
+        function = casadi.Function("F", [given], [gradient])
+    return lambda: function(workload.parameters).full()
+
+
 PEERS: dict[str, Peer] = {
     "heyoka": partial(taylor, compact=False),
     "heyoka, compact": partial(taylor, compact=True),
@@ -150,6 +181,11 @@ PEERS: dict[str, Peer] = {
     "pydiffsol, bdf, adjoint": partial(diffsol, method="bdf", adjoint=True),
     "pydiffsol, sparse bdf, forward": partial(diffsol, method="bdf", adjoint=False, sparse=True),
     "pydiffsol, sparse bdf, adjoint": partial(diffsol, method="bdf", adjoint=True, sparse=True),
+    **{
+        f"CasADi, {mode}, {solver}": partial(idas, adjoint=mode == "adjoint", linear_solver=solver)
+        for mode in ("forward", "adjoint")
+        for solver in ("lapacklu", "qr")
+    },
     "diffrax, Dopri8": partial(runge_kutta, method="Dopri8"),
     "diffrax, Tsit5": partial(runge_kutta, method="Tsit5", in_float=True),
     "torchdiffeq, dopri5": torch_solvers.dopri5,

@@ -24,6 +24,7 @@ class Workload:
     end: float
     outputs: int
     rates: Callable[[Terms, Terms], Terms] = lambda y, p: []  # Convolutions are in torch_solvers.py.
+    constraints: int = 0  # So many of the last states are algebraic, and their rates are residuals.
 
     @property
     def times(self) -> Doubles:
@@ -77,6 +78,23 @@ def hires() -> Workload:
 
     constants = np.array([1.71, 0.43, 8.32, 0.69, 0.035, 8.32, 280, 0.69, 0.69, 0.0007])
     return Workload(np.array([1, 0, 0, 0, 0, 0, 0, 0.0057]), constants, 321.8122, 20, rates)
+
+
+def akzo_nobel() -> Workload:
+    def rates(y: Terms, k: Terms) -> Terms:
+        r1, r2, r3 = k[0] * y[0] ** 4 * y[1] ** 0.5, k[1] * y[2] * y[3], k[1] / k[4] * y[0] * y[4]
+        r4, r5, inflow = k[2] * y[0] * y[3] ** 2, k[3] * y[5] ** 2 * y[1] ** 0.5, k[5] * (0.9 / 737 - y[1])
+        return [
+            -2 * r1 + r2 - r3 - r4,
+            inflow - r1 / 2 - r4 - r5 / 2,
+            r1 - r2 + r3,
+            r3 - r2 - 2 * r4,
+            r2 - r3 + r5,
+            k[6] * y[0] * y[3] - y[5],
+        ]
+
+    start = np.array([0.444, 0.00123, 0, 0.007, 0, 115.83 * 0.444 * 0.007])
+    return Workload(start, np.array([18.7, 0.58, 0.09, 0.42, 34.4, 3.3, 115.83]), 180, 20, rates, 1)
 
 
 def species() -> Workload:
@@ -162,6 +180,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "fitzhugh-nagumo-1024": lambda: fitzhugh_nagumo(1024),
     "pleiades": pleiades,
     "hires": hires,
+    "akzo-nobel": akzo_nobel,
     "species": species,
     "brusselator": brusselator,
     "network": network,

@@ -59,8 +59,11 @@ double Costs::of(std::optional<Sensitivity> mode, bool on_gpus, const BatchData&
     // Its work for each step weighs more beside a small model.
     const double passes =
         (is_compiled_ ? 2.3 : 2.9) * (1 + 24.0 / (24 + system_.rows)) * (keeps_values_ ? 2 : 1);
-    // With constraints it goes back along the rates of the algebraic states, whose Jacobian is dense.
-    return (is_abrupt_ || system_.has_constraints() ? 4 : 1) * passes * (1 + restarts);
+    // With constraints it goes back along the rates of the algebraic states, whose Jacobian is dense. And it
+    // is about a digit less accurate than the discrete adjoint, which would take 1.6 times the steps to win
+    // back.
+    const double handicap = is_abrupt_ || system_.has_constraints() ? 4 : stepping.is_runge_kutta() ? 1.6 : 1;
+    return handicap * passes * (1 + restarts);
   }
   if (mode == Sensitivity::forward && tangents_fill_arrays_) return HUGE_VAL;
   const double passes = on_gpus        ? in_gpu_kernel(*mode)

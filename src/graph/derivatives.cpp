@@ -125,7 +125,11 @@ std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> input
                       std::span<const Expr> tangents) {
   if (outputs.empty()) return {};
   Graph& graph = *graph_of(outputs[0]);
-  const std::vector<Id> order = graph.reachable(ids_of(outputs));
+  std::vector<Id> order = graph.reachable(ids_of(outputs)), detached;
+  // What is only read through `detach` need not have a derivative at all.
+  std::ranges::copy_if(order, std::back_inserter(detached),
+                       [&](Id id) { return graph[id].op == Op::detach; });
+  if (!detached.empty()) order = graph.reachable(ids_of(outputs), detached);
   std::vector<Expr> tangent(graph.size());
   for (std::size_t i = 0; i < inputs.size(); ++i)
     tangent[id_of(inputs[i])] = typed_like(tangents[i], inputs[i]);

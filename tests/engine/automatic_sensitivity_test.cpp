@@ -64,13 +64,13 @@ TEST(AutomaticSensitivity, OnAGpuIsForwardWhileTheTangentsFitTheRegisters) {
 }
 
 TEST(AutomaticSensitivity, FollowsTheObservationsOfEachBatchAndNotItsHistory) {
-  Objective objective = Decay{.states = 200, .parameters = 4}.objective();
+  Objective objective = Decay{.states = 200, .parameters = 4, .options = {.method = Method::bdf}}.objective();
   const Parameters parameters = objective.model().parameters();
   const Evaluation first = objective.evaluate(parameters);
   EXPECT_EQ(first.choices().sensitivity, interpolating);
   objective.set_batch(Decay::times(500));
   const Choices many = objective.evaluate(parameters).choices();
-  EXPECT_EQ(many.sensitivity, discrete);
+  EXPECT_EQ(many.sensitivity, forward);
   EXPECT_TRUE(mentions(many.reason, {"200 states", "500 observations", "stage by stage"}));
   objective.set_batch({1.0});
   EXPECT_EQ(objective.evaluate(parameters).by_parameters().values(), first.by_parameters().values());
@@ -78,8 +78,8 @@ TEST(AutomaticSensitivity, FollowsTheObservationsOfEachBatchAndNotItsHistory) {
 
 // As in published models of signalling. The backward solve of the interpolating adjoint would take three
 // times as long.
-TEST(AutomaticSensitivity, IsDiscreteForSomeTensOfStatesAndParametersWithFewObservations) {
-  for (const int states : {4, 25}) EXPECT_EQ((Decay{states, 20, 6}.choices().sensitivity), discrete);
+TEST(AutomaticSensitivity, IsDiscreteForManyStatesAndParametersWithFewObservations) {
+  for (const int states : {4, 25, 500}) EXPECT_EQ((Decay{states, 20, 6}.choices().sensitivity), discrete);
 }
 
 TEST(AutomaticSensitivity, IsDiscreteForANetwork) {

@@ -64,13 +64,13 @@ class Tally {
 /// The comparisons of one model.
 class Trial {
  public:
-  Trial(std::uint64_t seed, Device device, bool crowded, Tally& tally)
+  Trial(std::uint64_t seed, Device device, Variety variety, Tally& tally)
       : seed_(seed),
         device_(device),
         tally_(tally),
-        random_(seed, device, crowded),
+        random_(seed, device, variety),
         draws_(seed, "options"),
-        reference_(seed, crowded) {
+        reference_(seed, variety) {
     if (reference_.at != 0) tally.add("models moved off a jump or a kink");
     for (const std::string& trait : random_.traits) tally.add("models with " + trait);
     if (!random_.has("constraint")) return;
@@ -124,7 +124,6 @@ class Trial {
 
   /// Gradients and other calls, with the states on the GPU.
   void keep_states_on_gpu() {
-    if (random_.has("constraint")) return;
     const Method method =
         any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853, Method::rk4});
     Options there = options(method, Sensitivity::discrete);
@@ -315,7 +314,7 @@ class RandomModels : public EachTarget {
  protected:
   /// Tries the seeds of the range that `wanted` picks.
   void check(void (Trial::*comparisons)(), std::uint64_t usual_count,
-             const std::function<bool(std::uint64_t)>& wanted) {
+             const std::function<bool(std::uint64_t)>& wanted, bool implicit = false) {
     const std::uint64_t first = from_environment("COSTATE_RANDOM_FIRST", 1),
                         count = from_environment("COSTATE_RANDOM_COUNT", usual_count);
     const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
@@ -324,14 +323,14 @@ class RandomModels : public EachTarget {
     for (std::uint64_t seed = first; seed < first + count; ++seed) {
       if (!wanted(seed)) continue;
       // With many members, the CPU fills its vectors with them.
-      const bool crowded = comparisons == &Trial::compile && seed / 10 % 2 == 0;
+      const Variety variety{!implicit && comparisons == &Trial::compile && seed / 10 % 2 == 0, implicit};
       SCOPED_TRACE(fmt::format("seed {}: {}", seed,
-                               fmt::join(RandomModel(seed, Device::cpu(), crowded).traits, ", ")));
+                               fmt::join(RandomModel(seed, Device::cpu(), variety).traits, ", ")));
       tried = true;
       tally.add("models");
       const int failures = test.result()->total_part_count();
       try {
-        Trial trial(seed, device(), crowded, tally);
+        Trial trial(seed, device(), variety, tally);
         (trial.*comparisons)();
       } catch (const std::exception& error) {
         ADD_FAILURE() << "there is no reference: " << error.what();
@@ -356,6 +355,25 @@ TEST_P(RandomKernels, AgreeInKernels) {
   const std::uint64_t every = device().is_cpu() ? 1 : from_environment("COSTATE_RANDOM_KERNEL_EVERY", 10);
   check(&Trial::compile, GetParam() == Target::cpu ? 60 : 30,
         [&](std::uint64_t seed) { return every > 0 && seed % every == 0; });
+}
+
+bool is_implicit(std::uint64_t seed, const std::string& and_with = "") {
+  const RandomModel random(seed, Device::cpu(), {.implicit = true});
+  return (random.has("constraint") || random.has("steady state")) &&
+         (and_with.empty() || random.has(and_with));
+}
+
+TEST_P(RandomModels, AgreeWithConstraintsAndSteadyStates) {
+  const bool on_cpu = device().is_cpu();
+  check(
+      &Trial::interpret, on_cpu ? 60 : 10,
+      [&](std::uint64_t seed) { return is_implicit(seed, on_cpu ? "" : "placed"); }, true);
+}
+
+TEST_P(RandomKernels, AgreeWithConstraintsAndSteadyStates) {
+  check(
+      &Trial::compile, device().is_cpu() ? 50 : 10, [](std::uint64_t seed) { return is_implicit(seed); },
+      true);
 }
 
 TEST_P(RandomGpuStates, AgreeWithTheHost) {

@@ -112,5 +112,19 @@ TEST(SteadyStates, BeginWhereEachBatchDoes) {
   EXPECT_TRUE(agree(solve(file.model(), file.batch({3, 4})).states(), {3, 3 + std::exp(-1.0)}, 1e-5));
 }
 
+TEST(SteadyStates, ThatWashOutStayInTheDomainOfAPower) {
+  Model model;
+  const Expr k = model.parameter("k", 1), c = model.state("c", 0.7), y = model.state("y", 0.0);
+  model.derivative(c, -25 * k * c);
+  model.derivative(y, 1 + pow(c, 1.3) / (0.01 + pow(c, 1.3)) - k * y);
+  model.at({0.0}, steady_state(model));
+  const std::vector<double> rates = linspace(0.6, 1.4, 40);
+  const Solution solution = solve(model, Batch(rates.size(), {1.0}).set(k, rates));
+  ASSERT_TRUE(solution.ok()) << solution.failure();
+  for (std::size_t i = 0; i < rates.size(); ++i) EXPECT_TRUE(agree(solution.of(y, i), 1 / rates[i]));
+  Objective objective(model, {1.0}, y, {.sensitivity = Sensitivity::forward});
+  EXPECT_TRUE(agree(objective.evaluate(model.parameters()).by_parameters()["k"], -1.0, 1e-5));
+}
+
 }  // namespace
 }  // namespace costate::test

@@ -2,7 +2,7 @@
 # as in ```cpp examples/readme.cpp, is an excerpt of that file instead: see check.cmake.
 
 # These pages are also run, and must not throw. The others need a GPU, or the reader's own code.
-set(run accuracy events external layers losses migrating model-file models tables tutorial)
+set(run accuracy constraints events external layers losses migrating model-file models tables tutorial)
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md
      ${PROJECT_SOURCE_DIR}/docs/*/*.md)

@@ -11,13 +11,14 @@ namespace costate::test {
 // C++ leaves the order of operands open, so no expression here makes two draws, except within braces.
 class RandomModel::Generator {
  public:
-  Generator(RandomModel& out, std::uint64_t seed, Device device, bool crowded)
+  Generator(RandomModel& out, std::uint64_t seed, Device device, Variety variety)
       : out_(out),
         model_(out.model),
         device_(device),
         random_(seed, "model"),
         kinds_(seed, "kinds"),
-        crowded_(crowded) {}
+        crowded_(variety.crowded),
+        implicit_(variety.implicit) {}
 
   void build() {
     draw_span();
@@ -33,8 +34,9 @@ class RandomModel::Generator {
     if (trait("external call", 16)) signals_.push_back(call_routine());
     if (network_) signals_.push_back(call_network(signals_));
     // A gradient through an external call in a constraint would need the routine's second derivative.
-    // A pulse takes an implicit method too many steps for a simulated GPU.
-    const bool allows_constraints = !out_.has("external call") && !(placed_ && out_.has("narrow pulse"));
+    // In a narrow pulse, the rounding of the time would exceed the tolerance of an algebraic state's
+    // tangents.
+    const bool allows_constraints = !out_.has("external call") && !out_.has("narrow pulse");
     if (allows_constraints && kind("constraint", 6)) draw_constraints();
     if (trait("stiff state", 150)) draw_stiff_state();
     draw_rates();
@@ -74,8 +76,8 @@ class RandomModel::Generator {
     out_.traits.insert(word);
     return true;
   }
-  /// The same for a trait that limits the methods or the back ends. It has its own stream of draws.
-  bool kind(const char* word, int count) { return kinds_.next() % count == 0 && trait(word); }
+  /// The same for a trait of Variety::implicit. It has its own stream of draws.
+  bool kind(const char* word, int count) { return implicit_ && kinds_.next() % count == 0 && trait(word); }
   std::string fresh(const char* stem) { return stem + std::to_string(names_++); }
   Memory memory() { return any(std::array{Memory::plain, Memory::pinned, Memory::mapped, Memory::unified}); }
   void set(const Expr& symbol, const Numbers& values) {
@@ -577,7 +579,7 @@ class RandomModel::Generator {
   Device device_;
   detail::Random random_, kinds_;
   int names_ = 0, network_inputs_ = 0;
-  bool crowded_, placed_ = false, stops_ = false;
+  bool crowded_, implicit_, placed_ = false, stops_ = false;
   double origin_ = 0, sign_ = 1, length_ = 1;
   Exprs steady_, ordinary_, ball_;
   Exprs signals_;  // The scalars that change with time.
@@ -586,8 +588,8 @@ class RandomModel::Generator {
   std::set<std::string> frozen_;
 };
 
-RandomModel::RandomModel(std::uint64_t seed, Device device, bool crowded) {
-  Generator(*this, seed, device, crowded).build();
+RandomModel::RandomModel(std::uint64_t seed, Device device, Variety variety) {
+  Generator(*this, seed, device, variety).build();
 }
 
 Parameters RandomModel::parameters(double distance) const {

@@ -13,10 +13,15 @@
 
 namespace costate::test {
 
+/// With either of these, a seed stands for another model.
+struct Variety {
+  bool crowded = false;   ///< The batch is large.
+  bool implicit = false;  ///< It may have constraints or a steady state.
+};
+
 struct RandomModel {
   /// The device takes the placed parts. It never changes the function that the seed stands for.
-  /// With `crowded`, the seed stands for another model, whose batch is large.
-  RandomModel(std::uint64_t seed, Device device, bool crowded = false);
+  RandomModel(std::uint64_t seed, Device device, Variety variety = {});
 
   /// The parameters and the batch after a move by `distance` along `direction`.
   Parameters parameters(double distance) const;

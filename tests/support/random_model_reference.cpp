@@ -58,8 +58,8 @@ double distance(const Values& actual, const Values& expected) {
   return worst / scale;
 }
 
-RandomReference::RandomReference(std::uint64_t seed, bool crowded) {
-  const RandomModel random(seed, Device::cpu(), crowded);
+RandomReference::RandomReference(std::uint64_t seed, Variety variety) {
+  const RandomModel random(seed, Device::cpu(), variety);
   const double tolerance = random.has("constraint") ? 1e-13 : 1e-14;
   Options options{.method = random.has("constraint") ? Method::esdirk : Method::dop853,
                   .sensitivity = Sensitivity::forward,

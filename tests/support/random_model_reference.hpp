@@ -20,7 +20,7 @@ Kind succeeded(Kind result) {
 struct RandomReference {
   /// Where two events, or an event and an output, change places, the loss has a jump or a kink. If the values
   /// alone show one between the differences' points, all points move on. Throws if that does not help.
-  RandomReference(std::uint64_t seed, bool crowded);
+  RandomReference(std::uint64_t seed, Variety variety);
 
   double at = 0;  ///< How far the points have moved.
   std::vector<double> states, state_slopes;

@@ -157,6 +157,16 @@ TEST(AlgebraicStates, ThatAreOnlyRoundingCostNoSteps) {
   EXPECT_LT(solution.stats().steps + solution.stats().rejected_steps, 300);
 }
 
+// z is the small difference of two large states, and passes their rounding on to u.
+TEST(AlgebraicStates, PassOnTheirRounding) {
+  const ModelFile file = ModelFile::parse(
+      "state x = 2, y = 1, u = 1\nalgebraic z = 0\nx' = cos(t) - z\ny' = cos(t)\n0 = z - x + y\nu' = z - "
+      "2*u");
+  const Solution solution = solve(file.model(), {100.0}, {.rtol = 1e-11, .max_steps = 20000});
+  ASSERT_TRUE(solution.ok()) << solution.failure();
+  EXPECT_NEAR(solution.of(file["u"])[0], 0, 1e-12);
+}
+
 TEST(AlgebraicStates, PassOnANarrowPulse) {
   EXPECT_TRUE(agree(
       solved("state x = 0\nalgebraic z = 0\nx' = z\n0 = z + z^3 - 1e-3*exp(-((t - 0.7)/1e-3)^2)").states()[0],

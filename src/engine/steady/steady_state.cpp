@@ -92,8 +92,15 @@ class Finder {
       const Vector peaks = peaks_of(solution.states());
       if (!has_settled(solution.states(), peaks)) continue;
       const std::span<const double> last = solution.states().last(size_);
-      std::optional<Vector> root = balance_.refined(span, x.data(), last.data(), or_largest(peaks).data());
-      return {root.value_or(Vector(last.begin(), last.end())), span, root.has_value()};
+      const std::optional<Vector> root =
+          balance_.refined(span, x.data(), last.data(), or_largest(peaks).data());
+      Vector state = root.value_or(Vector(last.begin(), last.end()));
+      // A state that has washed out must not end below zero, where a root of it is not finite.
+      const double noise = root ? 1e-15 : rtol_ / 100;
+      for (std::size_t i = 0; i < size_; ++i) {
+        if (x[i] >= 0 && state[i] < 0 && -state[i] < noise * std::max(x[i], peaks[i])) state[i] = 0;
+      }
+      return {std::move(state), span, root.has_value()};
     }
     return {};
   }

@@ -182,8 +182,9 @@ std::vector<bool> fields_among(const System& system, const Exprs& rates) {
   return result;
 }
 
-Exprs rounding_of(const System& system, const Exprs& rates, std::span<const Expr> moving) {
-  const Exprs outlined = outline(system, rates);
+/// The leading states may have `errors` beyond their own rounding.
+Exprs rounding_of(const System& system, const Exprs& outlined, std::span<const Expr> moving,
+                  const Exprs& errors) {
   Graph& graph = *system.graph;
   const std::vector<bool> moves = graph.dependents(ids_of(moving));
   return error_bounds(outlined, [&](Id id) -> Expr {
@@ -192,7 +193,10 @@ Exprs rounding_of(const System& system, const Exprs& rates, std::span<const Expr
                           (rearranges(node.op) && node.op != Op::cast);
     if (!moves[id] || is_exact) return 0;
     const bool is_float = node.type.precision == Precision::f32 || system.stepping.in_float;
-    return (is_float ? 0x1p-24 : 0x1p-53) * abs(graph.expr(id));
+    const Expr own = (is_float ? 0x1p-24 : 0x1p-53) * abs(graph.expr(id));
+    const std::span<const Expr> states(system.state.data(), errors.size());
+    const auto state = std::ranges::find(states, id, id_of);
+    return state == states.end() ? own : own + errors[state - states.begin()];
   });
 }
 
@@ -258,8 +262,9 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
       result.groups.push_back({first, count, std::min(depths.of(system.state[i]), deepest),
                                adapts && loops[i] && has_source[i] && gains_change, is_algebraic(first)});
   }
-  result.rounding =
-      constraints.rounding_of_states(outline(system, all_rates), rounding_of(system, all_rates, moving));
+  const Exprs outlined = outline(system, all_rates);
+  result.rounding = constraints.rounding(
+      outlined, [&](const Exprs& errors) { return rounding_of(system, outlined, moving, errors); });
   return result;
 }
 

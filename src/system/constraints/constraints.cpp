@@ -69,9 +69,10 @@ Constraints::Constraints(Lowering& lowering) : system_(&lowering.system) {
   for (const Declarations::State& state : model.states) {
     if (!state.derivative && !state.is_algebraic && !state.rate) lacks_derivative(state);
     if (!state.derivative) open.push_back(system_->rhs.size());
-    system_->rhs.push_back(state.derivative.value_or(0 * state.symbol));
+    system_->rhs.push_back(state.derivative.value_or(state.symbol));
   }
   system_->rhs = lowering.copy(system_->rhs, Use::running);
+  for (const std::size_t i : open) system_->rhs[i] *= 0;
   int unknowns = 0, equations = 0;
   for (const std::size_t i : open) unknowns += model.states[i].symbol.size();
   for (const Declarations::Equation& equation : model.equations) equations += equation.residual.size();
@@ -204,16 +205,16 @@ Exprs Constraints::consistent(const Exprs& residual, const Exprs& leaves, Exprs 
   return with_algebraic_part(values, found + at(response - response + guard_, values));
 }
 
-Exprs Constraints::rounding_of_states(const Exprs& residual, Exprs bounds) const {
-  if (!any()) return bounds;
+Exprs Constraints::rounding(const Exprs& residual, const std::function<Exprs(const Exprs&)>& bounds) const {
+  if (!any()) return bounds({});
   // The errors of several constraints may cancel for one choice of their signs, but hardly for three.
-  const Expr of_g = algebraic_part(bounds);
+  const Expr of_g = algebraic_part(bounds({}));
   Random random(1, "signs");
   std::vector<double> signs(3 * algebraic_.size());
   for (double& sign : signs) sign = random.near_one();
   const Expr errors = abs(divided(residual, of_g * system_->graph->table(signs, {{of_g.size(), 3}})));
   const Expr of_z = matmul(errors, system_->graph->constant(0.5, {{3, 1}}));
-  return with_algebraic_part(std::move(bounds), of_z);
+  return with_algebraic_part(bounds(with_algebraic_part(Exprs(states_.size(), 0), of_z)), of_z);
 }
 
 }  // namespace costate::detail

@@ -31,8 +31,9 @@ class Constraints {
   /// The `values` of the `leaves`, with the algebraic ones taken as guesses and made to satisfy the
   /// constraints.
   Exprs consistent(const Exprs& residual, const Exprs& leaves, Exprs values) const;
-  /// Bounds on the rounding of the residual, with those of the constraints turned into bounds on z.
-  Exprs rounding_of_states(const Exprs& residual, Exprs bounds) const;
+  /// Bounds on the rounding of z, and on that of f, which inherits it. `bounds` gives those of the residual
+  /// for some errors of the states.
+  Exprs rounding(const Exprs& residual, const std::function<Exprs(const Exprs&)>& bounds) const;
 
  private:
   void add_equations(Lowering& lowering, const std::vector<std::size_t>& open);

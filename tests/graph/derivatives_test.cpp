@@ -209,7 +209,7 @@ TEST_P(Pullbacks, FailedMembersAreLeftOutOnlyOnRequest) {
   const Expr u = model.state("u", 1.0);
   rate(u, model.parameter("p", 1) * square(u));
   // The second member blows up after its first output, and the third one's loss is NaN.
-  options.max_steps = sized<std::size_t>(options.max_steps, 150);
+  options.max_steps = sized<std::size_t>(options.max_steps, options.method == Method::idas ? 200 : 150);
   const Batch batch = Batch(3, {0.125, 0.5}).set(u, {1, 4, -1});
   EXPECT_TRUE(mentions(evaluate(batch, log(u)).failure(), {"2 of 3 members failed"}));
 

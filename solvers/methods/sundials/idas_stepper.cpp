@@ -23,6 +23,9 @@ class IdasStepper final : public MultistepStepper {
     // It is the least step that ends a run of rejections.
     IDASetMaxErrTestFails(memory(), 200);
     IDASetMaxConvFails(memory(), 200);
+    // The steps grow as those of CVODES do. IDAS would only ever double them.
+    IDASetEtaFixedStepBounds(memory(), 1, 1.5);
+    IDASetEtaMax(memory(), 10);
     make_linear_solver();
     matrix_->ops->zero = [](SUNMatrix) { return 0; };
     check(IDASetLinearSolver(memory(), solver_.get(), matrix_.get()), "IDASetLinearSolver");
@@ -39,9 +42,17 @@ class IdasStepper final : public MultistepStepper {
   static IdasStepper& of(void* data) { return *static_cast<IdasStepper*>(data); }
   void* memory() const { return memory_.get(); }
 
+  /// IDAS would try the least step again and again, as often as it may reject any.
+  bool is_stuck() {
+    double step = 0;
+    IDAGetCurrentStep(memory(), &step);
+    return step <= least_step_ && ++calls_at_least_step_ > 20;
+  }
+
   static int residual(double tau, N_Vector y, N_Vector slope, N_Vector result, void* data) {
     IdasStepper& self = of(data);
     return self.relay_.guard([&] {
+      if (self.is_stuck()) return -1;
       const std::span<double> out = entries(result), rates = entries(slope);
       ++self.control().outcome.stats.rhs_evals;
       self.problem_->evaluate_residual(self.at(self.time_at(tau), entries(y).data(), out.data()));
@@ -82,6 +93,8 @@ class IdasStepper final : public MultistepStepper {
   Progress take_step(double stop, double least_step) override {
     IDASetStopTime(memory(), stop);
     IDASetMinStep(memory(), least_step);
+    least_step_ = least_step;
+    calls_at_least_step_ = 0;
     Progress made;
     const int flag = IDASolve(memory(), never, &made.tau, state_.get(), derivative_.get(), IDA_ONE_STEP);
     relay_.rethrow();
@@ -103,10 +116,12 @@ class IdasStepper final : public MultistepStepper {
   Status status_of(int flag) const {
     if (spoilt_) return Status::not_finite;
     if (flag == IDA_CONV_FAIL || flag == IDA_LSOLVE_FAIL) return Status::no_convergence;
-    if (flag != IDA_ERR_FAIL && flag != IDA_TOO_MUCH_ACC) check(flag, "IDASolve");
+    if (flag != IDA_ERR_FAIL && flag != IDA_TOO_MUCH_ACC && flag != IDA_RES_FAIL) check(flag, "IDASolve");
     return Status::step_too_small;
   }
 
+  double least_step_ = 0;
+  int calls_at_least_step_ = 0;
   std::unique_ptr<void, FreeMemory> memory_{IDACreate(context_.get())};
 };
 

@@ -24,7 +24,7 @@ import numpy as np
 from workloads import WORKLOADS
 
 SMALL = ["heyoka", "heyoka, compact"]
-IDAS = [f"CasADi, {mode}, {solver}" for mode in ("forward", "adjoint") for solver in ("lapacklu", "qr")]
+IDAS = ["CasADi, lapacklu", "CasADi, qr"]
 # A workload, the error to reach, the reference's tolerance, and the peers.
 RACES = [
     ("fitzhugh-nagumo", 1e-6, 1e-14, [*SMALL, "pydiffsol, tsit45, forward"]),

@@ -144,8 +144,8 @@ def runge_kutta(workload: Workload, tolerance: float, method: str, in_float: boo
     return lambda: jax.block_until_ready(compiled(parameters))
 
 
-def idas(workload: Workload, tolerance: float, adjoint: bool, linear_solver: str) -> Gradient:
-    """CasADi's, with the equations compiled by the C compiler."""
+def idas(workload: Workload, tolerance: float, linear_solver: str) -> Gradient:
+    """CasADi's, compiled and in forward mode. Its adjoint fails its error test at every tolerance."""
     y, p = casadi.SX.sym("y", len(workload.start)), casadi.SX.sym("p", len(workload.parameters))
     rates = casadi.cse(casadi.vertcat(*workload.rates(casadi.vertsplit(y), casadi.vertsplit(p))))
     last = len(workload.start) - workload.constraints
@@ -154,8 +154,6 @@ def idas(workload: Workload, tolerance: float, adjoint: bool, linear_solver: str
         "reltol": tolerance,
         "abstol": tolerance / 100,
         "linear_solver": linear_solver,
-        "interpolation_type": "polynomial",
-        "steps_per_checkpoint": 10000,
         "disable_internal_warnings": True,
         "jit": True,
         "jit_cleanup": False,
@@ -167,8 +165,7 @@ def idas(workload: Workload, tolerance: float, adjoint: bool, linear_solver: str
         given = casadi.MX.sym("p", p.numel())
         solved = integrator(x0=workload.start[:last], z0=workload.start[last:], p=given)
         loss = (casadi.sumsqr(solved["xf"]) + casadi.sumsqr(solved["zf"])) / 2
-        gradient = casadi.gradient(loss, given) if adjoint else casadi.jtimes(loss, given, np.eye(p.numel()))
-        function = casadi.Function("F", [given], [gradient])
+        function = casadi.Function("F", [given], [casadi.jtimes(loss, given, np.eye(p.numel()))])
     return lambda: function(workload.parameters).full()
 
 
@@ -181,11 +178,7 @@ PEERS: dict[str, Peer] = {
     "pydiffsol, bdf, adjoint": partial(diffsol, method="bdf", adjoint=True),
     "pydiffsol, sparse bdf, forward": partial(diffsol, method="bdf", adjoint=False, sparse=True),
     "pydiffsol, sparse bdf, adjoint": partial(diffsol, method="bdf", adjoint=True, sparse=True),
-    **{
-        f"CasADi, {mode}, {solver}": partial(idas, adjoint=mode == "adjoint", linear_solver=solver)
-        for mode in ("forward", "adjoint")
-        for solver in ("lapacklu", "qr")
-    },
+    **{f"CasADi, {solver}": partial(idas, linear_solver=solver) for solver in ("lapacklu", "qr")},
     "diffrax, Dopri8": partial(runge_kutta, method="Dopri8"),
     "diffrax, Tsit5": partial(runge_kutta, method="Tsit5", in_float=True),
     "torchdiffeq, dopri5": torch_solvers.dopri5,

@@ -399,7 +399,7 @@ class Builder {
     if (layers.longest_steps.empty()) return;
     add_span_row(layers.span);
     if (stepping.is_multistep())
-      stepping.rtol = std::min(stepping.rtol, std::max(1e-4 * stepping.rtol, 1e-12));
+      stepping.rtol = std::min(stepping.rtol, std::max(1e-4 * stepping.rtol, 1e-13));
   }
 
   /// A step that passed over the fading of a root would suit the state, but leave a derivative half its

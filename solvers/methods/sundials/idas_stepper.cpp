@@ -92,8 +92,8 @@ class IdasStepper final : public MultistepStepper {
 
   Progress take_step(double stop, double least_step) override {
     IDASetStopTime(memory(), stop);
-    IDASetMinStep(memory(), least_step);
-    least_step_ = least_step;
+    least_step_ = least_step / 4;  // Its error test is stricter than that of CVODES where a rate jumps.
+    IDASetMinStep(memory(), least_step_);
     calls_at_least_step_ = 0;
     Progress made;
     const int flag = IDASolve(memory(), never, &made.tau, state_.get(), derivative_.get(), IDA_ONE_STEP);

@@ -13,6 +13,7 @@ Signature product_signature(const StageEquations& equations, bool transposed) {
   const System& system = equations.system;
   const std::vector<Expr>&states = equations.states, &rates = equations.rates;
   std::vector<Expr> vector;
+  vector.reserve(states.size());
   for (const Expr& state : states) vector.push_back(system.graph->input(state.shape()));
   return {{{system.time}, system.state, system.context, vector},
           {transposed ? vjp(rates, states, vector) : jvp(rates, states, vector)}};

@@ -64,7 +64,7 @@ class RootFinder {
 
   COSTATE_PORTABLE Verdict take_step() {
     COSTATE_KEEP_ROLLED
-    for (T share = 1; share > T(1e-30); share /= 2) {
+    for (T share = 1; share > T(1e-30); share /= 2) {  // NOLINT(bugprone-float-loop-counter): it is exact.
       for (int i = 0; i < e_.size; ++i) e_.trial[i] = z_[i] - share * e_.step[i];
       e_.residual(e_.trial, e_.next, e_.rounding);
       e_.solve(e_.next);

@@ -150,6 +150,7 @@ TEST_P(EachKind, SolvesStridedColumnsAndTouchesNothingElse) {
         for (std::size_t row = 0; row < 7; ++row) expected[1 + row * row_stride + column * stride] = x[row];
       }
       std::vector<detail::Side> sides;
+      sides.reserve(5);
       for (std::size_t i = 0; i < 5; ++i) sides.push_back({&data[1 + i * stride], row_stride});
       p.matrix->solve(0, sides, transposed, 1e-13);
       EXPECT_EQ(data, expected);

@@ -26,7 +26,7 @@ class StiffClosure : public testing::Test {
   }
 
   /// With a source of the mode's shape, u settles at that over lambda - w.
-  Evaluation expect_closed_form(const Expr& term, double weight, Options options = {}) {
+  Evaluation expect_closed_form(const Expr& term, double weight, const Options& options = {}) {
     Model own = model;
     own.derivative(u, diffusion + term + source * model.array(mode(), u.shape()));
     std::vector<double> weights(10);

@@ -269,7 +269,7 @@ class FileParser : TermParser {
     if (peek().kind != Token::name || primes.empty()) return false;
     const std::size_t prime = primes[0];
     const bool is_first =
-        prime == 1 || (sees("[", 1) && places_of("]").size() > 0 && places_of("]")[0] == prime - 1);
+        prime == 1 || (sees("[", 1) && !places_of("]").empty() && places_of("]")[0] == prime - 1);
     return is_first && (places_of("=").empty() || (primes.size() == 1 && sees("=", prime + 1)));
   }
 

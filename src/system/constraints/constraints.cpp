@@ -78,6 +78,7 @@ Constraints::Constraints(Lowering& lowering) : system_(&lowering.system) {
   for (const Declarations::Equation& equation : model.equations) equations += equation.residual.size();
   if (unknowns != equations) {
     std::vector<std::string> names;
+    names.reserve(open.size());
     for (const std::size_t i : open) names.push_back("'" + model.states[i].name + "'");
     fail(
         "constraints and other equations must be as many as the unknowns that have no derivative of their "

@@ -138,7 +138,7 @@ class Reduction {
 
   Row row_of(int index, bool with_expressions) const {
     Row row{{}, with_expressions ? side_[index] : 0};
-    for (const auto [column, place] : places_[index])
+    for (const auto& [column, place] : places_[index])
       row.entries[column] = {values_[place], with_expressions ? mass_.entries[place] : values_[place]};
     return row;
   }
@@ -196,7 +196,7 @@ class Reduction {
     Pattern transposed{equations_.rates.size()};
     std::vector<int> places;
     for (const int row : charged_) {
-      for (const auto [column, place] : places_[row]) {
+      for (const auto& [column, place] : places_[row]) {
         transposed.indices.push_back(column);
         places.push_back(place);
       }

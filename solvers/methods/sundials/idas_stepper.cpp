@@ -23,9 +23,11 @@ class IdasStepper final : public MultistepStepper {
     // It is the least step that ends a run of rejections.
     IDASetMaxErrTestFails(memory(), 200);
     IDASetMaxConvFails(memory(), 200);
-    // The steps grow as those of CVODES do. IDAS would only ever double them.
-    IDASetEtaFixedStepBounds(memory(), 1, 1.5);
-    IDASetEtaMax(memory(), 10);
+    // IDAS only ever doubles a step. Constraints need that caution, and other models grow as under CVODES.
+    if (stepping.algebraic_rows.empty()) {
+      IDASetEtaFixedStepBounds(memory(), 1, 1.5);
+      IDASetEtaMax(memory(), 10);
+    }
     make_linear_solver();
     matrix_->ops->zero = [](SUNMatrix) { return 0; };
     check(IDASetLinearSolver(memory(), solver_.get(), matrix_.get()), "IDASetLinearSolver");

@@ -61,8 +61,8 @@ Expr ExprMatrix::times(const Expr& x, bool transposed) const {
 }
 
 Pattern whole_pattern(const Expr& output, const Expr& input) {
-  return jacobian_pattern({&output, 1}, {&input, 1}, true)
-      .value_or(Pattern::full(output.size(), input.size()));
+  std::optional<Pattern> pattern = jacobian_pattern({&output, 1}, {&input, 1}, true);
+  return pattern ? *std::move(pattern) : Pattern::full(output.size(), input.size());
 }
 
 Expr solve_with(const ExprMatrix& a, const Expr& b, bool transposed) {

@@ -167,6 +167,15 @@ TEST(AlgebraicStates, PassOnTheirRounding) {
   EXPECT_NEAR(solution.of(file["u"])[0], 0, 1e-12);
 }
 
+// A dense pattern of this size would take 40 GB. The uniform solution has w = u/2.
+TEST(AlgebraicStates, StaySparseOnALongGrid) {
+  const Solution solution = solved(
+      "state u[100000] = 1\nalgebraic w[100000] = 0\nu' = -w\n0 = 2*w[0] - u[0]\n0 = w[1:] + w[:-1]/2 - "
+      "0.75*u[1:]");
+  ASSERT_TRUE(solution.ok()) << solution.failure();
+  EXPECT_TRUE(agree(solution.states().back(), std::exp(-0.5) / 2, 1e-5));
+}
+
 TEST(AlgebraicStates, PassOnANarrowPulse) {
   EXPECT_TRUE(agree(
       solved("state x = 0\nalgebraic z = 0\nx' = z\n0 = z + z^3 - 1e-3*exp(-((t - 0.7)/1e-3)^2)").states()[0],

@@ -41,7 +41,8 @@ list(APPEND embedded
   include/costate/status.hpp src/base/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
   src/embed/cell_copy.hpp src/model/marks.hpp src/system/conventions.hpp
   src/backend/cuda/function_parts.hpp src/backend/cuda/segment/code.hpp src/backend/cuda/segment/tile.hpp
-  solvers/equations.hpp solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp src/linear/dense_lu.hpp src/linear/find_root.hpp
+  solvers/equations.hpp solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp solvers/methods/rosenbrock.hpp
+  src/linear/dense_lu.hpp src/linear/find_root.hpp
   solvers/events/crossings.hpp solvers/events/instant.hpp solvers/events/event_driver.hpp
   sensitivity/common/checkpoint_policy.hpp sensitivity/discrete/reverse_stage.hpp)
 list(JOIN embedded "," embedded_list)

@@ -131,6 +131,19 @@ def in_diffrax(workload: Workload) -> dict[str, Call]:
     return calls
 
 
+def torch_rates(p: list[Array], y: Array) -> Array:
+    """Of `mlp` and `conv`."""
+    import torch
+    from torch.nn import functional
+
+    def layer(x: Array, weights: Array, biases: Array) -> Array:
+        if weights.ndim == 2:
+            return functional.linear(x, weights, biases)
+        return functional.conv2d(functional.pad(x, (1, 1, 1, 1), "circular"), weights, biases)
+
+    return through_layers(layer, torch.tanh, p, y) - y / 2
+
+
 def in_torchdiffeq(workload: Workload) -> dict[str, Call]:
     """It is of no use on the families with many members or steps."""
     if workload.family not in ("mlp", "conv") or not workload.gradient:
@@ -142,15 +155,9 @@ def in_torchdiffeq(workload: Workload) -> dict[str, Call]:
     tensor = partial(torch.tensor, dtype=torch.float32, device="cuda")
     times, starts = tensor(workload.times()), tensor(workload.starts())
     parameters = [tensor(array, requires_grad=True) for array in workload.parameters()]
-    functional = torch.nn.functional
-
-    def layer(x: Array, weights: Array, biases: Array) -> Array:
-        if weights.ndim == 2:
-            return functional.linear(x, weights, biases)
-        return functional.conv2d(functional.pad(x, (1, 1, 1, 1), "circular"), weights, biases)
 
     def rates(_: Array, y: Array) -> Array:
-        return through_layers(layer, torch.tanh, parameters, y) - y / 2
+        return torch_rates(parameters, y)
 
     def call() -> tuple[float, list[Array]]:
         states = torchdiffeq.odeint(rates, starts, times, rtol=workload.tol, atol=workload.tol)

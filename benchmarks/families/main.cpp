@@ -5,6 +5,7 @@
 #include <costate/costate.hpp>
 #include <iostream>
 #include <map>
+#include <numbers>
 #include <optional>
 #include <sstream>
 
@@ -34,8 +35,8 @@ class Settings {
   std::string family;
 
  private:
-  std::map<std::string, double> numbers_{{"members", 1}, {"outputs", 1}, {"end", 1},
-                                         {"tol", 1e-4},  {"gpu", 1},     {"gradient", 1}};
+  std::map<std::string, double> numbers_{{"members", 1}, {"outputs", 1},  {"end", 1},  {"tol", 1e-4},
+                                         {"gpu", 1},     {"gradient", 1}, {"fixed", 0}};
 };
 
 /// From `middle - reach` to `middle + reach`.
@@ -90,16 +91,39 @@ Workload mlp(const Settings& settings) {
   return w;
 }
 
-Workload conv(const Settings& settings) {
-  const int channels = settings.count("channels"), side = settings.count("side");
+/// Gives the network's result.
+cs::Expr convolve(Workload& w, int channels) {
+  const int side = w.settings.count("side");
   const cs::Conv hidden{
-      .channels = settings.count("width"), .size = 3, .padding = 1, .border = cs::Border::periodic};
+      .channels = w.settings.count("width"), .size = 3, .padding = 1, .border = cs::Border::periodic};
   cs::Conv last = hidden;
   last.channels = channels;
-  Workload w(settings, channels * side * side);
   const cs::Sequence layers{
       {channels, side, side}, {hidden, cs::Activation::tanh, hidden, cs::Activation::tanh, last}, w.in_float};
-  w.model.derivative(w.y, w.network(layers, channels, channels, 9)(w.y) - w.y / 2);
+  return reshape(w.network(layers, channels, channels, 9)(w.y), w.y.shape());
+}
+
+Workload conv(const Settings& settings) {
+  const int channels = settings.count("channels"), side = settings.count("side");
+  Workload w(settings, channels * side * side);
+  w.model.derivative(w.y, convolve(w, channels) - w.y / 2);
+  return w;
+}
+
+Workload plate(const Settings& settings) {
+  const int side = settings.count("side");
+  const double spacing = 2 * std::numbers::pi / side;
+  Values source;
+  for (int row = 0; row < side; ++row) {
+    for (int column = 0; column < side; ++column)
+      source.push_back(5 * std::sin(row * spacing) * std::cos(column * spacing));
+  }
+  Workload w(settings, side * side);
+  const cs::Tensor u(w.y, {side, side});
+  const cs::Tensor around = u.roll(0, 1) + u.roll(0, -1) + u.roll(1, 1) + u.roll(1, -1) - 4 * u;
+  w.model.derivative(
+      w.y, around.entries() / (spacing * spacing) + convolve(w, 1) + w.model.array(source, w.y.shape()));
+  w.reach = 0;
   return w;
 }
 
@@ -135,7 +159,8 @@ Workload chain(const Settings& settings) {
 
 void run(const std::string& argument) {
   const std::map<std::string, Workload (*)(const Settings&)> families{
-      {"mlp", mlp}, {"conv", conv}, {"cells", cells}, {"oscillator", oscillator}, {"chain", chain}};
+      {"mlp", mlp},    {"conv", conv}, {"plate", plate}, {"cells", cells}, {"oscillator", oscillator},
+      {"chain", chain}};
   const Settings settings(argument);
   if (!families.contains(settings.family))
     throw std::invalid_argument("there is no family " + settings.family);
@@ -149,13 +174,18 @@ void run(const std::string& argument) {
   cs::Parameters parameters = w.model.parameters();
   if (!w.weights.empty()) parameters.set("net", w.weights);
 
+  cs::Options options{.rtol = tolerance, .atol = tolerance, .ensemble = w.ensemble};
+  if (settings.count("fixed") > 0) {
+    options.method = cs::Method::rk4;
+    options.fixed_step = end / settings.number("fixed");
+  }
   std::optional<cs::Objective> objective;
   cs::Evaluation result;
   const bool differentiates = settings.count("gradient") != 0;
   const bench::Timing timing = bench::measure([&] {
     if (!objective) {
       objective.emplace(w.model, batch, sum(square(w.y - 0.5)) / static_cast<double>(entries * outputs),
-                        cs::Options{.rtol = tolerance, .atol = tolerance, .ensemble = w.ensemble});
+                        options);
     }
     result = {};
     result = differentiates ? objective->evaluate(parameters) : objective->value(parameters);
@@ -166,14 +196,15 @@ void run(const std::string& argument) {
   for (const double entry : differentiates ? result.by_parameters().values() : Values{})
     squares += entry * entry;
   const cs::Choices& choices = result.choices();
-  bench::report(argument,
-                choices.backend == cs::Backend::kernel ? "costate, kernel"
-                                                       : "costate, states on " + choices.states.name(),
-                timing,
-                {{"loss", result.loss()},
-                 {"gradient_norm", std::sqrt(squares)},
-                 {"steps", result.stats().steps / members},
-                 {"rejected_steps", result.stats().rejected_steps / members}});
+  bench::report(
+      argument,
+      "costate, " + std::string(name(choices.method)) +
+          (choices.backend == cs::Backend::kernel ? ", kernel" : ", states on " + choices.states.name()),
+      timing,
+      {{"loss", result.loss()},
+       {"gradient_norm", std::sqrt(squares)},
+       {"steps", result.stats().steps / members},
+       {"rejected_steps", result.stats().rejected_steps / members}});
 }
 
 }  // namespace

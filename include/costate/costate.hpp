@@ -16,5 +16,6 @@
 #include <costate/statistics.hpp>
 #include <costate/steady.hpp>
 #include <costate/table.hpp>
+#include <costate/tensor.hpp>
 #include <costate/train.hpp>
 #include <costate/weights.hpp>

@@ -29,6 +29,7 @@ enum class Method {
   odeint_bulirsch_stoer,  ///< Boost.Odeint's extrapolation method, with dense output.
   odeint_cash_karp,       ///< Boost.Odeint's Cash-Karp 5(4).
   idas,                   ///< SUNDIALS' BDF for models with constraints.
+  rosenbrock,             ///< Rodas5P, for stiff ensembles on a GPU. A job that it cannot do takes esdirk.
 };
 
 /// How a pullback or an objective gets its gradient. All give the same one, within tolerance.
@@ -45,6 +46,7 @@ enum class LinearSolver {
   dense,      ///< LU with partial pivoting.
   sparse,     ///< Sparse LU. J takes an evaluation for each colour of its pattern.
   gmres,      ///< Products with J only.
+  bicgstab,   ///< BiCGStab with an incomplete LU, for states on a GPU. On the host it means `automatic`.
 };
 
 /// What a preconditioner is asked for: to replace x by roughly (I - gamma J)^-1 x, with J at (t, y).

@@ -12,24 +12,6 @@ namespace {
 
 using Entry = GpuTape::Entry;
 
-/// Of `values`, as functions of time, state and context.
-fused::Function pullback_of(const System& system, const std::vector<Expr>& values, bool from_frame) {
-  const std::vector<Expr> bar = system.like_state();
-  fused::Function function;
-  function.reads({&system.time, 1});
-  if (from_frame) function.in_frame();
-  function.reads(system.state);
-  if (from_frame) function.in_frame();
-  function.reads(system.context).reads(bar).writes(vjp(values, system.state, bar));
-  function.gradients = system.parameter_cotangents(values, bar);
-  return function;
-}
-
-fused::Function given_also(fused::Function function, const std::vector<fused::Binding>& kept) {
-  function.given.insert(function.given.end(), kept.begin(), kept.end());
-  return function;
-}
-
 /// The probe's tangent of the given state.
 std::vector<Expr> given_probe(const PreparedModel& prepared) {
   const System& system = prepared.system;
@@ -51,33 +33,35 @@ GpuAdjoint::GpuAdjoint(PreparedModel& prepared, GpuSpace& space, GpuMembers& mem
       system_(space.system),
       space_(space),
       members_(members),
-      pullback_function_(pullback_of(system_, system_.rhs, true)),
+      interpolates_(prepared.options.sensitivity == Sensitivity::interpolating),
+      pullback_(interpolates_ ? fused::Function() : pullback_of(system_, system_.rhs, true)),
       given_tangent_(space.matrix(system_.rows)),
       initial_tangent_(space.matrix(system_.rows)),
       end_slopes_(prepared.options.by_initial ? space.matrix(system_.rows) : nullptr),
-      pass_(prepared, space, equations(),
-            {members.initial, members.context, members.sizes, initial_tangent_, members.sizes},
-            &pullback_function_),
-      pullback_(space.compile(given_also(pullback_function_, pass_.stages.kept()))),
+      // An implicit stage's last evaluation is not at its result, so it has nothing to keep.
+      pass_(
+          prepared, space, equations(),
+          {members.initial, members.context, members.sizes, initial_tangent_, members.sizes},
+          {interpolates_ ? GpuRecord::pieces : GpuRecord::stages, space.is_implicit ? nullptr : &pullback_}),
       initial_(space.compile(pullback_of(system_, system_.initial, false))),
       faults_(space.device, Device::cpu(), Memory::mapped, space.capacity, Precision::f64) {
-  // That of the first stage follows the costate, so that both are cleared at once.
-  const on_gpu::Arrays& forward = pass_.stages.arrays;
-  arrays_.costate = space.take((1 + space.method.stages) * forward.plane_size);
-  arrays_.slopes_bar = arrays_.costate + forward.plane_size;
-  arrays_.y1_bar = space.take(forward.plane_size);
-  arrays_.bar = space.take(forward.plane_size);
+  // The cotangent of the first stage follows the costate, so that both are cleared at once.
+  const std::size_t plane = pass_.stages.arrays.plane_size;
+  arrays_.costate = space.take((1 + (interpolates_ ? 1 : space.method.stages)) * plane);
+  arrays_.slopes_bar = arrays_.costate + plane;
+  arrays_.bar = space.take(plane);
   arrays_.states = system_.symbols->states;
   arrays_.faults = static_cast<double*>(faults_.entrance());
+  const GpuReversal::Context context{prepared, space, members, pass_, arrays_};
+  reversal_ = interpolates_ ? interpolating_reversal(context) : discrete_reversal(context, pullback_);
   if (system_.events.any()) jumps_.emplace(prepared);
-  space
-      .want<on_gpu::BeginReverseStep, on_gpu::BeginReverseRestart, on_gpu::SpreadStage, on_gpu::AddOutputs>();
+  space.want<on_gpu::AddOutputs>();
   if (prepared.options.by_initial) space.want<on_gpu::WeighSlopes>();
 }
 
 ForwardPass::Equations GpuAdjoint::equations() {
   const Options& options = prepared_.options;
-  if (!options.probe || options.fixed_step > 0)
+  if (interpolates_ || !options.probe || options.fixed_step > 0)
     return {prepared_.function(system_.rhs), {}, prepared_.stepping(system_.stepping.atol)};
   Variational probed(prepared_, probe_seeds(system_, options.seed), 1);
   probed.equations.stepping.probes = true;
@@ -104,6 +88,7 @@ void GpuAdjoint::forward(std::size_t tape_bytes) {
   GpuPass::Task task = members_.task(has_probe() ? rows_of(system_.sizes.leaves) : 0);
   task.end_slopes = end_slopes_;
   checkpoints_.solve(task, TapeBudget(tape_bytes));
+  reversal_->after_solve();
 }
 
 void GpuAdjoint::backward(const double* cotangents, ResultData& record) {
@@ -114,13 +99,13 @@ void GpuAdjoint::backward(const double* cotangents, ResultData& record) {
   zero(space_.on_device(arrays_.costate, 2 * arrays_.plane_size));
   std::ranges::fill(faults, NAN);
 
-  pullback_.begin_gradient();
+  reversal_->begin(record.outcomes);
   if (jumps_) jumps_->begin(nullptr);
   checkpoints_.backward([&] {
     const std::vector<Entry>& entries = pass_.stages.tape.entries();
     for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) reverse(*entry, record.outcomes);
   });
-  pullback_.finish_gradient();
+  reversal_->finish(record.outcomes);
   if (jumps_) jumps_->finish();
   through_initial();
 
@@ -137,41 +122,11 @@ void GpuAdjoint::backward(const double* cotangents, ResultData& record) {
 }
 
 void GpuAdjoint::reverse(const Entry& entry, std::vector<Outcome>& outcomes) {
+  if (!space_.home.refusal.empty()) return;
   if (entry.kind == Entry::jumps) return undo_jumps(entry, outcomes);
-  const Stats work{.steps = entry.kind == Entry::step ? 1U : 0U,
-                   .rhs_evals = static_cast<std::size_t>(entry.stages)};
-  for (std::size_t lane = 0; lane < outcomes.size(); ++lane) {
-    on_gpu::Move& move = space_.moves[lane] = entry.moves[lane];
-    move.counts = move.counts && outcomes[lane].ok();
-    if (move.counts) outcomes[lane].derivative_stats += work;
-  }
-  space_.send(entry.frame);
-
-  const Tableau& method = space_.method;
-  if (entry.kind == Entry::outputs) {
-    space_.launch(on_gpu::AddOutputs{{arrays_}});
-  } else if (entry.kind == Entry::restart) {
-    space_.launch(on_gpu::BeginReverseRestart{{arrays_}});
-    enqueue_stages(0, 0);
-  } else {
-    space_.launch(on_gpu::BeginReverseStep{{arrays_}});
-    if (entry.stages > method.last)
-      space_.replay(extra_stages_, [&] { enqueue_stages(method.last + 1, entry.stages); });
-    space_.replay(steps_, [&] { enqueue_stages(1, method.last); });
-  }
-}
-
-// A restart's evaluation lies where stage 1 would.
-void GpuAdjoint::enqueue_stages(int first, int last) {
-  for (int s = last; s >= first; --s) {
-    const int place = std::max(s, 1);
-    pullback_.enqueue(
-        arrays_.lanes,
-        pass_.stages.from_slot(place - 1, {members_.context, &arrays_.k_bar(place, 0), arrays_.bar}));
-    on_gpu::SpreadStage spread{{arrays_}, s, {}};
-    std::ranges::copy(space_.method.a[s], spread.weights);
-    space_.launch(spread);
-  }
+  if (entry.kind != Entry::outputs) return reversal_->reverse(entry, outcomes);
+  send_moves(space_, entry, outcomes);
+  space_.launch(on_gpu::AddOutputs{{arrays_}});
 }
 
 void GpuAdjoint::undo_jumps(const Entry& entry, const std::vector<Outcome>& outcomes) {

@@ -33,8 +33,15 @@ COSTATE_PORTABLE void reverse_explicit_stage(Step& step, const Tableau& method, 
   step.spread(s);
 }
 
-/// The same for an implicit stage. The first `state_entries` are those of the model's states. The step also
-/// has
+/// The cotangent of an implicit stage's base, in one of the model's states. It equals what has been `pulled`,
+/// without a stiff Jacobian's rounding. Only the pullback knows of NaN.
+template <class T>
+COSTATE_PORTABLE T base_cotangent(T pulled, T w, T k_bar, T gamma) {
+  return keep_nan(pulled) + (w - k_bar) / gamma;
+}
+
+/// Goes back through an implicit stage. The first `state_entries` are those of the model's states. The step
+/// also has
 ///
 ///   w                    one more array;
 ///   pull_integrand(s)    bar = what the integral's entry of w passes to the states; false if there is none;
@@ -50,12 +57,10 @@ COSTATE_PORTABLE void reverse_implicit_stage(Step& step, const Tableau& method, 
   step.solve(s);
   step.pull(s, step.w);
   if (is_last) COSTATE_EACH(i, step.entries) step.bar[i] += step.y1_bar[i];
-  // This equals what the pullback has given, without a stiff Jacobian's rounding. Only the pullback knows of
-  // NaN.
   COSTATE_EACH(i, step.state_entries) {
     if (step.h[i] != 0)
       step.bar[i] =
-          keep_nan(step.bar[i]) + ((step.is_algebraic(i) ? 0 : step.w[i]) - step.k_bar[s][i]) / gamma(i);
+          base_cotangent<T>(step.bar[i], step.is_algebraic(i) ? 0 : step.w[i], step.k_bar[s][i], gamma(i));
   }
   step.spread(s);
 }

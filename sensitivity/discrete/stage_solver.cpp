@@ -1,16 +1,9 @@
 #include "sensitivity/discrete/stage_solver.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <utility>
-
 #include "solvers/drivers/prepared_model.hpp"
 
 namespace costate::detail {
 namespace {
-
-/// A refinement is given up if a correction is more than this share of the one before.
-constexpr double slowest_rate = 0.4;
 
 Points points_of(const Tape::Entry& entry, int stage) {
   const Tape::Evaluation& at = entry.evaluations[stage - 1];
@@ -22,7 +15,7 @@ Points points_of(const Tape::Entry& entry, int stage) {
 StageSolver::StageSolver(PreparedModel& prepared)
     : matrix_(prepared.newton()),
       products_(matrix_.equations(), true),
-      accuracy_(std::clamp(1e-3 * prepared.options.rtol, 1e-13, 1e-5)) {}
+      accuracy_(costate_accuracy(prepared.options.rtol)) {}
 
 Stats StageSolver::solve(const Tape::Entry& entry, int stage, std::span<const int> lanes, const double* h,
                          double* w) {
@@ -58,48 +51,36 @@ void StageSolver::refine(const Points& points, double* w) {
   const std::size_t lanes = points.lanes, entries = mass.size() * lanes;
   b_.assign(w, w + entries);
   correction_ = b_;
-  std::vector<Refinement> open;
+  std::vector<Open> open;
   for (const int lane : refined_) {
     for (std::size_t i = lane; i < entries; i += lanes) w[i] = 0;
     open.push_back({lane});
   }
   for (;;) {
     std::size_t kept = 0;
-    for (Refinement own : open) {
+    for (Open own : open) {
       if (correct(own, points, w)) open[kept++] = own;
     }
     open.resize(kept);
     if (open.empty()) return;
     products_.multiply(points.lanes, points.t, points.y, points.context, w, correction_.data());
     ++work_.rhs_evals;
-    for (const Refinement& own : open) {
+    for (const Open& own : open) {
       for (std::size_t row = 0, i = own.lane; i < entries; ++row, i += lanes)
         correction_[i] = b_[i] - mass[row] * w[i] + gamma_[own.lane] * correction_[i];
     }
   }
 }
 
-// A correction is measured as it is, and times the state. In the second measure a costate has no unit.
-bool StageSolver::correct(Refinement& own, const Points& points, double* w) {
+bool StageSolver::correct(Open& own, const Points& points, double* w) {
   const std::size_t lanes = points.lanes;
   const Side side{&correction_[own.lane], lanes};
   matrix_.solve(own.lane, {&side, 1}, true);
-  LargestError<double> change, size, weighted_change, weighted_size;
-  for (std::size_t i = own.lane; i < b_.size(); i += lanes) {
-    w[i] += correction_[i];
-    change.add(std::abs(correction_[i]));
-    size.add(std::abs(w[i]));
-    weighted_change.add(std::abs(correction_[i] * points.y[i]));
-    weighted_size.add(std::abs(w[i] * points.y[i]));
-  }
-  if (change.value() == 0) return false;
-  const double share =
-      std::fmax(change.value() / size.value(), weighted_change.value() / weighted_size.value());
-  const bool is_first = own.change == HUGE_VAL;
-  const double rate = share / std::exchange(own.change, share);
-  // The first correction is the whole solution, and so says less about the rate than later ones do.
-  if (!is_first && share * std::min(1.0, 4 * rate) <= accuracy_) return false;
-  if (rate <= slowest_rate) return true;
+  Correction correction;
+  for (std::size_t i = own.lane; i < b_.size(); i += lanes)
+    correction.add(correction_[i], w[i] += correction_[i], points.y[i]);
+  const Convergence::Verdict verdict = own.refinement.judge(correction.share(), accuracy_);
+  if (verdict != Convergence::diverged) return verdict == Convergence::goes_on;
   for (std::size_t i = own.lane; i < b_.size(); i += lanes) w[i] = b_[i];
   std::erase(refined_, own.lane);
   direct_.push_back(own.lane);

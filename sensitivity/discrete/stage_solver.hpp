@@ -10,6 +10,7 @@
 #include "sensitivity/discrete/tape.hpp"
 #include "solvers/linear/newton_matrix.hpp"
 #include "solvers/linear/products.hpp"
+#include "solvers/nonlinear/refinement.hpp"
 
 namespace costate::detail {
 
@@ -22,16 +23,16 @@ class StageSolver {
   Stats solve(const Tape::Entry& entry, int stage, std::span<const int> lanes, const double* h, double* w);
 
  private:
-  /// How a lane's refinement is going.
-  struct Refinement {
+  /// A lane whose refinement goes on.
+  struct Open {
     int lane;
-    double change = HUGE_VAL;
+    Refinement refinement{};
   };
 
   void factor(const Points& points, std::span<const int> lanes, bool whole);
   void refine(const Points& points, double* w);
   /// Adds a lane's correction, and tells whether it needs another.
-  bool correct(Refinement& own, const Points& points, double* w);
+  bool correct(Open& own, const Points& points, double* w);
 
   NewtonMatrix& matrix_;
   Products products_;

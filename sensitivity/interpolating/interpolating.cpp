@@ -1,27 +1,12 @@
-// The interpolating adjoint. The costate obeys
-//
-//   lambda' = -(df/dy)' lambda,
-//
-// backward along the stored solution. It jumps by the cotangent of each output, and goes back through each
-// event. Then
-//
-//   dL/dy0 = lambda(t0),   dL/dp = integral of (df/dp)' lambda dt.
-//
-// The integral is no part of the backward state: it is a Gauss quadrature over the accepted steps, done many
-// nodes at a time. Steps must suit it all the same, so the state carries its projection on one random
-// direction for each parameter array. For a scalar parameter that is its whole gradient.
+// The interpolating adjoint on the host; costate_equations.hpp says what it solves.
 #include <cmath>
 #include <utility>
 
 #include "sensitivity/common/checkpoints.hpp"
 #include "sensitivity/common/jump_adjoint.hpp"
 #include "sensitivity/common/mode.hpp"
-#include "sensitivity/forward/tangent_pass.hpp"
+#include "sensitivity/interpolating/costate_equations.hpp"
 #include "sensitivity/interpolating/quadrature.hpp"
-#include "src/graph/analysis/structure.hpp"
-#include "src/graph/build.hpp"
-#include "src/graph/derivatives.hpp"
-#include "src/model/declarations.hpp"
 
 namespace costate::detail {
 namespace {
@@ -29,81 +14,9 @@ namespace {
 /// A multistep method's backward step covers at most this many of the solve's.
 constexpr std::size_t pieces_in_a_step = 4;
 
-/// The inner product of a cotangent and a direction, without forming a weight's cotangent.
-Expr project(const Expr& cotangent, const Expr& direction) {
-  Expr total;
-  for (const Term& term : terms_of(cotangent)) {
-    total += sum(term.left * (term.is_product ? matmul(term.right, direction, {.b = true}) : direction));
-  }
-  return on_host(total);
-}
-
-struct Equations {
-  Equations(const System& system, std::uint64_t seed) {
-    const std::vector<Expr> lambda = system.like_state();
-    quadrature = {.inputs = {{system.time}, system.state, system.context, lambda},
-                  .gradients = system.parameter_cotangents(system.rhs, lambda)};
-    std::vector<Expr> rates;
-    for (const Expr& bar : vjp(system.rhs, system.state, lambda)) rates.push_back(-bar);
-    const Seeds seeds = probe_seeds(system, seed, &factors);
-    for (const auto& [leaf, cotangent] : quadrature.gradients) {
-      const auto own = std::ranges::find(seeds.parameters, id_of(leaf),
-                                         [](const System::Trainable& p) { return id_of(p.leaf); });
-      rates.push_back(
-          typed_like(project(cotangent, seeds.tangents[own - seeds.parameters.begin()]), system.time));
-    }
-    backward = {.inputs = {{system.time}, system.state, joined(system.context, seeds.context), lambda},
-                .outputs = {rates}};
-  }
-
-  Signature backward, quadrature;
-  std::vector<double> factors;  ///< See probe_seeds.
-};
-
-/// Cotangents are scaled so that the least significant state's are of size 1, which gives `atol` a meaning.
-/// With an automatic one, they count times their state, and each row's tolerance is divided by that state's
-/// peak.
-Stepping backward_stepping(const PreparedModel& prepared, int rows) {
-  const Stepping& forward = prepared.system.stepping;
-  const double atol = std::ranges::min(forward.atol);
-  Stepping stepping = prepared.stepping(
-      std::vector(rows, forward.rtol == 0 ? atol : std::clamp(atol, 1e-3 * forward.rtol, forward.rtol)));
-  stepping.algebraic_rows.clear();
-  if (forward.kind == Method::idas) stepping.kind = Method::bdf;
-  if (prepared.options.max_backward_steps > 0) {
-    stepping.max_steps = prepared.options.max_backward_steps;
-    stepping.extends = false;
-  }
-  // A stiff costate decays quickly after each jump, and the gradient is an integral over that decay. A fixed
-  // implicit step would pass over it, so it is only the first trial.
-  stepping.first_step = forward.kind == Method::esdirk ? std::exchange(stepping.step, 0) : 0;
-  return stepping;
-}
-
-/// The least share of the largest costate that the tolerance may be measured against. At a kink the costate's
-/// rate jumps by about that largest, and the step across errs by the jump times its length, which cannot be
-/// less than a few roundings of the time.
-double least_share(const System& system, double atol) {
-  const Graph& graph = *system.graph;
-  std::vector<Expr> rates;
-  for (std::size_t i = 0; rows_of(rates) < system.live_rows; ++i) rates.push_back(system.rhs[i]);
-  const bool kinked = std::ranges::any_of(graph.reachable(ids_of(rates)), [&](Id id) {
-    return is_elementwise(graph[id].op) && info(graph[id].op).smoothness == Smoothness::kink;
-  });
-  return kinked ? std::clamp(1e-14 / atol, 1e-6, 1.0) : 1e-6;
-}
-
-/// The smallest of some sizes that is not zero, or a share of the largest if that is more.
-double least_significant(std::span<const double> sizes, double share) {
-  const double largest = std::ranges::max(sizes);
-  double least = largest;
-  for (const double size : sizes) least = size > 0 ? std::min(least, size) : least;
-  return std::max(least, share * largest);
-}
-
 class InterpolatingAdjoint final : public Mode, Problem {
  public:
-  InterpolatingAdjoint(PreparedModel& prepared, Equations equations)
+  InterpolatingAdjoint(PreparedModel& prepared, CostateEquations equations)
       : prepared_(prepared),
         run_(prepared.run),
         rows_(prepared.system.rows),
@@ -287,7 +200,7 @@ class InterpolatingAdjoint final : public Mode, Problem {
       if (changed) lanes.fresh[lane] = 1;
       if (changed && !integrator_.stepping().is_runge_kutta() && prepared_.system.events.times_move)
         rescale(job, lambda, stride);
-      reach_for_stop(lanes.control[lane], std::abs(next_stop(job, t) - t));
+      reach_for_stop(lanes.control[lane], integrator_.stepping(), std::abs(next_stop(job, t) - t));
     }
   }
 
@@ -332,15 +245,6 @@ class InterpolatingAdjoint final : public Mode, Problem {
     if (!(size > 1e-30 && size < 1e-2 && own.scale > 1e-200)) return;
     own.scale *= size;
     for (int row = 0; row < integrator_.rows(); ++row) lambda[row * stride] /= size;
-  }
-
-  /// Steps are about as long as the solve's, so one that falls just short of the next stop would leave a
-  /// sliver. A sliver also makes the controller cautious for the step after it, and then every piece takes
-  /// two.
-  void reach_for_stop(LaneControl& control, double distance) const {
-    if (!integrator_.stepping().is_runge_kutta() || integrator_.stepping().step > 0) return;
-    control.controller = {};
-    if (distance < 1.2 * control.size) control.size = std::max(control.size, distance);
   }
 
   std::size_t pieces_before(int job, double t) const {
@@ -435,7 +339,8 @@ class InterpolatingAdjoint final : public Mode, Problem {
 }  // namespace
 
 std::unique_ptr<Mode> interpolating_adjoint(PreparedModel& prepared) {
-  return std::make_unique<InterpolatingAdjoint>(prepared, Equations(prepared.system, prepared.options.seed));
+  return std::make_unique<InterpolatingAdjoint>(
+      prepared, CostateEquations(prepared.system, prepared.options.seed, true));
 }
 
 }  // namespace costate::detail

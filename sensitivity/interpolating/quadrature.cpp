@@ -10,10 +10,6 @@
 namespace costate::detail {
 namespace {
 
-struct GaussNode {
-  double at, weight;
-};
-
 /// Gauss-Legendre on [0, 1]: Newton's iteration on the recurrence of the polynomials.
 std::vector<GaussNode> gauss_nodes(int count) {
   std::vector<GaussNode> nodes;
@@ -31,7 +27,8 @@ std::vector<GaussNode> gauss_nodes(int count) {
   return nodes;
 }
 
-/// A rule of higher order than a step whose interpolant has this many terms.
+}  // namespace
+
 const std::vector<GaussNode>& gauss_rule(int terms) {
   static const auto rules = [] {
     std::array<std::vector<GaussNode>, 14> all;
@@ -40,8 +37,6 @@ const std::vector<GaussNode>& gauss_rule(int terms) {
   }();
   return rules.at(std::clamp<int>((terms + 3) / 2, 3, rules.size() - 1));
 }
-
-}  // namespace
 
 Quadrature::Quadrature(PreparedModel& prepared, Signature program)
     : run_(prepared.run),

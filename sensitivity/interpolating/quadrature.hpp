@@ -7,6 +7,13 @@
 
 namespace costate::detail {
 
+struct GaussNode {
+  double at, weight;
+};
+
+/// A rule on [0, 1], of higher order than a step whose interpolant has this many terms.
+const std::vector<GaussNode>& gauss_rule(int terms);
+
 class Quadrature {
  public:
   /// The program takes time, state, context and costate, and adds to the workspace's gradient.

@@ -6,6 +6,7 @@
 
 #include "sensitivity/discrete/reverse_stage.hpp"
 #include "sensitivity/kernel/tape.hpp"
+#include "solvers/nonlinear/refinement.hpp"
 #include "src/backend/cuda/warp_sums.hpp"
 
 namespace costate::detail::ensemble {
@@ -24,7 +25,8 @@ struct ReverseStages {
   T (*k_bar)[entries];
   Uniform<T> h;  ///< Zero where an implicit method has nothing to solve.
   bool pulls;
-  T *y, *bar, *w;  ///< `y` is the state at the stage.
+  T *y, *bar, *w;           ///< `y` is the state at the stage.
+  NewtonMatrix<M>* matrix;  ///< It has the factors of a later stage of this step, if there is one.
 
   COSTATE_PORTABLE void pull(int s, const T* cotangent) {
     if (!pulls) return;
@@ -52,9 +54,32 @@ struct ReverseStages {
 
   COSTATE_PORTABLE void solve(int s) {
     if (h.value == 0) return;
-    NewtonMatrix<M> matrix;
-    matrix.factor(member, step.time_of(s), y, static_cast<T>(M::method().diagonal) * h.value, false);
-    matrix.solve(true, w);
+    const T gamma = static_cast<T>(M::method().diagonal) * h.value;
+    if constexpr (M::refines) {
+      if (s < M::last && refine(s, gamma)) return;
+    }
+    matrix->factor(member, step.time_of(s), y, gamma, false);
+    matrix->solve(true, w);
+  }
+
+  /// Solves with the factors that are there. If that converges slowly, it leaves `w` as it was and gives
+  /// false.
+  COSTATE_PORTABLE bool refine(int s, T gamma) {
+    T found[M::states]{}, change[M::states];
+    COSTATE_EACH(i, M::states) change[i] = w[i];
+    for (Refinement refinement;;) {
+      matrix->solve(true, change);
+      Correction correction;
+      COSTATE_EACH(i, M::states) correction.add(change[i], found[i] += change[i], y[i]);
+      const Convergence::Verdict verdict =
+          refinement.judge(correction.share(), costate_accuracy(member.task.settings.rtol));
+      if (verdict == Convergence::diverged) return false;
+      if (verdict == Convergence::converged) break;
+      M::pull_states(step.time_of(s), y, member.own, member.p, found, change);
+      COSTATE_EACH(i, M::states) change[i] = w[i] - (is_algebraic(i) ? 0 : found[i]) + gamma * change[i];
+    }
+    COSTATE_EACH(i, M::states) w[i] = found[i];
+    return true;
   }
 };
 
@@ -187,7 +212,7 @@ class Adjoint {
       move.step.state_of(s, y);
       ReverseStages<M> stages{member_, warp_,  move.step, y0_bar,      costate + rows,
                               sums,    y1_bar, k_bar,     move.step.h, s < M::last || extended,
-                              y,       bar,    nullptr};
+                              y,       bar,    nullptr,   nullptr};
       reverse_explicit_stage(stages, M::method(), s);
     }
     if (move.steps) evaluations += move.interpolates ? M::stages : M::last;
@@ -197,6 +222,7 @@ class Adjoint {
   COSTATE_PORTABLE void reverse_implicit(const Move& move, bool restarted, T* y0_bar, const T* y1_bar,
                                          T (*k_bar)[rows]) {
     COSTATE_EACH(i, rows) k_bar[M::last][i] += move.steps ? carried_[i] : 0;
+    NewtonMatrix<M> matrix;
     COSTATE_KEEP_ROLLED
     for (int s = M::last; s >= 0; --s) {
       if (s == 0 && move.steps) {
@@ -218,7 +244,8 @@ class Adjoint {
                               true,
                               y,
                               bar,
-                              w};
+                              w,
+                              &matrix};
       reverse_implicit_stage<T>(stages, M::method(), s);
     }
     if (move.steps) evaluations += M::last;

@@ -37,14 +37,13 @@ COSTATE_PORTABLE void check_interpolant(Member& m, const Tableau& method) {
 
 /// Tries a Runge-Kutta step, and judges it. The group has
 ///
-///   method(), is_implicit()       its tableau;
+///   method(), iterates()          its tableau, and whether the stages need Newton's iteration;
 ///   evaluate_fresh_slopes()       `slope` = f(`stage_time`, `y`), where a member is fresh;
 ///   begin_step()                  which follows the choice of `t_next`, and makes `slope` the first stage;
-///   take_explicit_step()          which gives the other stages, `y_next` and the two errors of `trial`;
-///   measure_errors()              which gives those errors after implicit stages, if it can have any;
-///   needs_interpolant(m), interpolate()   which gives the `terms`;
-///   look_for_features()           which may lower `trial.share`;
-///   keep_last_stages()            as the `slope`, where a step was accepted.
+///   take_direct_step()            which otherwise gives the other stages, `y_next` and the two errors of
+///   `trial`; measure_errors()              which gives those errors after implicit stages, if it can have
+///   any; needs_interpolant(m), interpolate()   which gives the `terms`; look_for_features()           which
+///   may lower `trial.share`; keep_last_stages()            as the `slope`, where a step was accepted.
 template <class Group>
 COSTATE_PORTABLE void attempt_step(Group& group) {
   const Tableau& method = group.method();
@@ -55,14 +54,14 @@ COSTATE_PORTABLE void attempt_step(Group& group) {
   });
   group.begin_step();
 
-  if (!group.is_implicit()) {
-    group.take_explicit_step();
+  if (!group.iterates()) {
+    group.take_direct_step();
   } else if constexpr (requires { group.measure_errors(); }) {
     solve_implicit_stages(group);
     group.measure_errors();
   }
   group.each([&](auto& m) {
-    if (!group.is_implicit()) m.control.outcome.stats.rhs_evals += method.last;
+    if (!group.iterates()) m.control.outcome.stats.rhs_evals += method.last;
     appraise_step(m);
     m.trial.interpolates = m.trial.error <= 1 && group.needs_interpolant(m);
   });

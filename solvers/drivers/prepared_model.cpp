@@ -7,9 +7,11 @@
 namespace costate::detail {
 namespace {
 
-/// With no states nothing is stiff, and an implicit method would have no matrix.
+/// With no states nothing is stiff, and an implicit method would have no matrix. On a GPU, BiCGStab is the
+/// automatic choice.
 Options suited_to(const Model& model, Options options) {
   if (Declarations::of(model).states.empty()) options.method = Method::tsit5;
+  if (options.linear_solver == LinearSolver::bicgstab) options.linear_solver = LinearSolver::automatic;
   return options;
 }
 
@@ -68,7 +70,7 @@ LoadedBatch PreparedModel::load(std::string_view where, const Parameters& parame
   return {BatchData::on_host(batch), planner.plan(batch)};
 }
 
-void PreparedModel::begin_timelines(const LoadedBatch& loaded, MemberRange range) {
+void PreparedModel::begin_timelines(const LoadedBatch& loaded, MemberRange range, bool dense) {
   const BatchData& batch = *loaded.batch;
   const std::size_t members = range.count, first_output = batch.first_observation(range.first);
   run.batch = loaded.batch;
@@ -84,13 +86,18 @@ void PreparedModel::begin_timelines(const LoadedBatch& loaded, MemberRange range
     run.starts[member] = run.timelines[member].span.start;
     run.ends[member] = run.timelines[member].span.end;
   }
+  if (!dense) {
+    run.trajectory = nullptr;
+  } else if (run.trajectory.use_count() != 1) {  // A solution may still hold the last one.
+    run.trajectory = std::make_shared<Trajectory>();
+  }
 }
 
 void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end) {
   const BatchData& batch = *loaded.batch;
   const std::size_t members = range.count;
   workspace.side_by_side = batch.count > 1 && compilation.most_lanes > 1;
-  begin_timelines(loaded, range);
+  begin_timelines(loaded, range, dense);
   load_members(system, batch, range.first, members, run.given, run.context);
   run.sizes.clear();
   for (std::size_t member = 0; member < members; ++member) {
@@ -101,11 +108,6 @@ void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool den
   run.initial.resize(run.given.size());
   run.outputs.resize(run.observations() * system.rows);
   run.end_slopes.assign(options.by_initial || moves_end ? run.given.size() : 0, 0);
-  if (!dense) {
-    run.trajectory = nullptr;
-  } else if (run.trajectory.use_count() != 1) {  // A solution may still hold the last one.
-    run.trajectory = std::make_shared<Trajectory>();
-  }
   initial.run(run.members(), {run.starts.data(), run.given.data(), run.context.data()}, {run.initial.data()});
   if (system.features.any()) find_sizes();
 }

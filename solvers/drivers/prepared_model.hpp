@@ -80,7 +80,7 @@ struct PreparedModel {
                    const std::shared_ptr<const BatchData>& batch);
 
   /// Starts a run that has none of its matrices.
-  void begin_timelines(const LoadedBatch& loaded, MemberRange range);
+  void begin_timelines(const LoadedBatch& loaded, MemberRange range, bool dense);
   /// Starts a run, and finds its initial states. The workspace must have the parameters.
   void begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end = false);
 

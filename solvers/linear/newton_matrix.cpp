@@ -12,18 +12,22 @@ constexpr int most_states_with_networks = 40;
 
 }  // namespace
 
-NewtonMatrix::NewtonMatrix(StageEquations equations, const Options& options)
-    : equations_(std::move(equations)), options_(options) {
+StageEquations rough_equations(const StageEquations& equations, const Options& options) {
   const bool keeps_networks = options.linear_solver != LinearSolver::automatic || options.preconditioner ||
-                              equations_.size() <= most_states_with_networks;
-  StageEquations rough = equations_;
-  rough.rates =
-      stiff_terms(equations_.rates, keeps_networks ? std::vector<Expr>() : equations_.system.weights);
+                              equations.size() <= most_states_with_networks;
+  StageEquations rough = equations;
+  rough.rates = stiff_terms(equations.rates, keeps_networks ? std::vector<Expr>() : equations.system.weights);
   // A constraint keeps all its terms, since there is nothing else on its diagonal.
   for (int i = 0, row = 0; row < rough.size(); row += rough.states[i++].size()) {
     if (std::ranges::count(std::span(rough.mass).subspan(row, rough.states[i].size()), 0) > 0)
-      rough.rates[i] = equations_.rates[i];
+      rough.rates[i] = equations.rates[i];
   }
+  return rough;
+}
+
+NewtonMatrix::NewtonMatrix(StageEquations equations, const Options& options)
+    : equations_(std::move(equations)), options_(options) {
+  const StageEquations rough = rough_equations(equations_, options);
   is_rough_ = !std::ranges::equal(rough.rates, equations_.rates, same);
   first_ = linear_system(rough, options);
 }

@@ -12,6 +12,9 @@ namespace costate::detail {
 /// The fraction by which an iterative solver reduces the residual in a step of Newton's iteration.
 constexpr double newton_accuracy = 1e-3;
 
+/// Those of the rough matrix. They may be the whole ones.
+StageEquations rough_equations(const StageEquations& equations, const Options& options);
+
 class NewtonMatrix {
  public:
   NewtonMatrix(StageEquations equations, const Options& options);

@@ -9,16 +9,6 @@
 namespace costate::detail {
 namespace {
 
-Signature product_signature(const StageEquations& equations, bool transposed) {
-  const System& system = equations.system;
-  const std::vector<Expr>&states = equations.states, &rates = equations.rates;
-  std::vector<Expr> vector;
-  vector.reserve(states.size());
-  for (const Expr& state : states) vector.push_back(system.graph->input(state.shape()));
-  return {{{system.time}, system.state, system.context, vector},
-          {transposed ? vjp(rates, states, vector) : jvp(rates, states, vector)}};
-}
-
 /// Every rule that can meet an infinite partial derivative multiplies by it through `scale` or `damp`.
 Signature with_finite_partials(Graph& graph, Signature signature) {
   const std::vector<bool> linear = graph.dependents(ids_of(signature.inputs.back()));
@@ -47,6 +37,16 @@ bool all_finite(const double* values, std::size_t count) {
 }
 
 }  // namespace
+
+Signature product_signature(const StageEquations& equations, bool transposed) {
+  const System& system = equations.system;
+  const std::vector<Expr>&states = equations.states, &rates = equations.rates;
+  std::vector<Expr> vector;
+  vector.reserve(states.size());
+  for (const Expr& state : states) vector.push_back(system.graph->input(state.shape()));
+  return {{{system.time}, system.state, system.context, vector},
+          {transposed ? vjp(rates, states, vector) : jvp(rates, states, vector)}};
+}
 
 Products::Products(const StageEquations& equations, bool transposed)
     : Products(equations.system, equations.workspace, equations.size(),

@@ -11,6 +11,9 @@ namespace costate::detail {
 ///
 /// A partial derivative that is not finite, as that of sqrt at 0, counts as zero. It is dropped where it
 /// arises: in the result it would already have spoilt every term that it was added to.
+/// The product of J, or of its transpose, with a vector. It takes time, state, context and that vector.
+Signature product_signature(const StageEquations& equations, bool transposed);
+
 class Products {
  public:
   /// What the arithmetic of a product involves.

@@ -1,13 +1,14 @@
 #include "solvers/methods/methods.hpp"
 
+#include "solvers/methods/rosenbrock.hpp"
 #include "src/base/fail.hpp"
 
 namespace costate::detail {
 
 namespace {
 
-template <Tableau (*Make)()>
-constexpr Tableau stored = Make();
+template <auto Make>
+constexpr auto stored = Make();
 
 }  // namespace
 
@@ -18,6 +19,7 @@ const Tableau* tableau_of(Method method, bool fixed_step) {
     case Method::dop853: return &stored<dop853>;
     case Method::rk4: return &stored<rk4>;
     case Method::esdirk: return fixed_step ? &stored<fixed_esdirk> : &stored<esdirk>;
+    case Method::rosenbrock: return &stored<rosenbrock>;
     default: return nullptr;
   }
 }

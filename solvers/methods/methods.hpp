@@ -13,7 +13,12 @@ namespace costate::detail {
 /// Null for the methods of other libraries. The automatic method starts with this one.
 const Tableau* tableau_of(Method method, bool fixed_step = false);
 
-/// The same for a stepping's method. Throws if that cannot take the steps that are asked of it.
+/// The function of tableau.hpp or rosenbrock.hpp that gives it.
+inline std::string_view tableau_name(Method method, bool fixed_step) {
+  return method == Method::esdirk && fixed_step ? "fixed_esdirk" : name(method);
+}
+
+/// The tableau of a stepping's method. Throws if that cannot take the steps that are asked of it.
 const Tableau* tableau_of(const Stepping& stepping);
 
 inline StepFacts facts_of(const Stepping& stepping) {

@@ -126,7 +126,7 @@ template <class T, class Step, class Vector, class Stages, class Terms>
 COSTATE_PORTABLE void interpolant_terms(const Tableau& method, int n, const Step& h, const Vector& y0,
                                         const Vector& y1, const Stages& k, Terms&& p) {
   COSTATE_EACH(i, n) p[0][i] = y1[i] - y0[i];
-  const bool has_own_slopes = method.start_slope[0] != 0;
+  const bool has_own_slopes = method.start_slope[1] != 0;
   if (has_own_slopes) {
     weigh<T>(method.start_slope, method.stages, n, k, p[1]);
     weigh<T>(method.end_slope, method.stages, n, k, p[2]);
@@ -148,7 +148,7 @@ COSTATE_PORTABLE void reverse_interpolant_terms(const Tableau& method, int n, co
   COSTATE_EACH(m, method.terms - 3) unweigh<T>(method.dense[m], method.stages, n, h, p_bar[m + 3], k_bar);
   COSTATE_EACH(i, n) p_bar[1][i] -= p_bar[2][i];
   COSTATE_EACH(i, n) p_bar[0][i] += p_bar[2][i] - p_bar[1][i];
-  if (method.start_slope[0] != 0) {
+  if (method.start_slope[1] != 0) {
     COSTATE_EACH(i, n) p_bar[2][i] = -p_bar[2][i];
     unweigh<T>(method.start_slope, method.stages, n, h, p_bar[1], k_bar);
     unweigh<T>(method.end_slope, method.stages, n, h, p_bar[2], k_bar);

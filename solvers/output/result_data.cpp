@@ -36,7 +36,9 @@ const ResultData& ResultData::fetched() const {
     outcomes.resize(members);
     for (std::size_t i = 0; i < members; ++i) {
       const ensemble::MemberOutcome& own = static_cast<const ensemble::MemberOutcome*>(raw.data())[i];
-      const bool implicit = own.stiff || (choices.method == Method::esdirk && resident->totals.stiff == 0);
+      const bool implicit =
+          own.stiff || ((choices.method == Method::esdirk || choices.method == Method::rosenbrock) &&
+                        resident->totals.stiff == 0);
       const auto [steps, rejected, evaluations, events] = own.stats;
       outcomes[i] = {own.status,
                      own.pass,

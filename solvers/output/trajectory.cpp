@@ -16,13 +16,18 @@ void Trajectory::clear(std::size_t jobs, int rows, bool shrink) {
   numbers_.clear();
 }
 
+double* Trajectory::append_step(int job, double t, double t_end, double t_next, int terms) {
+  auto* numbers = numbers_.take<double>(static_cast<std::size_t>(terms + 1) * rows_);
+  pieces_[job].push_back({t, t_end, 1 / (t_next - t), numbers, terms});
+  ++count_;
+  return numbers;
+}
+
 void Trajectory::append(const Round& round) {
   for (int lane = 0; lane < round.lanes; ++lane) {
     if (round.accepted[lane] == 0) continue;
-    auto* to = numbers_.take<double>(static_cast<std::size_t>(round.term_count + 1) * rows_);
-    pieces_[round.jobs[lane]].push_back(
-        {round.t[lane], round.t_end[lane], 1 / (round.t_next[lane] - round.t[lane]), to, round.term_count});
-    ++count_;
+    double* to =
+        append_step(round.jobs[lane], round.t[lane], round.t_end[lane], round.t_next[lane], round.term_count);
     for (int m = -1; m < round.term_count; ++m) {
       const double* from = m < 0 ? round.y : round.terms[m];
       for (int row = 0; row < rows_; ++row) *to++ = from[row * round.lanes + lane];

@@ -25,6 +25,8 @@ class Trajectory {
 
   /// Starts over. Unless it is to `shrink`, it keeps its memory.
   void clear(std::size_t jobs, int rows, bool shrink);
+  /// Gives the room for its Piece::numbers.
+  double* append_step(int job, double t, double t_end, double t_next, int terms);
   void append(const Round& round);
   /// The state where a job starts or has jumped, with its entries `stride` apart.
   void append_point(int job, double t, const double* y, std::size_t stride);

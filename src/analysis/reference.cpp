@@ -10,7 +10,9 @@ Options tightened(Options options, const Result& run, double rtol) {
   if (options.fixed_step > 0) return options;  // Fixed steps define the function, so they stay.
   const Method used = run.choices().method;
   options.method =
-      used == Method::esdirk || used == Method::bdf || used == Method::idas ? Method::esdirk : Method::dop853;
+      used == Method::esdirk || used == Method::rosenbrock || used == Method::bdf || used == Method::idas
+          ? Method::esdirk
+          : Method::dop853;
   options.rtol = rtol;
   for (double& atol : options.atol.values) atol = std::min(1e8 * rtol * atol, rtol);
   options.max_steps = options.max_backward_steps = 0;

@@ -65,14 +65,16 @@ void Engine::place_states(StateChoice choice) {
   own.passes_run_on_gpu = states_.is_forward_mode;
   if (states_.device.is_cpu()) return;
   if (!own.gpu) own.gpu.emplace(states_.device, own.workspace.values(), own.options.gpu_bytes);
-  own.gpu->refusal.clear();
+  own.gpu->is_implicit = own.system.stepping.is_implicit();
+  own.gpu->refusal = own.gpu->is_implicit ? newton_pattern(own).obstacle : "";
   if (states_.has_own_back_end() && !gpu_states_) gpu_states_.emplace(own);
 }
 
 template <class Call>
 std::shared_ptr<ResultData> Engine::with_states_on_gpu(const Request& request, const Call& call) {
   if (!states_.has_own_back_end()) return nullptr;
-  std::shared_ptr<ResultData> record = std::invoke(call, *gpu_states_, request);
+  std::shared_ptr<ResultData> record;
+  while (!record && prepared().gpu->refusal.empty()) record = std::invoke(call, *gpu_states_, request);
   if (!record) place_states({Device::cpu(), prepared().gpu->refusal});
   return record;
 }
@@ -104,7 +106,9 @@ std::shared_ptr<ResultData> Engine::record(const Request& request) {
 }
 
 std::shared_ptr<ResultData> Engine::pull(const Buffer& cotangents) {
-  return described(states_.has_own_back_end() ? gpu_states_->pull(cotangents) : worker_.pull(cotangents));
+  std::shared_ptr<ResultData> record =
+      states_.has_own_back_end() ? gpu_states_->pull(cotangents) : worker_.pull(cotangents);
+  return record ? described(std::move(record)) : nullptr;
 }
 
 PreparedModel& Engine::solved(const Request& request) {
@@ -141,6 +145,7 @@ std::shared_ptr<ResultData> Engine::described(std::shared_ptr<ResultData> record
     choices.states = states_.device;
     choices.backend = Backend::interpreter;
     choices.note.clear();
+    if (own.gpu->is_implicit) choices.linear_solver = LinearSolver::bicgstab;
     if (std::ranges::count(choices.devices, states_.device) == 0) choices.devices.push_back(states_.device);
   }
   if (!obstacle.empty()) choices.note = "the states stayed on the host, because " + obstacle;
@@ -148,7 +153,9 @@ std::shared_ptr<ResultData> Engine::described(std::shared_ptr<ResultData> record
     choices.note = (on_host ? "solved on the host, because " : "solved stage by stage, because ") + refusal_;
   choices.reason = device_reason;
   if (record->has_gradient)
-    choices.sensitivity = states_.has_own_back_end() ? Sensitivity::discrete : own.sensitivity;
+    choices.sensitivity = states_.has_own_back_end() && own.options.sensitivity == Sensitivity::automatic
+                              ? Sensitivity::discrete
+                              : own.sensitivity;
   if (record->has_gradient && !choice_.reason().empty()) {
     choices.reason += device_reason.empty() ? "" : "\n";
     choices.reason +=

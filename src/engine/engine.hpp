@@ -21,7 +21,7 @@ class Engine {
   /// Solves for a later pullback. If all members fit one tape, the engine holds that until its next call.
   std::shared_ptr<ResultData> record(const Request& request);
   bool holds_tape() const { return holds_tape_; }
-  /// Goes back through that tape.
+  /// Goes back through that tape. Null if a GPU has found that it cannot, and the pullback must be `run`.
   std::shared_ptr<ResultData> pull(const Buffer& cotangents);
 
   /// One column of a Jacobian.

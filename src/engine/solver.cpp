@@ -116,7 +116,8 @@ struct Solver::State {
 
   std::shared_ptr<ResultData> pull(const ResultData& recorded, std::shared_ptr<const Buffer> cotangents) {
     for (const Slot& slot : slots) {
-      if (slot.recording.lock() == recorded.recording) return slot.engine->pull(*cotangents);
+      if (slot.recording.lock() != recorded.recording) continue;
+      if (std::shared_ptr<ResultData> record = slot.engine->pull(*cotangents)) return record;
     }
     return serve(*recorded.batch)
         .run({Job::pullback, "pullback", recorded.recording->parameters, recorded.batch,

@@ -14,11 +14,11 @@
 namespace costate {
 namespace {
 
-constexpr auto method_names =
-    std::to_array<std::string_view>({"auto", "tsit5", "dopri5", "dop853", "rk4", "esdirk", "bdf", "adams",
-                                     "odeint_dopri5", "odeint_bulirsch_stoer", "odeint_cash_karp", "idas"});
+constexpr auto method_names = std::to_array<std::string_view>(
+    {"auto", "tsit5", "dopri5", "dop853", "rk4", "esdirk", "bdf", "adams", "odeint_dopri5",
+     "odeint_bulirsch_stoer", "odeint_cash_karp", "idas", "rosenbrock"});
 constexpr std::array<std::string_view, 4> sensitivity_names{"auto", "forward", "interpolating", "discrete"};
-constexpr std::array<std::string_view, 4> linear_solver_names{"auto", "dense", "sparse", "gmres"};
+constexpr std::array<std::string_view, 5> linear_solver_names{"auto", "dense", "sparse", "gmres", "bicgstab"};
 
 template <class Enum, std::size_t Count>
 Enum parse(std::string_view what, const std::array<std::string_view, Count>& names, std::string_view text) {
@@ -50,7 +50,7 @@ Sensitivity parse_sensitivity(std::string_view text) {
 namespace detail {
 
 Stepping::Stepping(const Options& options)
-    : kind(options.method),
+    : kind(options.method == Method::rosenbrock ? Method::esdirk : options.method),
       rtol(options.rtol),
       step(options.fixed_step),
       first_step(options.first_step),

@@ -47,7 +47,7 @@ struct Stepping {
   bool is_multistep() const { return kind == Method::bdf || kind == Method::adams || kind == Method::idas; }
   bool is_implicit() const { return kind == Method::esdirk || kind == Method::bdf || kind == Method::idas; }
 
-  Method kind;
+  Method kind;  ///< Never rosenbrock, which only a kernel puts in the place of esdirk.
   double rtol, step, first_step;
   double max_step;        ///< Infinite if there is no limit.
   std::size_t max_steps;  ///< With `extends`, where the progress of a solve is first looked at.

@@ -161,18 +161,95 @@ TEST_P(GpuStates, KeepToTheirBudgetWithTheSameGradient) {
   }
 }
 
+TEST_P(GpuStates, AStiffFieldHasItsClosedFormInEveryMode) {
+  // A wave on a torus decays at the rate d (4 - 2 cos(2 pi / rows) - 2 cos(2 pi / columns)). The loss reads
+  // one cell.
+  constexpr int rows = 15, columns = 22;
+  const double turn = 2 * std::acos(-1.0),
+               rate = 4 - 2 * std::cos(turn / rows) - 2 * std::cos(turn / columns);
+  std::vector<double> wave;
+  for (int i = 0; i < rows; ++i) {
+    for (int j = 0; j < columns; ++j)
+      wave.push_back(std::cos(turn * i / rows) * std::cos(turn * j / columns));
+  }
+  y = model.state("y", std::vector<double>(wave.size()));
+  const Tensor u(y, {rows, columns});
+  const Tensor around = u.roll(0, 1) + u.roll(0, -1) + u.roll(1, 1) + u.roll(1, -1) - 4 * u;
+  const double d = 3000, t = 2, decay = d * rate;
+  model.derivative(
+      y, model.parameter("d", d) * around.entries() + exp(-model.time()) * model.array(wave, y.shape()));
+  const double value = std::exp(-t) / (decay - 1);
+  for (const Sensitivity mode : {Sensitivity::discrete, Sensitivity::interpolating, Sensitivity::forward}) {
+    const Evaluation result =
+        Objective(model, {t}, y[0], {.sensitivity = mode, .states = device()}).evaluate(model.parameters());
+    EXPECT_EQ(result.choices().states, device()) << result.choices().note;
+    EXPECT_EQ(result.choices().sensitivity, mode);
+    EXPECT_EQ(result.choices().method, Method::esdirk);
+    EXPECT_EQ(result.choices().linear_solver, LinearSolver::bicgstab);
+    EXPECT_LT(result.stats().steps, 200);
+    EXPECT_TRUE(agree(result.loss(), value, 1e-5));
+    EXPECT_TRUE(agree(result.by_parameters()["d"], -rate * value / (decay - 1), 2e-5)) << name(mode);
+  }
+}
+
+TEST_P(GpuStates, ImplicitStepsLeaveANetworkOutOfTheirMatrix) {
+  use_ring(71, 3, 300);
+  options = {.method = Method::esdirk, .rtol = 1e-6};
+  const Evaluation here = evaluate(Device::cpu()), there = evaluate(device());
+  EXPECT_EQ(there.choices().states, device()) << there.choices().note;
+  EXPECT_TRUE(agree(there.by_parameters().values(), here.by_parameters().values(), 1e-5));
+  options.gpu_bytes = 900'000;
+  const Evaluation divided = evaluate(device());
+  EXPECT_EQ(divided.choices().states, device()) << divided.choices().note;
+  EXPECT_TRUE(agree(divided.by_parameters().values(), there.by_parameters().values(), 1e-9));  // As refined.
+}
+
+TEST_P(GpuStates, TheInterpolatingAdjointKeepsToABudget) {
+  use_ring(2000, 1);
+  options = {.sensitivity = Sensitivity::interpolating, .rtol = 1e-8};
+  const Evaluation here = evaluate(Device::cpu()), whole = evaluate(device());
+  EXPECT_TRUE(agree(whole.by_parameters().values(), here.by_parameters().values()));
+  options.gpu_bytes = 3'500'000;
+  const detail::PoolWatch limited;
+  const Evaluation divided = evaluate(device());
+  EXPECT_LE(limited.device_peak(), options.gpu_bytes);
+  EXPECT_EQ(divided.choices().states, device()) << divided.choices().note;
+  EXPECT_EQ(divided.by_parameters().values(), whole.by_parameters().values());
+}
+
 TEST_P(GpuStates, SayWhyTheyStayedOnTheHost) {
-  use_ring(40, 1, 1e6);
+  y = model.state("y", drawn(70));
+  model.derivative(y, model.parameter("k", 1e6) * (sum(y) / 70 - y) - y);
   options = {.rtol = 1e-4, .compile = false};
   const Evaluation stiff = evaluate(device());
   EXPECT_EQ(stiff.choices().states, Device::cpu());
-  EXPECT_TRUE(mentions(stiff.choices().note, {"stayed on the host", "stiff"}));
+  EXPECT_TRUE(mentions(stiff.choices().note, {"stayed on the host", "stiff", "too full"}));
   EXPECT_EQ(stiff.loss(), evaluate(Device::cpu()).loss());
 
   options.gpu_bytes = 1000;
   EXPECT_TRUE(mentions(evaluate(device()).choices().note, {"Options::gpu_bytes"}));
-  options.method = Method::esdirk;
-  EXPECT_TRUE(mentions(evaluate(device()).choices().note, {"esdirk"}));
+  options.method = Method::bdf;
+  EXPECT_TRUE(mentions(evaluate(device()).choices().note, {"bdf"}));
+}
+
+// At rest, Newton's iteration ends at once with any matrix. So only the way back finds that the matrix lacks
+// what is stiff.
+TEST_P(GpuStates, GoToTheHostIfTheRoughMatrixFails) {
+  y = model.state("y", std::vector<double>(3));
+  const Expr level = model.parameter("level", 0.0);
+  model.derivative(y, nonstiff(1e4 * (level - y)));
+  options = {
+      .method = Method::esdirk, .sensitivity = Sensitivity::discrete, .probe = false, .states = device()};
+  Solver solver(model, options);
+  const Solution recorded = solver.record(model.parameters(), {1.0});
+  EXPECT_EQ(recorded.choices().states, device());
+  const Gradient gradient = solver.pullback(recorded, std::vector{1.0, 1.0, 1.0});
+  EXPECT_TRUE(mentions(gradient.choices().note, {"kept failing"}));
+  EXPECT_TRUE(agree(gradient.by_parameters()["level"], 3, 1e-3));
+
+  const Solution moving = solver.solve(model.parameters().set("level", 2.0), {1.0});
+  EXPECT_TRUE(mentions(moving.choices().note, {"kept failing"}));
+  EXPECT_TRUE(agree(moving.states(), {2, 2, 2}));
 }
 
 TEST_P(GpuStates, ReadColumnsThatAreAlreadyThere) {

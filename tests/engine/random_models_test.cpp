@@ -124,12 +124,15 @@ class Trial {
 
   /// Gradients and other calls, with the states on the GPU.
   void keep_states_on_gpu() {
-    const Method method =
-        any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853, Method::rk4});
+    const Method method = any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853,
+                                         Method::rk4, Method::esdirk});
     Options there = options(method, Sensitivity::discrete);
     there.states = device_;
     run(&Trial::evaluate, there);
     run(any(std::array{&Trial::solve, &Trial::pullback}), there);
+    there = options(method, Sensitivity::interpolating);
+    there.states = device_;
+    run(any(std::array{&Trial::evaluate, &Trial::pullback}), there);
     there.sensitivity = Sensitivity::forward;
     run(any(std::array{&Trial::evaluate, &Trial::jacobian}), there);
   }

@@ -43,9 +43,8 @@ testing::internal::ParamGenerator<Setting> Settings::all() const {
         result.push_back({method, sensitivity, target, backend});
         if (is_sample && target == Target::cpu && backend == Backend::interpreter)
           result.push_back({method, sensitivity, target, backend, true});
-        if ((method == Method::tsit5 || method == Method::dop853) &&
-            (sensitivity == Sensitivity::discrete ||
-             (sensitivity == Sensitivity::forward && method == Method::tsit5)) &&
+        if ((method == Method::tsit5 || method == Method::esdirk ||
+             (method == Method::dop853 && sensitivity != Sensitivity::forward)) &&
             target != Target::cpu && backend == Backend::interpreter)
           result.push_back({method, sensitivity, target, backend, false, true});
       }
@@ -96,7 +95,7 @@ void EachSetting::expect_setting(const Result& result) const {
     EXPECT_EQ(result.choices().backend, GetParam().backend) << result.choices().note;
   }
   EXPECT_EQ(result.choices().devices.back(), device());
-  if (GetParam().has_states && !options.dense_output && !mentions(result.choices().note, {"external"})) {
+  if (GetParam().has_states && !mentions(result.choices().note, {"external"})) {
     EXPECT_EQ(result.choices().states, device()) << result.choices().note;
   }
 }

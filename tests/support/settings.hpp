@@ -20,7 +20,7 @@ struct Setting {
 };
 
 /// Stands for all their combinations that exist: CVODES and Odeint have no discrete adjoint and no kernel.
-/// On the CPU, a method of each kind also runs compiled. On a GPU, two also run with the states there.
+/// On the CPU, a method of each kind also runs compiled. On a GPU, three also run with the states there.
 struct Settings {
   std::vector<Method> methods{Method::tsit5,           Method::dopri5,
                               Method::dop853,          Method::rk4,

@@ -9,7 +9,7 @@ class HostedGpuPass::Sized {
  public:
   Sized(PreparedModel& prepared, const ForwardPass::Equations& equations, std::size_t lanes)
       : system_(prepared.system),
-        space_(system_, prepared.gpu->workspace, prepared.gpu->device, lanes),
+        space_(system_, *prepared.gpu, lanes),
         seed_rows_(rows_of(equations.rhs.inputs[2]) - system_.context_rows),
         pass_(prepared, space_, equations, {initial_, context_, sizes_, tangent_, seeds_}) {}
   Sized(const Sized&) = delete;
@@ -35,7 +35,8 @@ class HostedGpuPass::Sized {
                task.first_member,
                task.members,
                task.context,
-               task.end_slopes != nullptr ? end_slopes_ : nullptr});
+               task.end_slopes != nullptr ? end_slopes_ : nullptr,
+               task.trajectory});
     if (pass_.gave_up()) return false;
     space_.download(outputs, {task.outputs.values, numbers});
     pass_.fill_unreached(task.outputs.values, width);
@@ -90,7 +91,7 @@ bool HostedGpuPass::run(const ForwardPass::Task& task) {
   GpuHome& home = *prepared_.gpu;
   // There are passes for two sets of equations, and for each of those all smaller ones take as much again.
   const std::size_t lanes = std::bit_ceil(lines.size()),
-                    matrices = tableau_of(equations_.stepping)->stages + 10,
+                    matrices = tableau_of(equations_.stepping)->stages + (home.is_implicit ? 30 : 10),
                     bytes = 4 * sizeof(double) * task.outputs.rows *
                             (lanes * matrices + lines.back().first + lines.back().count);
   if (equations_.tangents() > 1) home.refusal = "an earlier call has prepared forward mode there";
@@ -99,10 +100,9 @@ bool HostedGpuPass::run(const ForwardPass::Task& task) {
 
   const OnDevice current(home.device);
   home.workspace.follow(prepared_.workspace);
-  std::unique_ptr<Sized>& pass = passes_[lanes];
+  std::unique_ptr<Sized>& pass = passes_[{lanes, home.is_implicit}];
   if (!pass) pass = std::make_unique<Sized>(prepared_, equations_, lanes);
-  if (!pass->run(task)) home.refusal = too_stiff_for_gpu;
-  return home.refusal.empty();
+  return pass->run(task) || run(task);
 }
 
 }  // namespace costate::detail

@@ -21,7 +21,8 @@ class HostedGpuPass {
 
   PreparedModel& prepared_;
   const ForwardPass::Equations equations_;
-  std::map<std::size_t, std::unique_ptr<Sized>> passes_;  // By their lanes.
+  std::map<std::pair<std::size_t, bool>, std::unique_ptr<Sized>>
+      passes_;  // By their lanes, and GpuHome::is_implicit.
 };
 
 }  // namespace costate::detail

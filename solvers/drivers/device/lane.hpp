@@ -5,6 +5,7 @@
 
 #include "solvers/drivers/device/kernels/arrays.hpp"
 #include "solvers/drivers/host/lanes.hpp"
+#include "solvers/nonlinear/implicit_stages.hpp"
 
 namespace costate::detail {
 
@@ -46,6 +47,7 @@ struct GpuLane {
   Array slope{}, y_next{}, atol{};
   Stages k{};
   double state_norm = 0, slope_norm = 0, slope_change = 0;
+  Changes<double> changes{};
   bool runs_away = false;
   double near = 0;  ///< The `nearness` of its latest step's end.
 };
@@ -64,5 +66,9 @@ inline double change_of_slope(const GpuLane& m) { return m.slope_change; }
 inline void take_euler_step(GpuLane& m, double size) {
   m.t_next = m.t + std::copysign(size, m.control.stop - m.t);
 }
+
+void guess_state(auto& /*group*/, GpuLane& /*m*/, int /*stage*/) {}
+Changes<double> correct_stage(auto& /*group*/, GpuLane& m, int /*stage*/) { return m.changes; }
+inline void spoil_result(GpuLane& m) { m.y_next.is_finite = false; }
 
 }  // namespace costate::detail

@@ -27,13 +27,20 @@ GpuMembers::GpuMembers(PreparedModel& prepared, GpuSpace& space)
 }
 
 void GpuMembers::want_sizes() {
-  if (sizes_ == nullptr)
-    sizes_ = &space_.compile(at_start(system_).reads({&system_.sizes.end, 1}).writes(system_.sizes.values));
+  if (sizes_ == nullptr) sizes_ = &compile_sizes(system_.sizes.values);
 }
 
-void GpuMembers::begin(const LoadedBatch& loaded, MemberRange range) {
+fused::Program& GpuMembers::compile_sizes(const std::vector<Expr>& values) {
+  return space_.compile(at_start(system_).reads({&system_.sizes.end, 1}).writes(values));
+}
+
+void GpuMembers::find_sizes(fused::Program& program, double* to) const {
+  program.run(range_.count, {{starts, initial, context, ends, to}});
+}
+
+void GpuMembers::begin(const LoadedBatch& loaded, MemberRange range, bool dense) {
   const Run& run = prepared_.run;
-  prepared_.begin_timelines(loaded, range);
+  prepared_.begin_timelines(loaded, range, dense);
   if (batch_ != loaded.batch || range_.first != range.first || range_.count != range.count) {
     batch_ = nullptr;
     ++turns_;
@@ -62,7 +69,7 @@ void GpuMembers::begin(const LoadedBatch& loaded, MemberRange range) {
                                     static_cast<std::size_t>(system_.rows)});
   }
   initial_.run(range.count, {{starts, given, context, initial}});
-  if (sizes_ != nullptr) sizes_->run(range.count, {{starts, initial, context, ends, sizes}});
+  if (sizes_ != nullptr) find_sizes(*sizes_, sizes);
 }
 
 void GpuMembers::copy_column(const Symbols::Entry& symbol, std::size_t first, std::size_t count,
@@ -103,7 +110,8 @@ GpuPass::Task GpuMembers::task(std::size_t size_rows) {
           .outcomes = run.outcomes.data(),
           .schedule = run.schedule.get(),
           .first_member = run.first_member,
-          .context = host_context_.data()};
+          .context = host_context_.data(),
+          .trajectory = run.trajectory.get()};
 }
 
 }  // namespace costate::detail

@@ -13,8 +13,11 @@ class GpuMembers {
 
   /// Says that the runs need `sizes`, which features always do.
   void want_sizes();
+  /// For some of the ParameterSizes, which the second call finds for the current run.
+  fused::Program& compile_sizes(const std::vector<Expr>& values);
+  void find_sizes(fused::Program& program, double* to) const;
   /// Starts a run, and finds its initial states. The batch's columns may lie anywhere.
-  void begin(const LoadedBatch& loaded, MemberRange range);
+  void begin(const LoadedBatch& loaded, MemberRange range, bool dense);
   /// The task of solving all members. The pass's context ends with so many of the sizes.
   GpuPass::Task task(std::size_t size_rows = 0);
 

@@ -3,92 +3,54 @@
 #include <algorithm>
 
 #include "solvers/control/stepping_loop.hpp"
+#include "solvers/drivers/device/turn.hpp"
 #include "solvers/drivers/prepared_model.hpp"
 #include "src/system/first_steps.hpp"
 
 namespace costate::detail {
 namespace {
 
-using on_gpu::Findings;
-
-/// So many explicit steps on a GPU take about as long as a large system's implicit ones on the host.
-constexpr double most_stiff_steps = 20000;
+/// So many explicit steps on a GPU take about as long as a large system's implicit ones there, and on the
+/// host.
+constexpr double most_stiff_steps = 2000, most_stiff_steps_for_host = 20000;
 
 std::size_t bytes_in(const auto& values) { return values.size() * sizeof values[0]; }
 
-}  // namespace
-
-template <class Counts>
-void GpuPass::plan_moves(const Counts& counts) {
-  if (stepping_lanes_.size() < lanes_.size()) {
-    for (const GpuLane& m : lanes_) space_.moves[m.index] = m.move(false);
-  }
-  for (const GpuLane* m : stepping_lanes_) space_.moves[m->index] = m->move(counts(*m));
+GpuEquations on_gpu_of(const System& system, const ForwardPass::Equations& equations, const GpuInputs& inputs,
+                       GpuRecord record) {
+  const auto beyond = [](const std::vector<Expr>& all, const std::vector<Expr>& first) {
+    return std::span(all).subspan(first.size());
+  };
+  const Signature& rhs = equations.rhs;
+  fused::Function function;
+  function.reads(rhs.inputs[0])
+      .in_frame()
+      .reads(system.state)
+      .in_frame()
+      .reads(system.context)
+      .writes(system.rhs);
+  function.reads(beyond(rhs.inputs[1], system.state))
+      .reads(beyond(rhs.inputs[2], system.context))
+      .writes(beyond(rhs.outputs[0], system.rhs));
+  if (record.pullback != nullptr) function.keep_for(*record.pullback);
+  return {std::move(function),
+          equations.stepping,
+          inputs.context,
+          inputs.seed_context,
+          record.kind == GpuRecord::stages,
+          record.kind == GpuRecord::pieces};
 }
 
+}  // namespace
+
 /// The group that `take_round` and `attempt_step` work on.
-struct GpuPass::Turn {
-  void each(const auto& visit) const {
-    for (GpuLane* m : pass.stepping_lanes_) visit(*m);
-  }
-  bool any(const auto& test) const {
-    return std::ranges::any_of(pass.stepping_lanes_, [&](const GpuLane* m) { return test(*m); });
-  }
-  const Tableau& method() const { return space.method; }
-  static bool is_implicit() { return false; }
+struct GpuPass::Turn : GpuTurn {
   const Timeline& line(const GpuLane& m) const { return pass.task_.timelines[m.index]; }
-
-  void evaluate_fresh_slopes() {
-    pass.plan_moves([](const GpuLane& m) { return m.fresh; });
-    stages.evaluate({0, 0, {}});
-    space.launch(on_gpu::KeepSlopes{{stages.arrays}});
-    if (pass.records_) stages.tape.add(GpuTape::Entry::restart, 1);
-    if (any([](const GpuLane& m) { return m.control.size == 0; })) measure_start();
-  }
-
-  void evaluate_trial() {
-    begin_step();
-    stages.evaluate({1, 1, {1}});
-    measure_start();
-  }
-
-  void measure_start() {
-    using on_gpu::MeasureStart;
-    const std::span<const Findings> found =
-        space.find(MeasureStart{{stages.arrays}, stages.measured_planes()});
-    each([&](GpuLane& m) {
-      m.state_norm = found[m.index].largest[MeasureStart::of_state];
-      m.slope_norm = found[m.index].largest[MeasureStart::of_slope];
-      m.slope_change = found[m.index].largest[MeasureStart::of_change];
-    });
-  }
-
-  void begin_step() {
-    pass.plan_moves([](const GpuLane& /*lane*/) { return true; });
-  }
-
-  void take_explicit_step() {
-    using on_gpu::MeasureErrors;
-    const std::span<const Findings> found = stages.take_step();
-    each([&](GpuLane& m) {
-      const auto& [largest, total] = found[m.index];
-      m.trial.state_error = largest[MeasureErrors::of_state];
-      m.trial.tangent_error = largest[MeasureErrors::of_tangent];
-      m.slope.is_finite = largest[MeasureErrors::first_stage_poison] == 0;
-      m.runs_away = largest[MeasureErrors::runaway] > 0;
-      m.k.sums = {total[0], total[1]};
-    });
-  }
+  bool keeps_pieces() const { return pass.records_ == GpuRecord::pieces || pass.task_.trajectory != nullptr; }
 
   bool needs_interpolant(const GpuLane& m) const {
     return (m.next_output < line(m).count && line(m).before(line(m).time(m.next_output), m.t_next)) ||
-           pass.crossings_ || pass.system_.features.reads_states;
-  }
-
-  void interpolate() {
-    if (std::exchange(evaluated, method().stages - 1) == method().stages - 1) return;
-    const std::span<const Findings> found = stages.take_extra_stages();
-    each([&](GpuLane& m) { m.k.extra.is_finite = found[m.index].largest[0] == 0; });
+           pass.crossings_ || pass.system_.features.reads_states || keeps_pieces();
   }
 
   void look_for_features() {
@@ -102,17 +64,18 @@ struct GpuPass::Turn {
     });
   }
 
-  /// FinishStep does both.
-  static void keep_last_stages() {}
-  static void keep_states() {}
-
   void attempt() {
     attempt_step(*this);
-    each([&](GpuLane& m) {
-      if (!std::exchange(m.control.outcome.stiff, false)) return;
-      m.control.stiffness = {};
-      pass.gave_up_ = pass.gave_up_ || std::abs(m.control.end - m.t) > most_stiff_steps * m.control.size;
-    });
+    if (!iterates()) {
+      each([&](GpuLane& m) {
+        if (!std::exchange(m.control.outcome.stiff, false)) return;
+        m.control.stiffness = {};
+        pass.note_stiffness(m);
+      });
+    } else if (!count_iterations()) {
+      space.home.refusal = iterations_fail_on_gpu;
+      pass.gave_up_ = true;
+    }
   }
 
   void inspect() {
@@ -126,7 +89,7 @@ struct GpuPass::Turn {
   }
 
   void record() {
-    pass.plan_moves([](const GpuLane& m) { return m.accepted; });
+    plan_moves([](const GpuLane& m) { return m.accepted; });
     each([&](GpuLane& m) {
       const Timeline& own = line(m);
       // Without events, nothing happens to an output at a stop.
@@ -144,19 +107,25 @@ struct GpuPass::Turn {
     if (scales.any()) scales.watch(pass.stepping_lanes_);
     space.send(stages.tape.room());
     if (scales.any()) scales.find_rounding();
+    if (keeps_pieces()) space.launch(on_gpu::KeepPieces{{stages.arrays}, pass.pieces()});
     space.launch(on_gpu::FinishStep{{stages.arrays}, pass.task_.outputs});
     if (scales.any()) scales.follow();
-    if (pass.records_ && any([](const GpuLane& m) { return m.accepted; }))
-      stages.tape.add(GpuTape::Entry::step, evaluated);
+    if (any([](const GpuLane& m) { return m.accepted; })) keep_step();
+  }
+
+  void keep_step() {
+    if (pass.task_.trajectory != nullptr) pass.extend_trajectory();
+    const int planes = 1 + method().terms;
+    if (pass.records_ == GpuRecord::pieces)
+      space.copy(pass.pieces_.numbers, reinterpret_cast<double*>(stages.tape.room()),
+                 pass.pieces_.place(planes));
+    if (pass.records_ != GpuRecord::nothing)
+      stages.tape.add(GpuTape::Entry::step, pass.records_ == GpuRecord::pieces ? planes : evaluated);
   }
 
   void arrive() { pass.arrive(); }
 
   GpuPass& pass;
-  GpuSpace& space = pass.space_;
-  GpuStages& stages = pass.stages;
-  const StepFacts& model = pass.lanes_[0].model;
-  int evaluated = space.method.last;  // The last stage of this round.
 };
 
 std::size_t GpuPass::State::bytes() const {
@@ -166,19 +135,56 @@ std::size_t GpuPass::State::bytes() const {
 }
 
 GpuPass::GpuPass(PreparedModel& prepared, GpuSpace& space, const ForwardPass::Equations& equations,
-                 const GpuInputs& inputs, const fused::Function* pullback)
-    : stages(space, equations, inputs, pullback),
+                 const GpuInputs& inputs, GpuRecord record)
+    : stages(space, on_gpu_of(space.system, equations, inputs, record)),
+      prepared_(prepared),
       space_(space),
       system_(space.system),
       stepping_(equations.stepping),
-      records_(pullback != nullptr),
+      inputs_(inputs),
+      records_(record.kind),
       scales_(space, stages.arrays, inputs.context),
       instants_(prepared, equations.jump, stages.arrays.planes * system_.rows,
                 rows_of(equations.rhs.inputs[2])) {
   if (system_.features.any()) features_.emplace(space, stages.arrays, inputs.context, inputs.sizes);
   if (events_.guards > 0) crossings_.emplace(space, events_);
-  if (records_) instants_.log = &stages.tape.log;
-  events_.differentiates = records_ || stages.arrays.planes > 1;
+  if (records_ != GpuRecord::nothing) instants_.log = &stages.tape.log;
+  events_.differentiates = records_ != GpuRecord::nothing || stages.arrays.planes > 1;
+}
+
+const on_gpu::Pieces& GpuPass::pieces() {
+  if (pieces_.numbers != nullptr) return pieces_;
+  const on_gpu::Arrays& arrays = stages.arrays;
+  pieces_ = {nullptr, arrays.times_size, arrays.plane_size, arrays.rows};
+  pieces_.numbers = space_.take(pieces_.place(1 + space_.method.terms));
+  space_.want<on_gpu::KeepPieces>();
+  return pieces_;
+}
+
+void GpuPass::extend_trajectory() {
+  const int terms = space_.method.terms;
+  const std::size_t rows = system_.rows;
+  states_.resize(pieces_.place(1 + terms));
+  space_.download(pieces_.numbers, states_);
+  for (const GpuLane* m : stepping_lanes_) {
+    if (!m->accepted) continue;
+    double* to = task_.trajectory->append_step(m->index, m->t, m->t_end, m->t_next, terms);
+    for (int plane = 0; plane <= terms; ++plane)
+      to = std::copy_n(&states_[pieces_.place(plane) + m->index * rows], rows, to);
+  }
+}
+
+void GpuPass::note_stiffness(const GpuLane& lane) {
+  const double steps = std::abs(lane.control.end - lane.t) / lane.control.size;
+  if (gave_up_ || steps <= most_stiff_steps) return;
+  const bool pays = gains_from_implicit_steps(prepared_, lanes_.size());
+  if (pays && newton_pattern(prepared_).obstacle.empty()) {
+    gave_up_ = space_.home.is_implicit = true;
+  } else if (steps > most_stiff_steps_for_host) {
+    gave_up_ = true;
+    space_.home.refusal =
+        pays ? newton_pattern(prepared_).obstacle : "they are stiff, and too few for implicit steps on a GPU";
+  }
 }
 
 void GpuPass::run(const Task& task) {
@@ -191,6 +197,7 @@ void GpuPass::run(const Task& task) {
 
 void GpuPass::start(const Task& task) {
   task_ = task;
+  instants_.trajectory = task.trajectory;
   gave_up_ = false;
   spent_.assign(task.timelines.size(), 0);
   begin(true);
@@ -204,7 +211,11 @@ void GpuPass::begin(bool first) {
     lanes_.push_back(
         {static_cast<int>(lanes_.size()), facts, settings, {line.span, stepping_}, line.span.start});
   stepping_lanes_.clear();
-  for (GpuLane& m : lanes_) stepping_lanes_.push_back(&m);
+  for (GpuLane& m : lanes_) {
+    stepping_lanes_.push_back(&m);
+    m.control.outcome.stiff = space_.is_implicit && stepping_.kind == Method::automatic;
+  }
+  if (task_.trajectory != nullptr) task_.trajectory->clear(lanes_.size(), system_.rows, false);
   if (const int row = first_step_row(system_); row >= 0 && !facts.fixed) {
     for (GpuLane& m : lanes_) {
       if (const double size = task_.context[row * lanes_.size() + m.index]; size > 0) m.control.size = size;
@@ -213,9 +224,16 @@ void GpuPass::begin(bool first) {
   if (task_.schedule != nullptr)
     events_.reset(*task_.schedule, task_.first_member, task_.members, lanes_.size());
   forget();
-  stages.start();
+  start_stages();
   if (scales_.any()) scales_.start(first);
   arrive();
+}
+
+void GpuPass::start_stages() {
+  const on_gpu::Arrays& arrays = stages.arrays;
+  stages.start();
+  space_.copy(inputs_.initial, arrays.y, arrays.entries());
+  if (arrays.planes > 1) space_.copy(inputs_.initial_tangent, arrays.y + arrays.plane_size, arrays.entries());
 }
 
 bool GpuPass::advance() {
@@ -223,7 +241,7 @@ bool GpuPass::advance() {
     std::erase_if(stepping_lanes_, [](const GpuLane* m) { return m->control.done; });
     if (stepping_lanes_.empty() || gave_up_) return true;
     if (has_stepped && stages.tape.bytes() >= task_.segment_bytes) return false;
-    Turn turn{*this};
+    Turn turn{{space_, stages, lanes_, stepping_lanes_, records_ != GpuRecord::nothing}, *this};
     take_round(turn);
   }
 }
@@ -241,6 +259,7 @@ bool GpuPass::revise() {
 }
 
 void GpuPass::finish() {
+  task_.trajectory = instants_.trajectory = nullptr;  // Steps that are taken again add nothing to it.
   reached_.clear();
   for (const GpuLane& m : lanes_) {
     task_.outcomes[m.index] = m.control.outcome;
@@ -265,7 +284,7 @@ const double* GpuPass::start_slopes() {
     const Span interior = stepping_.interior(start, stepping_.next_breakpoint(start, end));
     space_.moves[m.index] = {.t = start, .t_next = start, .earliest = interior.start, .latest = interior.end};
   }
-  stages.start();
+  start_stages();
   stages.evaluate({0, 0, {}});
   return stages.arrays.slope(1, 0);
 }

@@ -10,8 +10,24 @@
 #include "solvers/drivers/device/features.hpp"
 #include "solvers/drivers/device/scales.hpp"
 #include "solvers/drivers/device/stages.hpp"
+#include "solvers/drivers/host/forward_pass.hpp"
 
 namespace costate::detail {
+
+/// The matrices on the GPU that a pass reads. They stay where they are.
+struct GpuInputs {
+  const double *initial, *context;
+  const double* sizes;  ///< The values of ParameterSizes::leaves.
+  const double *initial_tangent = nullptr, *seed_context = nullptr;
+};
+
+/// What a pass puts on its tape for each step.
+struct GpuRecord {
+  enum Kind : unsigned char { nothing, stages, pieces };
+
+  Kind kind = nothing;
+  const fused::Function* pullback = nullptr;  ///< The stages keep what this can use.
+};
 
 /// Its calls are those of ForwardPass.
 class GpuPass {
@@ -26,6 +42,7 @@ class GpuPass {
     const double* context =
         nullptr;                   ///< On the host, with a column for each lane. For events and first steps.
     double* end_slopes = nullptr;  ///< On the GPU. It gets the rates at the end of the last steps.
+    Trajectory* trajectory = nullptr;
     std::size_t segment_bytes = ~std::size_t{0};
   };
 
@@ -38,9 +55,9 @@ class GpuPass {
     std::size_t bytes() const;
   };
 
-  /// With a pullback it records a tape; see GpuStages.
+  /// The equations have at most one tangent.
   GpuPass(PreparedModel& prepared, GpuSpace& space, const ForwardPass::Equations& equations,
-          const GpuInputs& inputs, const fused::Function* pullback = nullptr);
+          const GpuInputs& inputs, GpuRecord record = {});
 
   void run(const Task& task);
   void start(const Task& task);
@@ -53,7 +70,7 @@ class GpuPass {
   std::size_t signature() const;
   void finish();
 
-  /// The solve was abandoned, because a member needs an implicit method.
+  /// The solve was abandoned, and the GpuHome says what must follow.
   bool gave_up() const { return gave_up_; }
   /// How many of a lane's outputs it has taken.
   int outputs_reached(std::size_t lane) const { return reached_[lane]; }
@@ -62,15 +79,19 @@ class GpuPass {
   /// After a solve: the right-hand side at each lane's start, until the next call.
   const double* start_slopes();
 
+  void write_peaks(double* peaks) { scales_.write_peaks(peaks); }
+  /// Where the latest step's are. A frame of the tape is a copy of them.
+  const on_gpu::Pieces& pieces();
+
   GpuStages stages;
 
  private:
   struct Turn;
 
   void begin(bool first);
-  /// Makes a move for each lane, which counts where the lane is stepping and `counts(lane)`.
-  template <class Counts>
-  void plan_moves(const Counts& counts);
+  void start_stages();
+  void note_stiffness(const GpuLane& lane);
+  void extend_trajectory();
   std::vector<Numbers> memory();
   void attend(const GpuLane& lane);
   void arrive();
@@ -78,10 +99,13 @@ class GpuPass {
   bool go_through_instants(std::vector<int>& middles);
   void take_outputs(const std::vector<int>& first, const std::vector<int>& end);
 
+  PreparedModel& prepared_;
   GpuSpace& space_;
   const System& system_;
   const Stepping stepping_;
-  const bool records_;
+  const GpuInputs inputs_;
+  const GpuRecord::Kind records_;
+  on_gpu::Pieces pieces_;
   GpuScales scales_;
   std::optional<GpuFeatures> features_;
   Instants instants_;

@@ -24,7 +24,7 @@ void GpuPass::arrive() {
     const std::size_t size = arrays.planes * arrays.plane_size;
     space_.move(numbers(states_).part(0, size), space_.on_device(arrays.y, size));
     if (scales_.any()) scales_.measure_again();
-    if (records_) stages.tape.add_jumps();
+    if (records_ != GpuRecord::nothing) stages.tape.add_jumps();
   }
   take_outputs(middles, ends);
 
@@ -40,9 +40,10 @@ void GpuPass::arrive() {
 bool GpuPass::go_through_instants(std::vector<int>& middles) {
   const on_gpu::Arrays& arrays = stages.arrays;
   const std::size_t rows = system_.rows, planes = arrays.planes;
-  // Without events, the state is looked at only where no step will be.
+  // Without events, the state is looked at only where no step will be, or where dense output begins.
   const auto needs_state = [&](const GpuLane* m) {
-    return m->arriving && (system_.events.any() || m->control.span() == 0);
+    return m->arriving &&
+           (system_.events.any() || m->control.span() == 0 || (task_.trajectory != nullptr && !m->accepted));
   };
   if (std::ranges::any_of(stepping_lanes_, needs_state)) {
     states_.resize((planes + (events_.timed ? 1 : 0)) * arrays.plane_size);  // The slopes follow the states.
@@ -73,7 +74,10 @@ bool GpuPass::go_through_instants(std::vector<int>& middles) {
       ++m.next_output;
       if (!after_jumps) middles[m.index] = m.next_output;
     };
-    if (!instants_.go_through(m.index, arrival, m.control, line, m.next_output, take)) continue;
+    const bool jumps = instants_.go_through(m.index, arrival, m.control, line, m.next_output, take);
+    if (task_.trajectory != nullptr && (jumps || !m.accepted))
+      task_.trajectory->append_point(m.index, m.t, instants_.state.data(), 1);
+    if (!jumps) continue;
     for (std::size_t plane = 0; plane < planes; ++plane)
       std::copy_n(&instants_.state[plane * rows], rows, own(plane));
     has_jumped = true;
@@ -90,7 +94,7 @@ void GpuPass::take_outputs(const std::vector<int>& first, const std::vector<int>
   }
   space_.send();
   space_.launch(on_gpu::TakeOutputs{{stages.arrays}, task_.outputs});
-  if (records_) stages.tape.add(GpuTape::Entry::outputs);
+  if (records_ != GpuRecord::nothing) stages.tape.add(GpuTape::Entry::outputs);
 }
 
 }  // namespace costate::detail

@@ -21,8 +21,9 @@ GpuScales::GpuScales(GpuSpace& space, on_gpu::Arrays& arrays, const double* cont
   own_.extents = space.take<on_gpu::Extents>(space.capacity * groups.size());
   own_.scales = space.take<Scale<double>>(space.capacity * groups.size());
   own_.flags = static_cast<int*>(flags_.entrance());
+  own_.fixed = space.system.stepping.step > 0;
   roundings_ = space.matrix(space.system.events.first_input_row);
-  space.want<on_gpu::MeasureGroups, on_gpu::FindSmallestGroup, UpdateScales>();
+  space.want<on_gpu::MeasureGroups, on_gpu::FindSmallestGroup, UpdateScales, on_gpu::WritePeaks>();
 }
 
 on_gpu::ScaleArrays GpuScales::arrays() const {
@@ -105,6 +106,8 @@ std::vector<int> GpuScales::revise() {
   std::ranges::swap_ranges(wrong, flags());
   return wrong;
 }
+
+void GpuScales::write_peaks(double* peaks) { space_.launch(on_gpu::WritePeaks{{arrays()}, peaks}); }
 
 void GpuScales::download(std::vector<double>& atol) {
   const System& system = space_.system;

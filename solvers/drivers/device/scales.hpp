@@ -27,6 +27,8 @@ class GpuScales {
   /// After a solve: which of the lanes that count must be solved again.
   std::vector<int> revise();
 
+  /// After a solve: how large each row in a group has become, in a matrix on the GPU.
+  void write_peaks(double* peaks);
   /// The tolerances of the live rows of each lane.
   void download(std::vector<double>& atol);
   /// What a checkpoint must copy, besides the watches.

@@ -18,9 +18,11 @@ constexpr std::size_t move_size = sizeof(Move) / sizeof(double),
 /// So many warps fill a large GPU. One should have at least so many rows.
 constexpr std::size_t enough_warps = 2048, rows_of_a_warp = 64;
 
-constexpr const char* kernel_source = R"(#include "solvers/drivers/device/kernels/copies.hpp"
+constexpr const char* kernel_source = R"(#include "solvers/drivers/device/kernels/bicgstab.hpp"
+#include "solvers/drivers/device/kernels/copies.hpp"
+#include "solvers/drivers/device/kernels/costate.hpp"
+#include "solvers/drivers/device/kernels/implicit.hpp"
 #include "solvers/drivers/device/kernels/inspection.hpp"
-#include "solvers/drivers/device/kernels/reverse.hpp"
 #include "solvers/drivers/device/kernels/scales.hpp"
 #include "solvers/drivers/device/kernels/step.hpp"
 using namespace costate::detail;
@@ -29,12 +31,15 @@ COSTATE_CONSTANT constexpr Tableau method = {}();
 
 }  // namespace
 
-GpuSpace::GpuSpace(const System& system, Workspace& workspace, Device device, std::size_t capacity)
+GpuSpace::GpuSpace(const System& system, GpuHome& home, std::size_t capacity)
     : system(system),
-      workspace(workspace),
-      device(device),
+      home(home),
+      workspace(home.workspace),
+      device(home.device),
       capacity(capacity),
-      method(*tableau_of(system.stepping)),
+      is_implicit(home.is_implicit),
+      method(is_implicit ? *tableau_of(Method::esdirk, system.stepping.step > 0)
+                         : *tableau_of(system.stepping)),
       place_(place_of(device)),
       most_sent_(std::clamp<std::size_t>((1 << 20) / (capacity * sizeof(Move)), 4, 256)),
       moves_(Device::cpu(), device, Memory::mapped, most_sent_ * capacity * move_size, Precision::f64),
@@ -47,10 +52,14 @@ GpuSpace::GpuSpace(const System& system, Workspace& workspace, Device device, st
              .findings = nullptr,
              .output_times = nullptr,
              .output_places = nullptr},
-      parts_(take<Findings>(std::min(enough_warps, capacity * (system.rows / rows_of_a_warp + 1)))),
+      parts_(take<Findings>(most_parts())),
       times_(take(capacity)),
       frame_(take<char*>(1)) {
   want<on_gpu::FetchMoves, on_gpu::JoinFindings, on_gpu::CopyItems>();
+}
+
+std::size_t GpuSpace::most_parts() const {
+  return std::max(capacity, std::min(enough_warps, capacity * (system.rows / rows_of_a_warp + 1)));
 }
 
 void GpuSpace::begin(std::span<const Timeline> timelines) {
@@ -117,7 +126,10 @@ fused::Program& GpuSpace::compile(fused::Function function, std::size_t lanes) {
 }
 
 void GpuSpace::want(std::initializer_list<const char*> names) {
-  Module module{fmt::format(kernel_source, name(system.stepping.first_method())), {}};
+  Module module{
+      fmt::format(kernel_source, tableau_name(is_implicit ? Method::esdirk : system.stepping.first_method(),
+                                              system.stepping.step > 0)),
+      {}};
   std::vector<const char*> added;
   for (const char* name : names) {
     if (numbers_.contains(name)) continue;

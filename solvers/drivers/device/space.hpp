@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "solvers/drivers/device/home.hpp"
 #include "solvers/drivers/device/kernels/copies.hpp"
 #include "src/backend/fused/program.hpp"
 #include "src/device/transfer.hpp"
@@ -19,12 +20,14 @@ class GpuSpace {
   /// Launches that are recorded once for each count of lanes, and then made all at once.
   using Recordings = std::map<unsigned, std::function<void()>>;
 
-  /// For up to `capacity` lanes. The workspace's parameters must all lie on the GPU.
-  GpuSpace(const System& system, Workspace& workspace, Device device, std::size_t capacity);
+  /// For up to `capacity` lanes, and for the kind of steps that the home's job takes now.
+  GpuSpace(const System& system, GpuHome& home, std::size_t capacity);
 
   /// Turns to the members of these timelines.
   void begin(std::span<const Timeline> timelines);
   const on_gpu::Lanes& lanes() const { return lanes_; }
+  /// Lanes::parts times the lanes is at most this.
+  std::size_t most_parts() const;
 
   /// Zeros, which last as long as this does.
   template <class T = double>
@@ -90,9 +93,11 @@ class GpuSpace {
   }
 
   const System& system;
+  GpuHome& home;
   Workspace& workspace;
   const Device device;
   const std::size_t capacity;
+  const bool is_implicit;
   const Tableau& method;
   std::vector<on_gpu::Move> moves;  ///< One for each lane.
 

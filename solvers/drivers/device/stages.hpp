@@ -1,52 +1,74 @@
 // The evaluations of the right-hand side in a step of lanes on a GPU, and the arrays that they work on.
 #pragma once
 
+#include "solvers/drivers/device/kernels/implicit.hpp"
+#include "solvers/drivers/device/kernels/pieces.hpp"
 #include "solvers/drivers/device/kernels/step.hpp"
+#include "solvers/drivers/device/linear_solver.hpp"
 #include "solvers/drivers/device/tape.hpp"
-#include "solvers/drivers/host/forward_pass.hpp"
 
 namespace costate::detail {
 
-/// The matrices on the GPU that a pass reads. They stay where they are.
-struct GpuInputs {
-  const double *initial, *context;
-  const double* sizes;  ///< The values of ParameterSizes::leaves.
-  const double *initial_tangent = nullptr, *seed_context = nullptr;
+/// What is stepped: the states with at most one tangent, or a costate.
+struct GpuEquations {
+  /// Its matrices are time and state, which lie in the frame, the context and the rates. Then come the
+  /// tangent or the stored solution, the seeds' context, and the tangent's rates.
+  fused::Function rhs;
+  Stepping stepping;
+  const double *context, *seed_context;
+  bool keeps_stages = false;  ///< Each has a slot of its own, with what `rhs` keeps.
+  bool keeps_pieces = false;  ///< A frame has room for the Pieces of a step.
+  on_gpu::Pieces solution{};  ///< For a costate, which goes back along it.
 };
 
 class GpuStages {
  public:
-  /// The equations have at most one tangent. With a `pullback`, each stage has a slot of its own and keeps
-  /// there what that can use.
-  GpuStages(GpuSpace& space, const ForwardPass::Equations& equations, const GpuInputs& inputs,
-            const fused::Function* pullback);
+  using Found = std::span<const on_gpu::Findings>;
 
-  /// Turns to the space's lanes, and gives them their initial states.
+  GpuStages(GpuSpace& space, GpuEquations equations);
+
+  /// Turns to the space's lanes.
   void start();
 
   // These work on the space's moves, and send them.
   /// Leaves the slope in the place of stage 1.
   void evaluate(const on_gpu::StagePoint& point);
-  /// All stages up to the last. Gives the findings of MeasureErrors.
-  std::span<const on_gpu::Findings> take_step();
+  /// All explicit stages up to the last. Gives the findings of MeasureErrors.
+  Found take_step();
   /// The stages that serve only the interpolant. Gives the findings of CheckExtraStages.
-  std::span<const on_gpu::Findings> take_extra_stages();
+  Found take_extra_stages();
+
+  // The same, for implicit stages.
+  void factorise();
+  void begin_stage(int stage);
+  /// One round of Newton's iteration. Gives the findings of CorrectStage.
+  Found correct_stage();
+  Found measure_errors();
 
   /// The planes whose norms choose the first step, and whose first stage must be finite.
-  int measured_planes() const { return probes_ ? 1 : arrays.planes; }
+  int measured_planes() const { return equations_.stepping.probes ? 1 : arrays.planes; }
   const std::vector<fused::Binding>& kept() const { return rhs_.kept(); }
   /// The arguments of a program that reads a slot's times and states, and then these matrices.
   fused::Arguments from_slot(int slot, std::vector<const void*> matrices) const;
 
  private:
-  void enqueue(const on_gpu::StagePoint& point, int slot, double* tangent, int stage);
+  int slot_of(int stage) const;
+  double* tangent_of(int stage) const {
+    return stage == space_.method.last && arrays.planes > 1 ? arrays.tangent_next : extra_;
+  }
+  bool is_costate() const { return equations_.solution.numbers != nullptr; }
+  on_gpu::StagePoint point_of(int stage) const;
+  void enqueue_state(const on_gpu::StagePoint& point, int slot, double* tangent);
+  void enqueue_rates(int slot, const double* tangent, double* rates);
   void enqueue(int first, int last);
+  void enqueue_errors();
 
   GpuSpace& space_;
-  const GpuInputs inputs_;
-  const bool probes_, records_;
+  const GpuEquations equations_;
   fused::Program& rhs_;
-  double* tangent_ = nullptr;  // Of any stage but the last.
+  double* extra_ = nullptr;  // The tangent of any stage but the last, or the stored solution at a stage.
+  std::optional<GpuLinearSolver> solver_;
+  on_gpu::ImplicitStage implicit_{};
   GpuSpace::Recordings steps_, extra_stages_;
 
  public:

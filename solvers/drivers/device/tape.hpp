@@ -1,4 +1,4 @@
-// What a forward pass on a GPU records for the discrete adjoint. The evaluations stay there, in frames. The
+// What a forward pass on a GPU records for an adjoint. Stages or pieces stay there, in frames. The
 // host keeps the moves that go with them.
 #pragma once
 

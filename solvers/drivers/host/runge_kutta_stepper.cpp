@@ -116,7 +116,7 @@ struct RungeKuttaStepper::Attempt : LaneGroup<Alone> {
       : LaneGroup<Alone>(*stepper.lanes_), stepper(stepper), problem(*stepper.problem_) {}
 
   const Tableau& method() const { return stepper.method_; }
-  bool is_implicit() const { return method().diagonal != 0; }
+  bool iterates() const { return method().diagonal != 0; }
 
   void evaluate_fresh_slopes() {
     problem.evaluate(stepper.at(0, lanes.y.data(), lanes.work.data()));
@@ -147,7 +147,7 @@ struct RungeKuttaStepper::Attempt : LaneGroup<Alone> {
     std::copy_n(lanes.slope.data(), lanes.entries(), lanes.k[0]);
   }
 
-  void take_explicit_step() {
+  void take_direct_step() {
     if (stepper.compiled_ == nullptr) {
       stepper.evaluate_stages(1, method().last);
       return measure_errors();
@@ -230,8 +230,7 @@ void RungeKuttaStepper::attempt(Problem& problem, Lanes& lanes) {
   with_lane_count(lanes, [&](auto alone) {
     Attempt<alone> group(*this);
     attempt_step(group);
-    if (group.is_implicit())
-      group.each([](auto& m) { m.control.count_iteration(m.trial.fault == Status::ok); });
+    if (group.iterates()) group.each([](auto& m) { m.control.count_iteration(m.trial.fault == Status::ok); });
   });
 }
 

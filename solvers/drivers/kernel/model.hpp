@@ -17,12 +17,14 @@ namespace costate::detail::ensemble {
   /* The method. */ \
   X(int, last) X(int, stages) X(int, terms)  /* As in its Tableau. */ \
   X(bool, implicit) \
+  X(bool, rosenbrock)      /* Then it has `by_time`. */ \
   X(bool, has_constraints) /* Then it has `residual` and `is_algebraic`. */ \
   X(bool, takes_over)      /* It solves the members that an explicit kernel has found stiff. */ \
   X(bool, rolled)          /* The right-hand side is too large to be repeated for each stage. */ \
   X(bool, whole_jacobian)  /* `jacobian` gives all columns at once. */ \
   X(int, sparse_entries)   /* Of Newton's factors, unless they are dense. `jacobian` then gives its product */ \
   X(int, colours)          /* with the columns of each colour. */ \
+  X(bool, refines)         /* The way back keeps its factors through a step. Then it has `pull_states`. */ \
   X(bool, multiplies_in_warps)  /* The threads of a warp take their explicit steps together. */ \
   /* Step control. */ \
   X(bool, one_sided)       /* The right-hand side jumps at stops, so stages stay just inside their step. */ \
@@ -91,6 +93,8 @@ struct Functions {
   COSTATE_FUNCTION(survey)          // See FeatureEquations. Extra: `write_feature_inputs`.
   COSTATE_FUNCTION(hidden)          // Likewise.
   COSTATE_FUNCTION(jacobian)        // Column after column; or its product with the extra.
+  COSTATE_FUNCTION(by_time)         // The derivative of the rates by time.
+  COSTATE_FUNCTION(pull_states)     // The product of the transposed Jacobian with the extra.
   COSTATE_FUNCTION(pull_integrand)  // What the integral's cotangent, the extra, passes to the states.
   COSTATE_FUNCTION(guard_values)
   COSTATE_FUNCTION(guard_slopes)    // Extra: the rates.

@@ -9,6 +9,7 @@
 #include "solvers/drivers/kernel/events.hpp"
 #include "solvers/drivers/kernel/newton_matrix.hpp"
 #include "solvers/drivers/kernel/scales.hpp"
+#include "solvers/methods/rosenbrock.hpp"
 
 namespace costate::detail::ensemble {
 
@@ -97,7 +98,7 @@ struct Turn {
     return (!M::multiplies_in_warps || !idles) && test(*this);
   }
   static COSTATE_PORTABLE const Tableau& method() { return M::method(); }
-  static COSTATE_PORTABLE bool is_implicit() { return M::implicit; }
+  static COSTATE_PORTABLE bool iterates() { return M::implicit && !M::rosenbrock; }
 
   // For `attempt_step`.
 
@@ -120,8 +121,19 @@ struct Turn {
     COSTATE_EACH(i, width) step.y0[i] = y[i], k[0][i] = slope[i];
   }
 
-  COSTATE_PORTABLE void take_explicit_step() {
+  COSTATE_PORTABLE void take_direct_step() {
     if constexpr (!M::implicit) step.take(member);
+    if constexpr (M::rosenbrock) {
+      stage_time = inside(t);
+      factorise();
+      M::by_time(static_cast<T>(stage_time), y, member.own, member.p, nullptr, base);
+      take_rosenbrock_step<T>(
+          M::method(), width, step, base, work,
+          [&](int s, const T* state, T* rate) {
+            M::rhs(step.time_of(s), state, member.own, member.p, nullptr, rate);
+          },
+          [&](T* x) { matrix.solve(false, x); });
+    }
     measure_errors();
   }
 

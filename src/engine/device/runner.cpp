@@ -37,8 +37,13 @@ std::size_t GpuRunner::chunk_size(Job job, const BatchData& batch) const {
   const std::size_t stages = tableau_of(system.stepping)->stages,
                     outputs = batch.observations() / batch.count + 1;
   const std::size_t matrices = has_gradient(job) ? 6 * stages + 32 + 2 * outputs : stages + 20 + 2 * outputs;
+  // Each way has a linear solver, with its vectors, its matrix and its factors.
+  const std::size_t of_solvers =
+      !prepared_.gpu->is_implicit
+          ? 0
+          : 24 * std::size_t{1} * system.rows + 4 * newton_pattern(prepared_).columns.size();
   const std::size_t each =
-      sizeof(double) * (matrices * system.rows + outputs * (2 * system.data_rows + 10) + 40) +
+      sizeof(double) * (matrices * system.rows + of_solvers + outputs * (2 * system.data_rows + 10) + 40) +
       600 * system.scales.groups.size() + (has_gradient(job) ? 4 * stages : 4) * activation_bytes_;
   const std::size_t most = std::max<std::size_t>(
       std::min(budget_ / 3 * 2 / each, INT_MAX / std::max<std::size_t>(system.rows, outputs)), 1);
@@ -57,13 +62,15 @@ LoadedBatch GpuRunner::load(const Request& request) {
 }
 
 GpuWorker& GpuRunner::worker_for(std::size_t members) {
-  if (!workers_.empty() && workers_.front().capacity() == members) return workers_.front();
+  const auto serves = [&](const GpuWorker& worker) {
+    return worker.capacity() == members && worker.is_implicit() == prepared_.gpu->is_implicit;
+  };
+  if (!workers_.empty() && serves(workers_.front())) return workers_.front();
   if (!workers_.empty()) workers_.front().release_tape();
   // Those that wait must take so little that the budget need not count them.
   workers_.remove_if(
-      [&](const GpuWorker& worker) { return worker.capacity() != members && worker.bytes() > budget_ / 64; });
-  if (const auto found = std::ranges::find(workers_, members, &GpuWorker::capacity);
-      found != workers_.end()) {
+      [&](const GpuWorker& worker) { return !serves(worker) && worker.bytes() > budget_ / 64; });
+  if (const auto found = std::ranges::find_if(workers_, serves); found != workers_.end()) {
     workers_.splice(workers_.begin(), workers_, found);
   } else {
     if (workers_.size() == most_workers) workers_.pop_back();
@@ -76,6 +83,11 @@ std::shared_ptr<ResultData> GpuRunner::run(const Request& request) {
   const OnDevice current(device_);
   const LoadedBatch loaded = load(request);
   const std::size_t members = request.batch->count, size = chunk_size(request.job, *request.batch);
+  if (size < members && prepared_.options.dense_output && !has_loss(request.job)) {
+    prepared_.gpu->refusal =
+        "dense output needs all members at once, and Options::gpu_bytes has no room for them";
+    return nullptr;
+  }
   GpuWorker& worker = worker_for(size);
   if (size == members) return described(worker.run(request, loaded, {0, members}));
 

@@ -11,10 +11,10 @@ class GpuRunner {
   /// The prepared model must have its GPU.
   explicit GpuRunner(PreparedModel& prepared);
 
-  /// Without the penalty. Null if the batch must be solved on the host; GpuHome::refusal then says why.
+  /// Without the penalty. Null if the job was abandoned; the GpuHome then says what must follow.
   std::shared_ptr<ResultData> run(const Request& request);
   bool is_one_chunk(Job job, const BatchData& batch) const { return chunk_size(job, batch) == batch.count; }
-  /// The two halves of a pullback, for a batch that is one chunk.
+  /// The two halves of a pullback, for a batch that is one chunk. Either may be abandoned too.
   std::shared_ptr<ResultData> record(const Request& request);
   std::shared_ptr<ResultData> pull(const Buffer& cotangents);
   /// After the request's plain solve, makes the prepared model's run what it would be after one on the host.

@@ -18,7 +18,9 @@ std::shared_ptr<ResultData> GpuWorker::run(const Request& request, const LoadedB
                                            MemberRange members) {
   if (has_loss(request.job)) loss(request.job == Job::gradient).prepare(observations_of(loaded, members));
   if (!has_gradient(request.job))
-    return !solve(loaded, members) ? nullptr : request.job == Job::solve ? solution(*pass_) : score();
+    return !solve(request, loaded, members) ? nullptr
+           : request.job == Job::solve      ? solution(*pass_)
+                                            : score();
   if (!solve_for_gradient(request, loaded, members)) return nullptr;
   if (request.job == Job::pullback) return pull(*request.cotangents);
   return backward(
@@ -35,7 +37,11 @@ GpuLoss& GpuWorker::loss(bool differentiates) {
   return loss ? *loss : loss.emplace(prepared_, space_, members_, differentiates);
 }
 
-bool GpuWorker::solve(const LoadedBatch& loaded, MemberRange members) {
+void GpuWorker::begin(const Request& request, const LoadedBatch& loaded, MemberRange members) {
+  members_.begin(loaded, members, prepared_.options.dense_output && !has_loss(request.job));
+}
+
+bool GpuWorker::solve(const Request& request, const LoadedBatch& loaded, MemberRange members) {
   const System& system = prepared_.system;
   if (!pass_) {
     pass_.emplace(
@@ -43,20 +49,20 @@ bool GpuWorker::solve(const LoadedBatch& loaded, MemberRange members) {
         ForwardPass::Equations{prepared_.function(system.rhs), {}, prepared_.stepping(system.stepping.atol)},
         GpuInputs{members_.initial, members_.context, members_.sizes});
   }
-  members_.begin(loaded, members);
+  begin(request, loaded, members);
   if (!room_for(*pass_)) return false;
   pass_->run(members_.task());
-  return has_solved(*pass_);
+  return !pass_->gave_up();
 }
 
 bool GpuWorker::solve_for_gradient(const Request& request, const LoadedBatch& loaded, MemberRange members) {
   if (!adjoint_) adjoint_.emplace(prepared_, space_, members_);
   layout_ = Vectors::layout(request.parameters);
-  members_.begin(loaded, members);
+  begin(request, loaded, members);
   space_.grow(cotangents_, prepared_.run.observations() * prepared_.system.rows);
   const std::optional<std::size_t> room = room_for(adjoint_->pass());
   if (room) adjoint_->forward(*room);
-  return room && has_solved(adjoint_->pass());
+  return room && !adjoint_->pass().gave_up();
 }
 
 // A tape may go two frames beyond its segment, and has three checkpoints whatever its budget. The pool rounds
@@ -69,11 +75,6 @@ std::optional<std::size_t> GpuWorker::room_for(GpuPass& pass) {
   if (least <= budget_) return budget_ - least;
   prepared_.gpu->refusal = beyond_budget(least, budget_);
   return std::nullopt;
-}
-
-bool GpuWorker::has_solved(const GpuPass& pass) {
-  if (pass.gave_up()) prepared_.gpu->refusal = too_stiff_for_gpu;
-  return !pass.gave_up();
 }
 
 std::shared_ptr<ResultData> GpuWorker::solution(const GpuPass& pass) {
@@ -91,6 +92,7 @@ std::shared_ptr<ResultData> GpuWorker::solution(const GpuPass& pass) {
   auto* there = static_cast<double*>(space_.grow(spare_, count));
   space_.upload(sources, there);
   std::shared_ptr<ResultData> record = prepared_.report();
+  record->trajectory = run.trajectory;
   record->states = uninitialised(count * states, Precision::f64, space_.device);
   space_.launch(on_gpu::CopyItems{count, states, members_.outputs(), space_.lanes().rows,
                                   static_cast<double*>(record->states.data()), states, there});
@@ -133,6 +135,7 @@ std::shared_ptr<ResultData> GpuWorker::backward(const std::function<void(ResultD
     seed(sums);
     adjoint_->backward(static_cast<const double*>(cotangents_.data()), sums);
   });
+  if (!space_.home.refusal.empty()) return nullptr;
   record->choices.probe = adjoint_->has_probe();
   space_.wait();
   Parameters gradient = Vectors::placed("pullback", workspace.gradient(), layout_);

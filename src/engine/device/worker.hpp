@@ -11,14 +11,12 @@ class GpuWorker {
  public:
   /// For up to `capacity` members, within `budget` bytes of the prepared model's GPU.
   GpuWorker(PreparedModel& prepared, std::size_t capacity, std::size_t budget)
-      : prepared_(prepared),
-        budget_(budget),
-        space_(prepared.system, prepared.gpu->workspace, prepared.gpu->device, capacity) {}
+      : prepared_(prepared), budget_(budget), space_(prepared.system, *prepared.gpu, capacity) {}
   GpuWorker(const GpuWorker&) = delete;
   GpuWorker& operator=(const GpuWorker&) = delete;
   ~GpuWorker() { space_.workspace.settle(); }
 
-  /// Null if the members must be solved on the host; GpuHome::refusal then says why. The states stay on the
+  /// Null if the job was abandoned; the GpuHome then says what must follow. The states stay on the
   /// GPU.
   std::shared_ptr<ResultData> run(const Request& request, const LoadedBatch& loaded, MemberRange members);
   /// The first half of a pullback, which gives the solution.
@@ -26,6 +24,7 @@ class GpuWorker {
   std::shared_ptr<ResultData> pull(const Buffer& cotangents);
 
   std::size_t capacity() const { return space_.capacity; }
+  bool is_implicit() const { return space_.is_implicit; }
   std::size_t bytes() const { return space_.bytes(); }
   /// Gives back the frames of its tape.
   void release_tape();
@@ -34,11 +33,11 @@ class GpuWorker {
 
  private:
   GpuLoss& loss(bool differentiates);
-  bool solve(const LoadedBatch& loaded, MemberRange members);
+  bool solve(const Request& request, const LoadedBatch& loaded, MemberRange members);
   bool solve_for_gradient(const Request& request, const LoadedBatch& loaded, MemberRange members);
   /// What the budget leaves for a pass's tape, if anything.
   std::optional<std::size_t> room_for(GpuPass& pass);
-  bool has_solved(const GpuPass& pass);
+  void begin(const Request& request, const LoadedBatch& loaded, MemberRange members);
   std::shared_ptr<ResultData> solution(const GpuPass& pass);
   std::shared_ptr<ResultData> score();
   /// `seed(record)` writes the cotangents of the outputs.

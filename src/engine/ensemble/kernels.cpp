@@ -24,6 +24,8 @@ const std::string& GpuKernels::refusal(Job job) {
     KernelPlan plan = plan_kernel(prepared_, job);
     check_shared_memory(plan, ensemble);
     own.probes = plan.probes;
+    own.method = plan.method;
+    own.stiff_method = plan.stiff_method;
     own.runner.emplace(std::move(plan), ensemble, prepared_.system.stepping, prepared_.workspace);
   } catch (const TooLarge& error) {
     own.refusal = error.what();
@@ -53,6 +55,7 @@ std::shared_ptr<ResultData> GpuKernels::run(const Request& request) try {
   record->tangents = output.tangents.values();
   record->resident = std::move(output.members);
   prepared_.describe_method(*record);
+  record->choices.method = record->totals().stiff > 0 ? slot(job).stiff_method : slot(job).method;
   record->loss = output.sums[ensemble::total_loss];
   record->skips_failed = options.skip_failed && job >= Job::loss;
   if (!has_gradient(job)) return record;

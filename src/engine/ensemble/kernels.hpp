@@ -22,6 +22,7 @@ class GpuKernels {
  private:
   struct Slot {
     bool probes = false;
+    Method method{}, stiff_method{};
     std::optional<EnsembleRunner> runner;
     std::string refusal;
   };

@@ -23,6 +23,7 @@ struct KernelPlan {
   };
 
   std::string source;
+  Method method = Method::tsit5, stiff_method = Method::esdirk;  ///< The second is that of `takeover`.
   Precision precision = Precision::f64;
   std::vector<ColumnUse> columns;
   std::size_t rows = 0;  ///< Of the state that it steps, tangents left out.

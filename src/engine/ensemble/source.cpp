@@ -28,6 +28,8 @@ constexpr std::size_t most_argument_bytes = 2048, most_parameters_in_shared = 20
 constexpr int most_unrolled_width = 64;
 /// Newton's matrix is kept by its pattern from the first size on, and must be beyond the second.
 constexpr int least_sparse_states = 7, most_dense_states = 32;
+/// The way back keeps its factors through a step if new ones cost more than so many refinements.
+constexpr std::size_t refinements_for_a_stage = 8;
 
 struct Facts : StepFacts, ensemble::KernelFacts {};
 
@@ -54,6 +56,8 @@ class ModelText {
         takes_over_(takes_over),
         tape_room_(tape_room),
         method_(takes_over ? Method::esdirk : system_.stepping.first_method()) {
+    if (method_ == Method::esdirk && suits_rosenbrock()) method_ = Method::rosenbrock;
+    plan_.method = method_;
     plan_.precision = options_.ensemble.precision;
     plan_.parameters = prepared.workspace.values().size();
     plan_.rows = model_.rows;
@@ -81,7 +85,15 @@ class ModelText {
     bool operator==(const Tile&) const = default;
   };
 
-  bool implicit() const { return method_ == Method::esdirk; }
+  /// It needs the exact Jacobian of all that moves, which for a tangent or an adjoint would take second
+  /// derivatives. Its large coefficients cancel too far for float, and a guard needs a slope that stiffness
+  /// has not magnified.
+  bool suits_rosenbrock() const {
+    return options_.method != Method::esdirk && !model_.differentiates && options_.fixed_step == 0 &&
+           options_.ensemble.precision == Precision::f64 && system_.live_rows == system_.coupled_rows &&
+           !system_.has_constraints() && !system_.has_roots() && system_.events.guards.empty();
+  }
+  bool implicit() const { return method_ == Method::esdirk || method_ == Method::rosenbrock; }
   bool detects_stiffness() const {
     return system_.stepping.kind == Method::automatic && options_.fixed_step == 0 && !takes_over_;
   }
@@ -217,6 +229,7 @@ class ModelText {
     body_ += lu.text();
     sparse_entries_ = lu.entries();
     colours_ = lu.colours().columns();
+    factor_operations_ = lu.operations() + effort_of(model_.graph, products).operations;
     return true;
   }
 
@@ -226,15 +239,30 @@ class ModelText {
     Exprs columns;
     for (int column = 0; column < rows_of(model_.coupled); ++column)
       columns = joined(columns, jvp(rates, model_.coupled, model_.one_hot(model_.coupled, column)));
-    whole_jacobian_ = effort_of(model_.graph, columns).operations <= most_kernel_operations;
+    const std::size_t n = rows_of(rates), operations = effort_of(model_.graph, columns).operations;
+    whole_jacobian_ = operations <= most_kernel_operations;
+    factor_operations_ = operations + 2 * n * n * n / 3;
     const Exprs direction = model_.inputs_like(model_.coupled);
     function("jacobian", whole_jacobian_ ? columns : jvp(rates, model_.coupled, direction), direction);
+  }
+
+  void write_refinement(const Exprs& rates) {
+    const Exprs bar = model_.inputs_like(model_.coupled), product = vjp(rates, model_.coupled, bar);
+    const std::size_t n = rows_of(rates), entries = sparse_entries_ > 0 ? sparse_entries_ : n * n;
+    refines_ = options_.fixed_step == 0 && options_.ensemble.precision == Precision::f64 &&
+               factor_operations_ >
+                   refinements_for_a_stage * (2 * entries + effort_of(model_.graph, product).operations);
+    if (const char* f = std::getenv("REFINE")) refines_ = *f == '1';  // TEMP
+    if (refines_) function("pull_states", product, bar);
   }
 
   void write_jacobian() {
     const Exprs rates(model_.residual.begin(), model_.residual.begin() + std::ssize(model_.coupled));
     if (!write_sparse_jacobian(rates)) write_dense_jacobian(rates);
-    if (!model_.reverses || system_.integral_row < 0) return;
+    if (method_ == Method::rosenbrock) function("by_time", jvp(model_.rhs, {&system_.time, 1}, Exprs{1}));
+    if (!model_.reverses) return;
+    write_refinement(rates);
+    if (system_.integral_row < 0) return;
     const Exprs weight{model_.graph.input()};
     function("pull_integrand", vjp({&model_.rhs[model_.coupled.size()], 1}, model_.coupled, weight), weight);
   }
@@ -375,6 +403,7 @@ class ModelText {
     plan_.skips_beyond_stop = options_.skip_beyond_stop;
     if (model_.reverses) plan_tape();
     if (detects_stiffness()) {
+      plan_.stiff_method = suits_rosenbrock() ? Method::rosenbrock : Method::esdirk;
       plan_.takeover = [&prepared = prepared_, job = model_.job, sensitivity = sensitivity_,
                         room = tape_room_] {
         return ModelText(prepared, job, sensitivity, true, room).write();
@@ -386,10 +415,10 @@ class ModelText {
 #include "src/backend/cuda/function_parts.hpp"
 using namespace costate::detail;
 using namespace costate::detail::ensemble;
-COSTATE_CONSTANT constexpr Tableau tableau = {}();
+COSTATE_CONSTANT constexpr auto tableau = {}();
 struct Model : Functions<{}> {{
   using T = {};
-  static COSTATE_PORTABLE const Tableau& method() {{ return tableau; }}
+  static COSTATE_PORTABLE const auto& method() {{ return tableau; }}
 {}{}}};
 #if defined(__CUDA_ARCH__)
 extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __grid_constant__ Arguments<Model> arguments) {{ run_thread(arguments); }}
@@ -398,8 +427,8 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
                                model_.width() > most_unrolled_width ? "ROLLED\n#define COSTATE_WIDE"
                                : rolled_                            ? "ROLLED"
                                                                     : "UNROLLED",
-                               implicit() && options_.fixed_step > 0 ? "fixed_esdirk" : name(method_),
-                               number_type(), number_type(), declarations_of(facts()), body_, least_blocks());
+                               tableau_name(method_, options_.fixed_step > 0), number_type(), number_type(),
+                               declarations_of(facts()), body_, least_blocks());
   }
 
   /// The compiler takes all the registers that it may. A small explicit step does as well with two thirds of
@@ -440,12 +469,14 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
              .stages = method.stages,
              .terms = method.terms,
              .implicit = implicit(),
+             .rosenbrock = method_ == Method::rosenbrock,
              .has_constraints = system_.has_constraints(),
              .takes_over = takes_over_,
              .rolled = rolled_,
              .whole_jacobian = whole_jacobian_,
              .sparse_entries = sparse_entries_,
              .colours = colours_,
+             .refines = refines_,
              .multiplies_in_warps = multiplies_in_warps_,
              .one_sided = system_.stepping.one_sided(),
              .scales = scales(),
@@ -499,10 +530,11 @@ extern "C" __global__ void __launch_bounds__(block_threads, {}) members(const __
   Method method_;
 
   std::vector<Tile> tiles_;
-  bool rolled_ = false, whole_jacobian_ = false, multiplies_in_warps_ = false;
+  bool rolled_ = false, whole_jacobian_ = false, multiplies_in_warps_ = false, refines_ = false;
   int scratch_ = 0, sparse_entries_ = 0, colours_ = 0;
   PackedWeights packed_{prepared_.workspace.values().size()};
-  std::size_t operations_ = 0;  // Of the right-hand side with its tangents.
+  std::size_t operations_ = 0;         // Of the right-hand side with its tangents.
+  std::size_t factor_operations_ = 0;  // Of the Jacobian and its factors.
   std::string body_;
   KernelPlan plan_;
 };

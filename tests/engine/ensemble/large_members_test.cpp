@@ -95,6 +95,39 @@ TEST_P(LargeMembers, AreFactorisedByTheirPattern) {
   EXPECT_EQ(expect_same_as_host(1e-4).choices().method, Method::esdirk);
 }
 
+TEST_P(LargeMembers, KeepCostlyFactorsThroughAStepOnTheWayBack) {
+  y = model.state("y", std::vector<double>(20));
+  model.derivative(y, 30 * model.network("net", mlp({20, 8, 20}, Activation::tanh))(y) - 300 * y +
+                          100 * sin(5 * model.time()));
+  start_members(3, -1, 1);
+  options.method = Method::esdirk;
+  options.rtol = 1e-7;
+  expect_same_as_host(1e-5);
+}
+
+TEST_P(LargeMembers, TakeRosenbrockStepsIfTheyNeedNoDerivative) {
+  use_reactions(12, 5, 5);
+  start_members(3, 0.5, 1.5);
+  const Solution there = solve(model, batch, {.rtol = 1e-7, .ensemble = {.devices = {device()}}});
+  EXPECT_EQ(there.choices().method, Method::rosenbrock);
+  EXPECT_TRUE(agree(there.states(), solve(model, batch, {.method = Method::bdf, .rtol = 1e-10}).states()));
+}
+
+// The ends of a step are nearly exact however long it is, so only the interpolant's own estimate limits it.
+TEST_P(LargeMembers, RosenbrockStepsInterpolateAStiffStateThatIsDriven) {
+  y = model.state("y", 2.0);
+  model.derivative(y, -1e9 * (y - 2 - sin(model.time())) + cos(model.time()));
+  const std::vector<double> times = linspace(0.1, 10, 100);
+  std::vector<double> exact = times;
+  for (double& value : exact) value = 2 + std::sin(value);
+  const Solution solution =
+      solve(model, times, {.method = Method::rosenbrock, .rtol = 1e-8, .ensemble = {.devices = {device()}}});
+  EXPECT_EQ(solution.choices().method, Method::rosenbrock);
+  EXPECT_TRUE(agree(solution.states(), exact, 3e-8));
+  EXPECT_LT(solution.stats().steps, 150);
+  EXPECT_EQ(solve(model, times, {.method = Method::rosenbrock}).choices().method, Method::esdirk);
+}
+
 // The step at which a pivot would be zero is refused, and the next ones are not.
 TEST_P(LargeMembers, AvoidAPivotOfZero) {
   y = model.state("y", std::vector<double>(8, 1));

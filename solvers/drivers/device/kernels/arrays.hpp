@@ -114,10 +114,29 @@ struct OnEntries : Base {
   COSTATE_PORTABLE const Move& move_of(Size i) const { return this->moves[lane_of(i)]; }
 };
 
-COSTATE_PORTABLE void report(Findings own, Size thread, Findings* to) {
+COSTATE_PORTABLE Findings across_warp(Findings own) {
   COSTATE_ENTRIES(i, 4) own.largest[i] = Warp::largest(own.largest[i]);
   COSTATE_ENTRIES(i, 2) own.total[i] = Warp::total(own.total[i]);
-  if (thread % Warp::size == 0) to[thread / Warp::size] = own;
+  return own;
+}
+
+COSTATE_PORTABLE void report(const Findings& own, Size thread, Findings* to) {
+  const Findings all = across_warp(own);
+  if (thread % Warp::size == 0) to[thread / Warp::size] = all;
+}
+
+/// Each warp joins so many findings, always in the same order. This is one thread's share of that.
+COSTATE_PORTABLE Findings share_of(const Findings* findings, unsigned parts, Size thread) {
+  Findings own{};
+#if defined(__CUDA_ARCH__)
+#pragma unroll 8
+#endif
+  for (unsigned part = thread % Warp::size; part < parts; part += Warp::size) {
+    const Findings& one = findings[thread / Warp::size * parts + part];
+    COSTATE_ENTRIES(i, 4) own.note(i, one.largest[i]);
+    COSTATE_ENTRIES(i, 2) own.total[i] += one.total[i];
+  }
+  return own;
 }
 
 /// A kernel that gives Findings.

@@ -26,7 +26,7 @@ struct FetchMoves {
   char *frame, **current_frame;
 };
 
-/// Joins the findings of each lane's warps, always in the same order.
+/// Joins the findings of each lane's warps.
 struct JoinFindings : Lanes {
   static constexpr const char* name = "JoinFindings";
 
@@ -34,16 +34,7 @@ struct JoinFindings : Lanes {
 
   template <const Tableau&>
   COSTATE_PORTABLE void run(Size thread) const {
-    Findings own{};
-#if defined(__CUDA_ARCH__)
-#pragma unroll 8
-#endif
-    for (unsigned part = thread % Warp::size; part < parts; part += Warp::size) {
-      const Findings& one = findings[thread / Warp::size * parts + part];
-      COSTATE_ENTRIES(i, 4) own.note(i, one.largest[i]);
-      COSTATE_ENTRIES(i, 2) own.total[i] += one.total[i];
-    }
-    report(own, thread, joined);
+    report(share_of(findings, parts, thread), thread, joined);
   }
 
   Findings* joined;

@@ -2,7 +2,9 @@
 // sensitivity/discrete/reverse_stage.hpp has the equations. Freestanding; arrays.hpp describes a kernel.
 #pragma once
 
+#include "sensitivity/discrete/reverse_stage.hpp"
 #include "solvers/drivers/device/kernels/arrays.hpp"
+#include "solvers/nonlinear/refinement.hpp"
 #include "src/graph/operations.hpp"
 
 namespace costate::detail::on_gpu {
@@ -16,6 +18,7 @@ struct ReverseArrays : Arrays {
 
   double *costate, *y1_bar, *slopes_bar;
   double* bar;               ///< The pullback's result.
+  double* w;                 ///< Of an implicit stage.
   const double* cotangents;  ///< Of the outputs.
   unsigned states;           ///< The model's own rows.
   double* faults;            ///< In the host's memory: where each lane's costate ceased to be finite, or NaN.
@@ -61,6 +64,45 @@ struct BeginReverseRestart : OnEntries<ReverseArrays> {
   }
 };
 
+/// The residual of the equation for an implicit stage's w, from the pullback of w in `bar`. Before the first
+/// round it only sets w: to zero in the states, and to the solution in the rows that do not feed back.
+struct FormReverseResidual : OnEntries<ReverseArrays> {
+  static constexpr const char* name = "FormReverseResidual";
+
+  template <const Tableau& Method>
+  COSTATE_PORTABLE void run(Size i) const {
+    const Move& move = move_of(i);
+    const double gamma = Method.diagonal * move.h();
+    const double given =
+        !move.counts && is_first ? 0 : k_bar(stage, i) + (stage == Method.last ? gamma * y1_bar[i] : 0);
+    if (is_first) w[i] = row_of(i) < states ? 0 : given;
+    residual[i] = is_first ? given : given - w[i] + gamma * bar[i];
+    weights[i] = tolerance(lane_of(i), row_of(i)) + rtol * ::fabs(state_in(stage - 1)[i]);
+  }
+
+  int stage;
+  bool is_first;
+  double *residual, *weights;
+};
+
+/// Its findings are those of a Correction.
+struct CorrectCostate : OnLanes<ReverseArrays> {
+  static constexpr const char* name = "CorrectCostate";
+
+  template <const Tableau&>
+  COSTATE_PORTABLE void run(Size thread) const {
+    survey(thread, states, [&](unsigned lane, unsigned row, Findings& found) {
+      const Size i = Size(lane) * rows + row;
+      Correction one;
+      one.add(solution[i], w[i] += solution[i], state_in(stage - 1)[i]);
+      COSTATE_ENTRIES(which, 4) found.note(which, one.largest[which].value());
+    });
+  }
+
+  int stage;
+  const double* solution;
+};
+
 /// Passes the pullback's result to the step's start and its earlier stages. A restart is stage 0.
 struct SpreadStage : OnEntries<ReverseArrays> {
   static constexpr const char* name = "SpreadStage";
@@ -69,7 +111,9 @@ struct SpreadStage : OnEntries<ReverseArrays> {
   COSTATE_PORTABLE void run(Size i) const {
     const Move& move = move_of(i);
     if (!move.counts) return;
-    const double own[1]{bar[i] + (stage == Method.last ? y1_bar[i] : 0)};
+    double own[1]{bar[i] + (stage == Method.last ? y1_bar[i] : 0)};
+    if (Method.diagonal != 0 && stage > 0 && row_of(i) < states && move.h() != 0)
+      own[0] = base_cotangent(own[0], w[i], k_bar(stage, i), Method.diagonal * move.h());
     double slopes[Method.stages - 1][1];
     COSTATE_EACH(s, Method.stages - 1) slopes[s][0] = s < stage ? k_bar(s, i) : 0;
     const double start = costate[i] + own[0];
@@ -80,7 +124,7 @@ struct SpreadStage : OnEntries<ReverseArrays> {
     costate[i] = start;
     if (stage > 1 || ::fabs(start) <= resting_costate<double>) return;
 
-    bool rests = row_of(i) < states;
+    bool rests = Method.diagonal == 0 && row_of(i) < states;
     for (int slot = 1; stage == 1 && slot < Method.last; ++slot)
       rests = rests && state_in(slot)[i] == state_in(0)[i];
     if (rests) {

@@ -17,6 +17,7 @@ struct ScaleArrays : Arrays {
   Extents* extents;  ///< Like the scales, one for each group of each lane.
   Scale<double>* scales;
   int* flags;  ///< One for each lane, in the host's memory.
+  bool fixed;  ///< The steps.
 };
 
 /// A maximum does not depend on the order of its terms. Magnitudes compare as their bits do.
@@ -107,8 +108,8 @@ struct OneGroup {
   };
 
   static COSTATE_PORTABLE ScaleGroup group(int /*group*/) { return {0, 1, Depth::peak, false}; }
-  static COSTATE_PORTABLE bool is_implicit(const OneGroup& /*member*/) { return false; }
-  static COSTATE_PORTABLE double end_rate(const OneGroup& /*member*/, int /*row*/) { return 0; }
+  COSTATE_PORTABLE bool is_implicit(const OneGroup& /*member*/) const { return rate != nullptr; }
+  COSTATE_PORTABLE double end_rate(const OneGroup& /*member*/, int /*row*/) const { return *rate; }
   COSTATE_PORTABLE Scale<double>& at(int /*group*/) const { return scale; }
   COSTATE_PORTABLE Watch watch() const { return {flag}; }
   COSTATE_PORTABLE double largest_tangent(const OneGroup& /*member*/, const ScaleGroup& /*group*/) const {
@@ -122,7 +123,8 @@ struct OneGroup {
   double t, t_next, t_end;
   Control control;
   Settings settings;
-  Model model{};
+  Model model;
+  const double* rate;  ///< After an implicit step. It is zero for a group of several rows.
   const double *y = &extents.before, *y_next = &extents.now;
 };
 
@@ -138,9 +140,10 @@ struct UpdateScales : ScaleArrays {
 
   COSTATE_PORTABLE Size threads(int /*warp*/) const { return Size(lanes) * group_count; }
 
-  template <const Tableau&>
+  template <const Tableau& Method>
   COSTATE_PORTABLE void run(Size i) const {
     const Size lane = i / group_count;
+    const ScaleGroup& group = groups[i % group_count];
     const Move& move = moves[lane];
     Scale<double>& scale = scales[i];
     if (action == revise) {
@@ -148,11 +151,19 @@ struct UpdateScales : ScaleArrays {
       return;
     }
     const Extents own = extents[i];
-    if (action == plan)
-      scale.plan(groups[i % group_count].depth, groups[i % group_count].in_loop, move.number);
+    if (action == plan) scale.plan(group.depth, group.in_loop, move.number);
     if (action != follow) scale.start(::fabs(own.now));
-    OneGroup one{scale, own, flags + lane, move.t, move.t_next, move.t_end, {move.origin, move.number},
-                 {rtol}};
+    const double rate = Method.diagonal != 0 && group.count == 1 ? k[lane * rows + group.first] : 0;
+    OneGroup one{scale,
+                 own,
+                 flags + lane,
+                 move.t,
+                 move.t_next,
+                 move.t_end,
+                 {move.origin, move.number},
+                 {rtol},
+                 {fixed},
+                 Method.diagonal != 0 ? &rate : nullptr};
     if (action == follow && move.counts) follow_accepted_step(one, one);
     if (action == follow && move.asks_for_rounding) allow_for_rounding(one, one);
     group_atol[i] = scale.tolerance(rtol);
@@ -160,6 +171,21 @@ struct UpdateScales : ScaleArrays {
   }
 
   Action action;
+};
+
+/// Writes how large each row that is in a group has become.
+struct WritePeaks : OnEntries<ScaleArrays> {
+  static constexpr const char* name = "WritePeaks";
+
+  template <const Tableau&>
+  COSTATE_PORTABLE void run(Size i) const {
+    const int group = group_of_row[row_of(i)];
+    if (group < 0) return;
+    const Scale<double>& scale = scales[Size(lane_of(i)) * group_count + group];
+    peaks[i] = scale.unborn() ? scale.size() : scale.peak();
+  }
+
+  double* peaks;
 };
 
 }  // namespace costate::detail::on_gpu

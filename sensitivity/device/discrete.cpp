@@ -119,7 +119,9 @@ class DiscreteReversal final : public GpuReversal {
         Correction correction;
         COSTATE_EACH(i, 4) correction.largest[i].add(found[lane].largest[i]);
         const Convergence::Verdict verdict = refinements[lane].judge(correction.share(), accuracy_);
-        if (verdict == Convergence::diverged) return false;
+        // What is not finite for another reason fails its member.
+        if (verdict == Convergence::diverged && (is_finite(correction.share()) || solver_->has_failed(lane)))
+          return false;
         space_.moves[lane].counts = verdict == Convergence::goes_on;
       }
       if (std::ranges::none_of(space_.moves, &on_gpu::Move::counts)) return true;

@@ -3,6 +3,7 @@
 #include "src/backend/cuda/function_text.hpp"
 #include "src/base/fail.hpp"
 #include "src/model/declarations.hpp"
+#include "src/system/first_steps.hpp"
 
 namespace costate::detail {
 namespace {
@@ -22,6 +23,18 @@ bool allows_resident(const System& system, const Options& options) {
   return options.resident
              ? *options.resident
              : obstacle_to_text(*system.graph).empty() && std::ranges::all_of(system.devices, is_free);
+}
+
+/// BDF keeps its factors over many steps, and so gains on a large model if they are costly. It must start
+/// again at each stop, evaluates a network as often as esdirk does, and gains nothing at a loose tolerance.
+bool may_gain_from_bdf(const PreparedModel& prepared) {
+  constexpr int least_states = 200;
+  const System& system = prepared.system;
+  const Stepping& stepping = system.stepping;
+  const bool is_smooth =
+      !system.events.any() && !stepping.one_sided() && !system.features.any() && !system.has_roots();
+  return stepping.kind == Method::automatic && system.coupled_rows >= least_states && stepping.rtol <= 1e-5 &&
+         stepping.rtol >= 1e-11 && is_smooth && prepared.is_cheap_to_repeat && first_step_row(system) < 0;
 }
 
 Signature at_start(const System& system, const std::vector<Expr>& values) {
@@ -76,6 +89,7 @@ void PreparedModel::begin_timelines(const LoadedBatch& loaded, MemberRange range
   run.batch = loaded.batch;
   run.schedule = loaded.schedule;
   run.first_member = range.first;
+  run.stiff_method = Method::esdirk;
   run.timelines.resize(members);
   run.starts.resize(members);
   run.ends.resize(members);
@@ -110,6 +124,20 @@ void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool den
   run.end_slopes.assign(options.by_initial || moves_end ? run.given.size() : 0, 0);
   initial.run(run.members(), {run.starts.data(), run.given.data(), run.context.data()}, {run.initial.data()});
   if (system.features.any()) find_sizes();
+}
+
+// Whatever BDF fails at, esdirk is given too.
+void PreparedModel::solve(bool plain) {
+  ForwardPass::Task task = run.task(run.initial.data(), system.rows);
+  if (gpu_pass.run(task)) return;
+  task.allows_bdf = plain && task.end_slopes == nullptr && may_gain_from_bdf(*this);
+  pass.run(task);
+  if (!task.allows_bdf || std::ranges::none_of(run.outcomes, &Outcome::stiff) || !newton().is_costly())
+    return;
+  if (std::ranges::any_of(run.outcomes,
+                          [](const Outcome& outcome) { return outcome.stiff && !outcome.ok(); }))
+    return solve(false);
+  run.stiff_method = Method::bdf;
 }
 
 void PreparedModel::find_sizes() {
@@ -165,7 +193,7 @@ std::shared_ptr<ResultData> PreparedModel::report() const {
 void PreparedModel::describe_method(ResultData& record) const {
   const Totals totals = record.totals();
   Choices& choices = record.choices;
-  choices.method = totals.stiff > 0 ? Method::esdirk : system.stepping.first_method();
+  choices.method = totals.stiff > 0 ? run.stiff_method : system.stepping.first_method();
   if (totals.stats.factorisations + totals.derivative_stats.factorisations > 0)
     choices.linear_solver = record.resident || !matrix ? LinearSolver::dense : matrix->kind();
 }

@@ -36,6 +36,7 @@ struct Run {
   std::vector<double> outputs;
   std::vector<double> end_slopes;  ///< If the end of the span may move. Zero after a stop.
   std::vector<Outcome> outcomes;
+  Method stiff_method = Method::esdirk;    ///< That of the members that have proved stiff.
   std::shared_ptr<Trajectory> trajectory;  ///< Null unless it is wanted.
 
   int members() const { return static_cast<int>(timelines.size()); }
@@ -90,10 +91,8 @@ struct PreparedModel {
     begin(load(where, parameters, batch), {0, batch->count}, dense, moves_end);
   }
 
-  void solve() {
-    const ForwardPass::Task task = run.task(run.initial.data(), system.rows);
-    if (!gpu_pass.run(task)) pass.run(task);
-  }
+  /// A solve that is `plain` goes with no derivative.
+  void solve(bool plain = false);
 
   void find_sizes();
   /// The run's context, followed by its sizes.

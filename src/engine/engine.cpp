@@ -50,11 +50,19 @@ bool Engine::has_kernel(Job job) {
   return refusal_.empty();
 }
 
+bool Engine::has_unasked_kernel(Job job) {
+  if (prepared().options.sensitivity == Sensitivity::automatic)
+    prepared().sensitivity = Sensitivity::discrete;
+  return gpus_.refusal(job).empty();
+}
+
 bool Engine::plan(Job job, const BatchData& batch) {
-  holds_tape_ = false;
+  holds_tape_ = is_one_kernel_ = false;
   place_states({});
   if (has_gradient(job)) choice_.choose(job, batch, [&] { return has_kernel(job); });
   if (has_kernel(job)) return true;
+  is_one_kernel_ = suits_one_kernel(prepared(), job, batch.count) && has_unasked_kernel(job);
+  if (is_one_kernel_) return true;
   place_states(choose_states(prepared(), job, batch.count));
   return false;
 }
@@ -119,7 +127,7 @@ PreparedModel& Engine::solved(const Request& request) {
 Jacobian Engine::jvp(const Request& request, const Direction& direction) {
   PreparedModel& own = prepared();
   const bool moves_end = direction.start != 0 || direction.end != 0;
-  holds_tape_ = false;
+  holds_tape_ = is_one_kernel_ = false;
   place_states({});
   if (is_on_gpus(own.options.ensemble) && !own.options.by_initial &&
       (!direction.initial.empty() || moves_end)) {
@@ -159,8 +167,9 @@ std::shared_ptr<ResultData> Engine::described(std::shared_ptr<ResultData> record
   if (record->has_gradient && !choice_.reason().empty()) {
     choices.reason += device_reason.empty() ? "" : "\n";
     choices.reason +=
-        on_host ? choice_.reason()
-                : "Sensitivity::automatic chose discrete, with the states on " + states_.device.name() + ".";
+        on_host && !is_one_kernel_
+            ? choice_.reason()
+            : "Sensitivity::automatic chose discrete, with the states on " + choices.states.name() + ".";
   }
   // The host computes in double, and rounds only the results.
   if (const Ensemble& ensemble = own.options.ensemble;

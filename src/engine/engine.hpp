@@ -1,6 +1,6 @@
 // A model that is ready for any job, on batches that set the same symbols. This is the one place that chooses
-// the back end. An ensemble on GPUs runs as a kernel there if it fits one. All else is stepped by the host,
-// with its states there or on a GPU.
+// the back end. An ensemble on GPUs runs as a kernel there if it fits one, and so does a large batch of a
+// small model on a GPU. All else is stepped by the host, with its states there or on a GPU.
 #pragma once
 
 #include "src/engine/device/runner.hpp"
@@ -44,6 +44,7 @@ class Engine {
 
  private:
   bool has_kernel(Job job);
+  bool has_unasked_kernel(Job job);
   void place_states(StateChoice choice);
   /// Has the GPU's runner do the job, if that is the plan. Null if it is left to the host.
   template <class Call>
@@ -59,6 +60,7 @@ class Engine {
   SensitivityChoice choice_{worker_.prepared};
   std::string refusal_;  // Why the latest job of an ensemble did not run on its GPUs.
   bool holds_tape_ = false;
+  bool is_one_kernel_ = false;  // The latest job ran as an ensemble, though the options name none.
 };
 
 }  // namespace costate::detail

@@ -22,6 +22,10 @@ class Joined {
     whole.outcomes.insert(whole.outcomes.end(), part.outcomes.begin(), part.outcomes.end());
     append_states(part, whole.batch->first_observation(first) * written_rows_);
 
+    if (part.totals().stiff > 0) {
+      whole.choices.method = part.choices.method;
+      whole.choices.linear_solver = part.choices.linear_solver;
+    }
     // A part whose solves have all failed has no derivatives.
     const std::size_t rows = part.by_given.size() / count;
     whole.by_given.resize(std::max(whole.by_given.size(), rows * all));
@@ -37,7 +41,6 @@ class Joined {
 
   std::shared_ptr<ResultData> finish() {
     if (sum_) whole_->set_gradient(std::move(*sum_));
-    if (whole_->totals().stiff > 0) whole_->choices.method = Method::esdirk;
     return whole_;
   }
 

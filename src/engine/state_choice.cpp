@@ -14,6 +14,24 @@ constexpr std::size_t least_entries = 512, least_entries_once = 1 << 16;
 /// Its tensor cores have the products of fused programs.
 constexpr int least_architecture = 80;
 
+/// The host's work on so few rows costs less than the launches that would replace it, as long as the network
+/// is one launch; see "The GPU" in docs/internals/architecture.md.
+constexpr int most_hybrid_rows = 4, hybrid_lanes_of_a_processor = 8;
+
+/// A kernel takes a time in proportion to the model's operations, until the GPU is full. Stage by stage, the
+/// host's control takes one in proportion to the members. They meet at about two operations for each member.
+constexpr std::size_t least_kernel_members = 512;
+
+bool gains_from_states_on(Device device, const PreparedModel& prepared, std::size_t members) {
+  const System& system = prepared.system;
+  const Limits limits = gpu_driver().limits_of(device.index());
+  const bool is_hybrid = system.live_rows <= most_hybrid_rows && prepared.options.ensemble.devices.empty() &&
+                         members <= static_cast<std::size_t>(hybrid_lanes_of_a_processor) * limits.processors;
+  return members * system.live_rows >= (prepared.options.compile ? least_entries : least_entries_once) &&
+         !is_hybrid && (!system.stepping.is_implicit() || gains_from_implicit_steps(prepared, members)) &&
+         limits.architecture >= least_architecture;
+}
+
 std::string obstacle_on(Device device, const PreparedModel& prepared) {
   const System& system = prepared.system;
   if (prepared.calls_routines) return obstacle_to_text(*system.graph);
@@ -30,16 +48,22 @@ std::string obstacle_on(Device device, const PreparedModel& prepared) {
 
 }  // namespace
 
+bool suits_one_kernel(const PreparedModel& prepared, Job job, std::size_t members) {
+  const Options& options = prepared.options;
+  const System& system = prepared.system;
+  const bool is_open = options.compile && options.states.is_automatic() && options.gpu_bytes == 0 &&
+                       options.ensemble.devices.empty() && options.ensemble.precision == Precision::f64;
+  return is_open && members >= least_kernel_members && system.devices.size() == 2 && job != Job::jacobian &&
+         allows_ensemble(options) && !prepared.calls_routines &&
+         members >= effort_of(*system.graph, system.rhs).operations;
+}
+
 StateChoice choose_states(const PreparedModel& prepared, Job job, std::size_t members) {
   const Options& options = prepared.options;
   Device device = options.states;
   if (device.is_automatic()) {
     device = options.ensemble.devices.empty() ? prepared.system.devices.back() : options.ensemble.devices[0];
-    if (device.is_cpu() ||
-        members * prepared.system.live_rows < (options.compile ? least_entries : least_entries_once) ||
-        (prepared.system.stepping.is_implicit() && !gains_from_implicit_steps(prepared, members)) ||
-        gpu_driver().limits_of(device.index()).architecture < least_architecture)
-      return {};
+    if (device.is_cpu() || !gains_from_states_on(device, prepared, members)) return {};
   }
   if (device.is_cpu() || members == 0) return {};
   std::string obstacle = obstacle_on(device, prepared);

@@ -1,4 +1,4 @@
-// Chooses where the states of a solve lie, if it is no ensemble's kernel.
+// Chooses where the states of a solve lie, if the options ask for no ensemble's kernel.
 #pragma once
 
 #include "solvers/drivers/prepared_model.hpp"
@@ -13,6 +13,9 @@ struct StateChoice {
 
   bool has_own_back_end() const { return !device.is_cpu() && !is_forward_mode; }
 };
+
+/// Whether a batch that is no ensemble should run as one all the same, on the GPU that its model uses.
+bool suits_one_kernel(const PreparedModel& prepared, Job job, std::size_t members);
 
 StateChoice choose_states(const PreparedModel& prepared, Job job, std::size_t members);
 

@@ -85,6 +85,11 @@ Stepping::Stepping(const Options& options)
   std::ranges::sort(breakpoints);
 }
 
+bool allows_ensemble(const Options& options) {
+  return Stepping(options).is_runge_kutta() && options.sensitivity != Sensitivity::interpolating &&
+         !options.dense_output && !options.preconditioner && options.linear_solver == LinearSolver::automatic;
+}
+
 void Stepping::keep_to_constraints() {
   if (kind == Method::automatic) kind = Method::esdirk;
   if (kind != Method::esdirk && kind != Method::idas)

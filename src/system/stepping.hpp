@@ -17,6 +17,9 @@ inline bool is_on_gpus(const Ensemble& ensemble) {
   return !ensemble.devices.empty() && !ensemble.devices[0].is_cpu();
 }
 
+/// Whether the options ask for nothing that an ensemble lacks.
+bool allows_ensemble(const Options& options);
+
 /// Options, checked and in the form that a stepping loop wants.
 struct Stepping {
   /// Throws if the options make no sense.

@@ -118,6 +118,27 @@ TEST_P(GpuStates, AreChosenForALargeBatchOnly) {
   EXPECT_EQ(evaluate(Device::cpu()).choices().states, Device::cpu());
 }
 
+TEST_P(GpuStates, ALargeBatchOfASmallModelRunsAsOneKernel) {
+  options = {.rtol = 1e-7};
+  use_network(mlp({2, 8, 2}, Activation::tanh), 2, 400, device());
+  EXPECT_EQ(evaluate(Device::automatic()).choices().backend, Backend::interpreter);
+  use_network(mlp({2, 8, 2}, Activation::tanh), 2, 700, device());
+  const Evaluation chosen = evaluate(Device::automatic()), here = evaluate(Device::cpu());
+  EXPECT_EQ(chosen.choices().backend, Backend::kernel);
+  EXPECT_EQ(chosen.choices().states, device());
+  EXPECT_EQ(here.choices().backend, Backend::interpreter);
+  EXPECT_TRUE(agree(chosen.by_parameters().values(), here.by_parameters().values()));
+
+  Solver solver(model, options);
+  const Solution recorded = solver.record(model.parameters(), batch);
+  EXPECT_EQ(recorded.choices().backend, Backend::kernel);
+  EXPECT_EQ(recorded.buffer().device(), Device::cpu());
+  std::vector<double> cotangents(recorded.states().begin(), recorded.states().end());
+  for (double& value : cotangents) value = 2 * value - 1;
+  EXPECT_TRUE(
+      agree(solver.pullback(recorded, cotangents).by_parameters().values(), here.by_parameters().values()));
+}
+
 TEST_P(GpuStates, StayThereOnlyIfTheGpuIsNamed) {
   use_network(mlp({16, 8, 16}, Activation::tanh), 16, 300, device());
   const Solution chosen = Solver(model).solve(model.parameters(), batch),

@@ -122,7 +122,10 @@ TEST_P(InterpretedSolving, CountersAndReportTellTheWork) {
   EXPECT_EQ(
       solution.report(),
       fmt::format("{}{}, on cpu{}\n2 members: 12 steps, 0 rejected, {} evaluations{}\n", name(options.method),
-                  implicit ? " (dense)" : "", device().is_cpu() ? "" : " and " + device().name(), evaluations,
+                  !implicit               ? ""
+                  : GetParam().has_states ? " (bicgstab)"
+                                          : " (dense)",
+                  device().is_cpu() ? "" : " and " + device().name(), evaluations,
                   implicit ? ", 12 factorisations" : ""));
 }
 

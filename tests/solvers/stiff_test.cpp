@@ -34,7 +34,35 @@ TEST_P(Stiff, OutputsAndIntegralsAreAccurateAlsoAfterARestart) {
   EXPECT_TRUE(agree({result.loss(), result.by_parameters()["p"]}, {2 * sum, sum}));
   EXPECT_TRUE(agree(result.by_end(), 2 * (std::cos(3) + std::sin(3)), 1e-3));
   EXPECT_LT(result.stats().steps, 2000);
-  EXPECT_EQ(result.choices().linear_solver, LinearSolver::dense);
+  EXPECT_EQ(result.choices().linear_solver,
+            GetParam().has_states ? LinearSolver::bicgstab : LinearSolver::dense);
+}
+
+// A wave on a torus decays at the rate d (4 - 4 cos(2 pi / side)), here toward a level of 1.
+TEST(AutomaticMethod, TakesBdfForALargeStiffSolveWithNoDerivative) {
+  constexpr int side = 32;
+  const double angle = 2 * std::acos(-1.0) / side, d = 1e4, decay = d * (4 - 4 * std::cos(angle));
+  std::vector<double> wave;
+  for (int i = 0; i < side; ++i) {
+    for (int j = 0; j < side; ++j) wave.push_back(std::cos(angle * i) * std::cos(angle * j));
+  }
+  Model model;
+  const Expr y = model.state("y", std::vector<double>(wave.size(), 1)), source = model.state("source", 500.0);
+  const Tensor u(y, {side, side});
+  const Tensor around = u.roll(0, 1) + u.roll(0, -1) + u.roll(1, 1) + u.roll(1, -1) - 4 * u;
+  model.derivative(y, model.parameter("d", d) * around.entries() + source * model.array(wave, y.shape()));
+  model.derivative(source, -source);
+  const Batch batch = Batch::ragged({{1e-4}, {2.0}, {1.0}});
+  const auto exact = [&](double t) { return 1 + 500 * (std::exp(-t) - std::exp(-decay * t)) / (decay - 1); };
+
+  Objective objective(model, batch, y[0]);
+  const Evaluation value = objective.value(model.parameters()),
+                   gradient = objective.evaluate(model.parameters());
+  EXPECT_EQ(value.choices().method, Method::bdf);
+  EXPECT_EQ(gradient.choices().method, Method::esdirk);
+  EXPECT_TRUE(agree(value.loss(), exact(1e-4) + exact(2) + exact(1)));
+  EXPECT_TRUE(agree(gradient.loss(), value.loss()));
+  EXPECT_EQ(solve(model, batch, {.rtol = 1e-3}).choices().method, Method::esdirk);
 }
 
 // The right-hand side is k times the state's error there, so it cannot tell how fast the level is reached.

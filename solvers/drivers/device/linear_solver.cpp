@@ -58,6 +58,7 @@ void GpuLinearSolver::factor(const double* times, const double* states, double s
   arrays.lanes = space_.lanes().lanes;
   arrays.parts = space_.lanes().parts;
   arrays.moves = space_.lanes().moves;
+  has_failed_.assign(arrays.lanes, false);
   double *seeds = arrays.p, *products = arrays.v;
   for (int colour = -1; colour < pattern_.colour_count; ++colour) {
     if (colour >= 0) product_.run(arrays.lanes, {{times, states, context_, seeds, products}});
@@ -92,7 +93,10 @@ void GpuLinearSolver::solve() {
       space_.replay(iteration_, [&] { enqueue_iteration(); });
     space_.wait();
     flags_.deliver(flags.size());
-  } while (std::ranges::any_of(flags, std::identity()));
+  } while (std::ranges::count(flags, on_gpu::EndPhase::goes_on) > 0);
+  for (std::size_t system = 0; system < flags.size(); ++system) {
+    if (flags[system] == on_gpu::EndPhase::has_failed) has_failed_[system % arrays.lanes] = true;
+  }
 }
 
 }  // namespace costate::detail

@@ -18,6 +18,8 @@ class GpuLinearSolver {
   /// For the lanes that count, makes `arrays.x` about M^-1 `arrays.r`, in units of `arrays.weights`. Where
   /// that fails, x is not finite.
   void solve();
+  /// Whether that has happened to a lane since the last factorisation.
+  bool has_failed(std::size_t lane) const { return has_failed_[lane]; }
 
   on_gpu::KrylovArrays arrays{};
 
@@ -32,6 +34,7 @@ class GpuLinearSolver {
   const int* colours_;
   std::vector<on_gpu::Level> levels_;
   Channel flags_;
+  std::vector<bool> has_failed_;
   GpuSpace::Recordings iteration_;
 };
 

@@ -36,7 +36,8 @@ std::vector<int> levels_of(const Pattern& pattern) {
 }  // namespace
 
 NewtonPattern::NewtonPattern(const StageEquations& whole, const Options& options)
-    : equations(rough_equations(whole, options)) {
+    : equations(rough_equations(whole, options)),
+      is_rough(!std::ranges::equal(equations.rates, whole.rates, same)) {
   if (options.linear_solver != LinearSolver::automatic || options.preconditioner) {
     obstacle = "the linear solver or the preconditioner that was asked for runs only there";
     return;

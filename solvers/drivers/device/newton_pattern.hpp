@@ -16,6 +16,7 @@ struct NewtonPattern {
   NewtonPattern(const StageEquations& whole, const Options& options);
 
   StageEquations equations;
+  bool is_rough;         ///< They are not the whole ones.
   std::string obstacle;  ///< Why a GPU cannot solve with it. All else is then empty.
 
   /// Row r has entries starts[r] to starts[r + 1], in the order of their columns' levels.

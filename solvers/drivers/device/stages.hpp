@@ -44,6 +44,7 @@ class GpuStages {
   /// One round of Newton's iteration. Gives the findings of CorrectStage.
   Found correct_stage();
   Found measure_errors();
+  const GpuLinearSolver& solver() const { return solver_.value(); }
 
   /// The planes whose norms choose the first step, and whose first stage must be finite.
   int measured_planes() const { return equations_.stepping.probes ? 1 : arrays.planes; }

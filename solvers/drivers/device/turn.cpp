@@ -61,12 +61,17 @@ void GpuTurn::evaluate_residual() const {
   });
 }
 
-// The host has the whole matrix, which a fixed step cannot do without once it has failed.
+// The host has the whole matrix and direct solvers. A fixed step cannot wait for another failure.
 bool GpuTurn::count_iterations() const {
-  each([](GpuLane& m) { m.control.count_iteration(m.trial.fault == Status::ok); });
-  return !any([](const GpuLane& m) {
-    return m.control.needs_whole_matrix() || (m.model.fixed && m.trial.fault != Status::ok);
+  const bool is_rough = space.home.pattern.value().is_rough;
+  bool goes_on = true;
+  each([&](GpuLane& m) {
+    const bool blames_matrix =
+        (is_rough && m.trial.fault == Status::no_convergence) || stages.solver().has_failed(m.index);
+    m.control.count_iteration(!blames_matrix);
+    goes_on = goes_on && !m.control.needs_whole_matrix() && !(m.model.fixed && blames_matrix);
   });
+  return goes_on;
 }
 
 }  // namespace costate::detail

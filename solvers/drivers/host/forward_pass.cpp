@@ -282,6 +282,8 @@ void ForwardPass::arrive(Lanes& lanes, int lane) {
     task_.end_slopes[row * spans_.size() + m.job] = 0;
 }
 
+bool ForwardPass::suits_bdf() { return task_.allows_bdf && prepared_.newton().is_costly(); }
+
 void ForwardPass::keep_end_slope(int job, const Arrival& arrival) {
   if (!arrival.has_stepped) events_.rhs(arrival.t, instants_.state.data(), events_.rate);
   for (int row = 0; row < system_.live_rows; ++row)

@@ -38,6 +38,7 @@ class ForwardPass : protected Problem {
     double* end_slopes = nullptr;  ///< Gets the live rows' rates on reaching the end, a column for each job.
     Trajectory* trajectory = nullptr;
     JumpLog* log = nullptr;
+    bool allows_bdf = false;  ///< See Problem::suits_bdf.
     /// It pauses whenever it has recorded this many bytes.
     std::size_t segment_bytes = ~std::size_t{0};
   };
@@ -82,6 +83,7 @@ class ForwardPass : protected Problem {
   /// What can be done while a GPU works on a stage.
   void meanwhile(const Stage& stage);
   void stepped(const Round& round) override;
+  bool suits_bdf() override;
   virtual std::size_t recorded_bytes() const;
   CompiledStep* compiled_step(const Tableau& method) final;
   /// Which of the two layouts of lanes the workspace has now: 0 or 1.

@@ -22,6 +22,9 @@ std::unique_ptr<Stepper> make_stepper(const Stepping& stepping) {
   return stepping.is_multistep() ? cvodes_stepper(stepping) : odeint_stepper(stepping);
 }
 
+/// At one tolerance, bdf is about a digit less accurate than esdirk.
+constexpr double bdf_tolerance_share = 0.1;
+
 bool can_step(const LaneControl& control, double t) { return !control.done && control.stop != t; }
 
 }  // namespace
@@ -61,11 +64,21 @@ Integrator::Integrator(Stepping stepping, int context_rows)
   tableau_of(stepping_);  // It throws now what it would throw at the first step.
 }
 
-Stepper& Integrator::stepper_for(const LaneControl& control) {
-  const bool changed = stepping_.kind == Method::automatic && control.outcome.stiff;
-  std::unique_ptr<Stepper>& stepper = changed ? stiff_stepper_ : stepper_;
-  if (!stepper)
+Stepper& Integrator::stepper_for(Problem& problem, bool stiff) {
+  const bool changed = stepping_.kind == Method::automatic && stiff;
+  lanes_.is_multistep = changed ? problem.suits_bdf() : stepping_.is_multistep();
+  std::unique_ptr<Stepper>& stepper = !changed              ? stepper_
+                                      : lanes_.is_multistep ? bdf_stepper_
+                                                            : stiff_stepper_;
+  if (stepper) return *stepper;
+  if (changed && lanes_.is_multistep) {
+    bdf_stepping_ = stepping_;
+    bdf_stepping_->kind = Method::bdf;
+    bdf_stepping_->rtol *= bdf_tolerance_share;
+    stepper = make_stepper(*bdf_stepping_);
+  } else {
     stepper = changed ? runge_kutta_stepper(*tableau_of(Method::esdirk)) : make_stepper(stepping_);
+  }
   return *stepper;
 }
 
@@ -107,7 +120,7 @@ void Integrator::visit(Problem& problem) {
   jobs.first_open = 0;
 }
 
-void Integrator::choose_lanes() {
+Stepper& Integrator::choose_lanes(Problem& problem) {
   const std::size_t most = stepping_.is_runge_kutta() ? stepping_.most_lanes : 1;
   lanes_.jobs.clear();
   for (int job = jobs.first_open; job < std::ssize(jobs.t) && lanes_.jobs.size() < most; ++job) {
@@ -116,7 +129,12 @@ void Integrator::choose_lanes() {
   // Stiff jobs go last, so that they are as many as can be.
   const auto is_stiff = [&](int job) { return jobs.control[job].outcome.stiff; };
   if (!std::ranges::all_of(lanes_.jobs, is_stiff)) std::erase_if(lanes_.jobs, is_stiff);
-  if (!stepping_.is_runge_kutta()) jobs.fresh[jobs.first_open] = 1;
+  Stepper& stepper = stepper_for(problem, is_stiff(lanes_.jobs[0]));
+  if (stepper.tableau() == nullptr) {
+    lanes_.jobs.resize(1);
+    jobs.fresh[lanes_.jobs[0]] = 1;
+  }
+  return stepper;
 }
 
 bool Integrator::run(Problem& problem) {
@@ -125,13 +143,13 @@ bool Integrator::run(Problem& problem) {
       ++jobs.first_open;
       continue;
     }
-    choose_lanes();
+    Stepper& stepper = choose_lanes(problem);
     load();
     const bool stiff = lanes_.control[0].outcome.stiff;
     const auto goes_on = [&](int lane) {
       return lanes_.control[lane].outcome.stiff == stiff && can_step(lanes_.control[lane], lanes_.t[lane]);
     };
-    for (Stepper& stepper = stepper_for(lanes_.control[0]); lanes_.count > 0;) {
+    while (lanes_.count > 0) {
       bool pauses = false;
       with_lane_count(lanes_, [&](auto alone) {
         Turn<alone> turn(*this, problem, stepper);

@@ -44,10 +44,10 @@ class Integrator {
   template <bool Alone>
   struct Turn;
 
-  Stepper& stepper_for(const LaneControl& control);
+  Stepper& stepper_for(Problem& problem, bool stiff);
   void load();
   void store(int lane);
-  void choose_lanes();
+  Stepper& choose_lanes(Problem& problem);
   void arrive(Problem& problem);
   void repeat_tolerances(AlignedDoubles& matrix, std::size_t columns) const;
   /// Stores the lanes that `leaves` picks, and closes the gaps.
@@ -55,7 +55,8 @@ class Integrator {
   void drop(Leaves leaves);
 
   Stepping stepping_;
-  std::unique_ptr<Stepper> stepper_, stiff_stepper_;
+  std::optional<Stepping> bdf_stepping_;
+  std::unique_ptr<Stepper> stepper_, stiff_stepper_, bdf_stepper_;
   int context_rows_;
   const double* context_ = nullptr;
   Lanes lanes_;

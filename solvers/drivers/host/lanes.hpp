@@ -174,6 +174,7 @@ struct Lanes {
   Rows<double> k;
   Rows<const double> terms;
   int term_count = 0;
+  bool is_multistep = false;  ///< The method that steps them.
 };
 
 template <bool Alone>

@@ -106,6 +106,8 @@ class Problem {
   virtual void arrive(Lanes& lanes) = 0;
   /// Asked between rounds.
   virtual bool pauses() { return false; }
+  /// Whether the automatic method should take bdf, and not esdirk, for the jobs that have proved stiff.
+  virtual bool suits_bdf() { return false; }
 };
 
 }  // namespace costate::detail

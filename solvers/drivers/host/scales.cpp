@@ -30,7 +30,7 @@ struct HostScales::OfJob {
 
   /// CVODES leaves no slope with the lane.
   double end_rate(const auto& m, int row) const {
-    if (!all.system_.stepping.is_multistep()) return m.slope[row];
+    if (!lanes->is_multistep) return m.slope[row];
     if (!std::exchange(all.has_end_rates_, true)) {
       all.end_rates_.resize(all.system_.rows);
       all.rates_.run(1, {lanes->t_end.data(), lanes->y_next.data(), lanes->context.data()},

@@ -16,17 +16,20 @@ void check_shared_memory(const KernelPlan& plan, const Ensemble& ensemble) {
 
 }  // namespace
 
+GpuKernels::GpuKernels(PreparedModel& prepared) : prepared_(prepared), ensemble_(prepared.options.ensemble) {
+  if (ensemble_.devices.empty()) ensemble_.devices = {prepared.system.devices.back()};
+}
+
 const std::string& GpuKernels::refusal(Job job) {
   Slot& own = slot(job);
   if (own.runner || !own.refusal.empty()) return own.refusal;
-  const Ensemble& ensemble = prepared_.options.ensemble;
   try {
     KernelPlan plan = plan_kernel(prepared_, job);
-    check_shared_memory(plan, ensemble);
+    check_shared_memory(plan, ensemble_);
     own.probes = plan.probes;
     own.method = plan.method;
     own.stiff_method = plan.stiff_method;
-    own.runner.emplace(std::move(plan), ensemble, prepared_.system.stepping, prepared_.workspace);
+    own.runner.emplace(std::move(plan), ensemble_, prepared_.system.stepping, prepared_.workspace);
   } catch (const TooLarge& error) {
     own.refusal = error.what();
   }
@@ -46,12 +49,13 @@ std::shared_ptr<ResultData> GpuKernels::run(const Request& request) try {
   record->symbols = prepared_.system.symbols;
   record->choices = {.probe = slot(job).probes,
                      .seed = options.seed,
-                     .devices = options.ensemble.devices,
+                     .devices = ensemble_.devices,
                      .backend = Backend::kernel,
-                     .precision = options.ensemble.precision,
+                     .precision = ensemble_.precision,
                      .chunks = output.chunks,
-                     .states = options.ensemble.devices[0]};
-  record->states = std::move(output.states);
+                     .states = ensemble_.devices[0]};
+  record->states =
+      options.ensemble.devices.empty() ? transfer(output.states, Device::cpu()) : std::move(output.states);
   record->tangents = output.tangents.values();
   record->resident = std::move(output.members);
   prepared_.describe_method(*record);

@@ -10,7 +10,9 @@ namespace costate::detail {
 
 class GpuKernels {
  public:
-  explicit GpuKernels(PreparedModel& prepared) : prepared_(prepared) {}
+  /// If the options name no ensemble, it takes the GPU that the model uses, and gives its results on the
+  /// host.
+  explicit GpuKernels(PreparedModel& prepared);
 
   /// Why the job does not fit a thread, or nothing. That follows from the model's size and the prepared
   /// sensitivity. Compiles or loads the kernel when it is first asked.
@@ -33,6 +35,7 @@ class GpuKernels {
   }
 
   PreparedModel& prepared_;
+  Ensemble ensemble_;
   std::map<std::pair<Job, Sensitivity>, Slot> slots_;
 };
 

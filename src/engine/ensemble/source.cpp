@@ -28,8 +28,10 @@ constexpr std::size_t most_argument_bytes = 2048, most_parameters_in_shared = 20
 constexpr int most_unrolled_width = 64;
 /// Newton's matrix is kept by its pattern from the first size on, and must be beyond the second.
 constexpr int least_sparse_states = 7, most_dense_states = 32;
+/// With more, its further stages leave the registers, and it is slower than esdirk.
+constexpr int most_rosenbrock_rows = 8;
 /// The way back keeps its factors through a step if new ones cost more than so many refinements.
-constexpr std::size_t refinements_for_a_stage = 8;
+constexpr std::size_t refinements_for_a_stage = 4;
 
 struct Facts : StepFacts, ensemble::KernelFacts {};
 
@@ -89,7 +91,9 @@ class ModelText {
   /// derivatives. Its large coefficients cancel too far for float, and a guard needs a slope that stiffness
   /// has not magnified.
   bool suits_rosenbrock() const {
-    return options_.method != Method::esdirk && !model_.differentiates && options_.fixed_step == 0 &&
+    const bool is_wanted = options_.method == Method::rosenbrock ||
+                           (options_.method == Method::automatic && model_.rows <= most_rosenbrock_rows);
+    return is_wanted && !model_.differentiates && options_.fixed_step == 0 &&
            options_.ensemble.precision == Precision::f64 && system_.live_rows == system_.coupled_rows &&
            !system_.has_constraints() && !system_.has_roots() && system_.events.guards.empty();
   }
@@ -252,7 +256,6 @@ class ModelText {
     refines_ = options_.fixed_step == 0 && options_.ensemble.precision == Precision::f64 &&
                factor_operations_ >
                    refinements_for_a_stage * (2 * entries + effort_of(model_.graph, product).operations);
-    if (const char* f = std::getenv("REFINE")) refines_ = *f == '1';  // TEMP
     if (refines_) function("pull_states", product, bar);
   }
 

@@ -23,7 +23,7 @@ std::shared_ptr<ResultData> Worker::run(const Request& request, const LoadedBatc
   }
   prepared.begin(loaded, members, prepared.options.dense_output && request.job != Job::loss);
   if (request.job == Job::jacobian) return jacobians.all_directions();
-  prepared.solve();
+  prepared.solve(true);
   return request.job == Job::solve ? prepared.solution() : score();
 }
 

@@ -120,6 +120,7 @@ struct MeasurePhase : KrylovArrays {
 struct EndPhase : KrylovArrays {
   static constexpr const char* name = "EndPhase";
   static constexpr int most_iterations = 500;
+  enum : int { has_ended, goes_on, has_failed };  ///< One that was not finite from the start has not failed.
 
   COSTATE_PORTABLE Size threads(int warp) const { return systems() * warp; }
 
@@ -143,14 +144,14 @@ struct EndPhase : KrylovArrays {
     }
     const bool is_solved = residual <= accuracy * found.largest[1];
     own.goes_on = !is_solved && is_finite(residual + own.beta) && own.count < most_iterations;
-    flags[system] = own.goes_on ? 1 : 0;
+    flags[system] = own.goes_on ? goes_on : is_solved || own.count == 0 ? has_ended : has_failed;
     // A tangent that was finite takes the state with it, or a probe would be dropped for this.
     if (!is_solved && !own.goes_on) x[first_of(own.count > 0 ? system % lanes : system)] = COSTATE_NAN;
   }
 
   Phase phase;
   double accuracy;
-  int* flags;  ///< In the host's memory: whether each system goes on.
+  int* flags;  ///< In the host's memory, for each system.
 };
 
 }  // namespace costate::detail::on_gpu

@@ -87,7 +87,6 @@ Workload hires() {
   return w;
 }
 
-/// Each reaction turns two species into two others, all of them near each other on a ring.
 /// The Akzo Nobel problem of the Test Set for IVP Solvers, by Mazzia and Magherini.
 Workload akzo_nobel() {
   Workload w({0.444, 0.00123, 0, 0.007, 0}, {18.7, 0.58, 0.09, 0.42, 34.4, 3.3, 115.83}, 180, 20);
@@ -103,6 +102,7 @@ Workload akzo_nobel() {
   return w;
 }
 
+/// Each reaction turns two species into two others, all of them near each other on a ring.
 Workload species() {
   constexpr int count = 300, reactions = 1000, reach = 8;
   Values constants = drawn(reactions, 2, -2, 3);

@@ -19,7 +19,7 @@ constexpr int least_architecture = 80;
 constexpr int most_hybrid_rows = 4, hybrid_lanes_of_a_processor = 8;
 
 /// A kernel takes a time in proportion to the model's operations, until the GPU is full. Stage by stage, the
-/// host's control takes one in proportion to the members. They meet at about two operations for each member.
+/// host's control takes one in proportion to the members. They meet at about one operation for each member.
 constexpr std::size_t least_kernel_members = 512;
 
 bool gains_from_states_on(Device device, const PreparedModel& prepared, std::size_t members) {

@@ -115,6 +115,22 @@ TEST_F(FromC, SolvesAndPullsBack) {
   }
 }
 
+// 3 z^2 / 2 + log z falls at the rate p, from where z + z^3 = 1.
+TEST_F(FromC, SolvesAConstraint) {
+  model = made(costate_model_destroy, costate_model_parse,
+               "param p = 2\nstate x = 1\nalgebraic z = 0.1\nx' = -p*z\n0 = z + z^3 - x");
+  parameters = made(costate_parameters_destroy, costate_parameters_create, model.get());
+  gradient = made(costate_parameters_destroy, costate_gradient_create, model.get());
+  const auto solver = made(costate_solver_destroy, costate_solver_create, model.get(), &options);
+  const Numbers times{1}, seeds{0, 1};
+  const costate_span span{sizeof span, 0, nullptr, 0, times.data(), 1};
+  Numbers states(2);
+  EXPECT_TRUE(succeeds(costate_solver_solve(solver.get(), parameters.get(), &span, states.data(), 2)));
+  EXPECT_TRUE(succeeds(costate_solver_pullback(solver.get(), parameters.get(), &span, seeds.data(), 2,
+                                               gradient.get(), nullptr)));
+  EXPECT_TRUE(agree({states[1], value(gradient, "p")}, {0.1771171396, -0.1618821745}));
+}
+
 TEST_F(FromC, BoundsItsStepsAndEstimatesItsError) {
   const Numbers times{3};
   const costate_span span{sizeof span, 0, nullptr, 0, times.data(), 1};

@@ -126,13 +126,16 @@ class Trial {
   void keep_states_on_gpu() {
     const Method method = any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853,
                                          Method::rk4, Method::esdirk});
-    Options there = options(method, Sensitivity::discrete);
-    there.states = device_;
+    const auto on_gpu = [&](Sensitivity sensitivity) {
+      Options chosen = options(method, sensitivity);
+      chosen.linear_solver = LinearSolver::automatic;
+      chosen.states = device_;
+      return chosen;
+    };
+    Options there = on_gpu(Sensitivity::discrete);
     run(&Trial::evaluate, there);
     run(any(std::array{&Trial::solve, &Trial::pullback}), there);
-    there = options(method, Sensitivity::interpolating);
-    there.states = device_;
-    run(any(std::array{&Trial::evaluate, &Trial::pullback}), there);
+    run(any(std::array{&Trial::evaluate, &Trial::pullback}), on_gpu(Sensitivity::interpolating));
     there.sensitivity = Sensitivity::forward;
     run(any(std::array{&Trial::evaluate, &Trial::jacobian}), there);
   }

@@ -61,6 +61,22 @@ program guest
   call costate_destroy(parameters)
   call costate_destroy(model)
 
+  ! With the constraint, 3 z^2 / 2 + log z falls at the rate p from where z + z^3 = 1.
+  call ok(costate_model_parse("param p = 2"//nl//"state x = 1"//nl//"algebraic z = 0.1"//nl//"x' = -p*z"//nl// &
+                              "0 = z + z^3 - x", model))
+  call ok(costate_parameters_create(model, parameters))
+  call ok(costate_gradient_create(model, gradient))
+  call ok(costate_solver_create(model, solver, tight))
+  call ok(costate_solver_solve(solver, parameters, 0.0_dp, [1.0_dp], matrix(:, :1)))
+  matrix(:, 2) = [0, 1]
+  call ok(costate_solver_pullback(solver, parameters, 0.0_dp, [1.0_dp], matrix(:, 2:), gradient))
+  call ok(costate_parameters_get(gradient, by_k, "p"))
+  call agree("the algebraic state", [matrix(2, 1), by_k], [0.1771171396_dp, -0.1618821745_dp])
+  call costate_destroy(solver)
+  call costate_destroy(gradient)
+  call costate_destroy(parameters)
+  call costate_destroy(model)
+
   ! Trial steps take the logarithm of a negative number, which this program's own arithmetic would trap.
   call ok(costate_model_parse("net f = mlp(1, 1)"//nl//"state x = 1"//nl//"x' = 1 + log(2 - x)/9", model))
   call ok(costate_parameters_create(model, parameters))

@@ -12,7 +12,7 @@ namespace {
 
 /// So many explicit steps on a GPU take about as long as a large system's implicit ones there, and on the
 /// host.
-constexpr double most_stiff_steps = 2000, most_stiff_steps_for_host = 20000;
+constexpr double most_stiff_steps = 600, most_stiff_steps_for_host = 20000;
 
 std::size_t bytes_in(const auto& values) { return values.size() * sizeof values[0]; }
 

@@ -28,8 +28,6 @@ constexpr std::size_t most_argument_bytes = 2048, most_parameters_in_shared = 20
 constexpr int most_unrolled_width = 64;
 /// Newton's matrix is kept by its pattern from the first size on, and must be beyond the second.
 constexpr int least_sparse_states = 7, most_dense_states = 32;
-/// With more, its further stages leave the registers, and it is slower than esdirk.
-constexpr int most_rosenbrock_rows = 8;
 /// The way back keeps its factors through a step if new ones cost more than so many refinements.
 constexpr std::size_t refinements_for_a_stage = 4;
 
@@ -87,12 +85,13 @@ class ModelText {
     bool operator==(const Tile&) const = default;
   };
 
-  /// It needs the exact Jacobian of all that moves, which for a tangent or an adjoint would take second
-  /// derivatives. Its large coefficients cancel too far for float, and a guard needs a slope that stiffness
-  /// has not magnified.
+  /// It gains on esdirk while its further stages stay in the registers. It needs the exact Jacobian of all
+  /// that moves, which for a tangent or an adjoint would take second derivatives. Its large coefficients
+  /// cancel too far for float, and a guard needs a slope that stiffness has not magnified.
   bool suits_rosenbrock() const {
-    const bool is_wanted = options_.method == Method::rosenbrock ||
-                           (options_.method == Method::automatic && model_.rows <= most_rosenbrock_rows);
+    const bool is_wanted =
+        options_.method == Method::rosenbrock ||
+        (options_.method == Method::automatic && model_.rows <= most_unrolled_implicit_width);
     return is_wanted && !model_.differentiates && options_.fixed_step == 0 &&
            options_.ensemble.precision == Precision::f64 && system_.live_rows == system_.coupled_rows &&
            !system_.has_constraints() && !system_.has_roots() && system_.events.guards.empty();

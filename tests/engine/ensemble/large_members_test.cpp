@@ -106,7 +106,7 @@ TEST_P(LargeMembers, KeepCostlyFactorsThroughAStepOnTheWayBack) {
 }
 
 TEST_P(LargeMembers, TakeRosenbrockStepsIfTheyNeedNoDerivative) {
-  use_reactions(8, 3, 5);
+  use_reactions(12, 5, 5);
   start_members(3, 0.5, 1.5);
   const Solution there = solve(model, batch, {.rtol = 1e-7, .ensemble = {.devices = {device()}}});
   EXPECT_EQ(there.choices().method, Method::rosenbrock);

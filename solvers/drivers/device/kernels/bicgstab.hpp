@@ -120,6 +120,7 @@ struct MeasurePhase : KrylovArrays {
 struct EndPhase : KrylovArrays {
   static constexpr const char* name = "EndPhase";
   static constexpr int most_iterations = 500;
+  static constexpr double least_residual = 1e-250;  ///< What decays stiffly soon underflows.
   enum : int { has_ended, goes_on, has_failed };  ///< One that was not finite from the start has not failed.
 
   COSTATE_PORTABLE Size threads(int warp) const { return systems() * warp; }
@@ -142,7 +143,7 @@ struct EndPhase : KrylovArrays {
       own.rho = sum;
       ++own.count;
     }
-    const bool is_solved = residual <= accuracy * found.largest[1];
+    const bool is_solved = residual <= accuracy * found.largest[1] + least_residual;
     own.goes_on = !is_solved && is_finite(residual + own.beta) && own.count < most_iterations;
     flags[system] = own.goes_on ? goes_on : is_solved || own.count == 0 ? has_ended : has_failed;
     // A tangent that was finite takes the state with it, or a probe would be dropped for this.

@@ -77,7 +77,7 @@ struct FormReverseResidual : OnEntries<ReverseArrays> {
         !move.counts && is_first ? 0 : k_bar(stage, i) + (stage == Method.last ? gamma * y1_bar[i] : 0);
     if (is_first) w[i] = row_of(i) < states ? 0 : given;
     residual[i] = is_first ? given : given - w[i] + gamma * bar[i];
-    weights[i] = tolerance(lane_of(i), row_of(i)) + rtol * ::fabs(state_in(stage - 1)[i]);
+    weights[i] = tolerance(lane_of(i), row_of(i)) + rtol * ::fabs(state_in(stage - 1)[i]) + 1e-100;
   }
 
   int stage;

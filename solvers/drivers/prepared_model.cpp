@@ -132,12 +132,11 @@ void PreparedModel::solve(bool plain) {
   if (gpu_pass.run(task)) return;
   task.allows_bdf = plain && task.end_slopes == nullptr && may_gain_from_bdf(*this);
   pass.run(task);
-  if (!task.allows_bdf || std::ranges::none_of(run.outcomes, &Outcome::stiff) || !newton().is_costly())
-    return;
+  if (pass.integrator().jobs.bdf.empty()) return;
   if (std::ranges::any_of(run.outcomes,
                           [](const Outcome& outcome) { return outcome.stiff && !outcome.ok(); }))
     return solve(false);
-  run.stiff_method = Method::bdf;
+  if (pass.integrator().has_ended_with_bdf()) run.stiff_method = Method::bdf;
 }
 
 void PreparedModel::find_sizes() {

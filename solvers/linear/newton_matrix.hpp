@@ -24,6 +24,8 @@ class NewtonMatrix {
   LinearSolver kind() const { return first_->kind(); }
   /// Whether it is better to iterate with the factors that are there than to make new ones.
   bool is_costly() const { return is_rough_ || first_->is_costly(); }
+  /// BDF keeps its matrix for many steps, and so takes the whole one.
+  bool suits_bdf() const { return !is_rough_ && is_costly(); }
 
   /// These are those of LinearSystem.
   void linearise(const Points& points);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "solvers/methods/runge_kutta.hpp"
+#include "src/graph/operations.hpp"
 
 namespace costate::detail {
 
@@ -87,7 +88,8 @@ COSTATE_PORTABLE constexpr RosenbrockTableau rosenbrock() {
 }
 
 /// Gives `step.k` after the first stage, and `step.y1`. The step also has `y0` and `h`, and n entries.
-/// `rate(s, y, out)` evaluates f at a stage, and `solve(x)` multiplies by the inverse of I - h gamma J.
+/// `rate(s, y, out)` evaluates f at a stage, and `solve(x)` multiplies by the inverse of I - h gamma J. As in
+/// J, a derivative `by_time` that is not finite counts as zero.
 template <class T, class Step, class Rate, class Solve>
 COSTATE_PORTABLE void take_rosenbrock_step(const RosenbrockTableau& method, int n, Step& step,
                                            const T* by_time, T* work, const Rate& rate, const Solve& solve) {
@@ -95,7 +97,7 @@ COSTATE_PORTABLE void take_rosenbrock_step(const RosenbrockTableau& method, int 
   COSTATE_STAGES
   for (int s = 1; s < method.last; ++s) {
     const T drift = static_cast<T>(method.drift[s]) * step.h.value;
-    COSTATE_EACH(i, n) work[i] += drift * by_time[i];
+    COSTATE_EACH(i, n) work[i] += drift * op::finite(by_time[i]);
     COSTATE_STAGES
     for (int j = 1; j < s; ++j)
       COSTATE_EACH(i, n) work[i] += static_cast<T>(method.coupling[s][j]) * step.k[j][i];

@@ -61,7 +61,7 @@ ArrayView<T> beside(const ArrayView<double>& states, const std::string& what, co
 /// Whether the options allow an ensemble, and leave the place open.
 bool could_follow_arrays(const Options& options) {
   return options.ensemble.devices.empty() && options.states.is_automatic() &&
-         detail::allows_ensemble(options);
+         detail::obstacle_to_ensemble(options).empty();
 }
 
 /// The size of each member's next step.

@@ -23,16 +23,7 @@ void check(const Options& options, const Stepping& stepping) {
       fail("Ensemble::devices takes GPUs, or the CPU alone, but not both");
     require_usable(device);
   }
-  if (options.sensitivity == Sensitivity::interpolating)
-    fail("an ensemble has no interpolating adjoint; use Sensitivity::discrete");
-  if (!stepping.is_runge_kutta())
-    fail("{} does not run in an ensemble; use {}", name(options.method),
-         stepping.is_implicit() ? "esdirk" : "tsit5");
-  if (options.preconditioner ||
-      (options.linear_solver != LinearSolver::automatic && options.linear_solver != LinearSolver::dense))
-    fail("an ensemble solves with dense LU; leave Options::linear_solver and preconditioner alone");
-  if (options.dense_output)
-    fail("an ensemble keeps no dense output; ask for more times, or leave Options::ensemble empty");
+  if (const std::string obstacle = obstacle_to_ensemble(options); !obstacle.empty()) fail("{}", obstacle);
   if (ensemble.precision == Precision::f32) stepping.check_precision(Precision::f32, "a float ensemble");
 }
 
@@ -75,6 +66,7 @@ void Engine::place_states(StateChoice choice) {
   if (!own.gpu) own.gpu.emplace(states_.device, own.workspace.values(), own.options.gpu_bytes);
   own.gpu->is_implicit = own.system.stepping.is_implicit();
   own.gpu->refusal = own.gpu->is_implicit ? newton_pattern(own).obstacle : "";
+  if (!own.gpu->refusal.empty()) return place_states({Device::cpu(), own.gpu->refusal});
   if (states_.has_own_back_end() && !gpu_states_) gpu_states_.emplace(own);
 }
 

@@ -116,7 +116,7 @@ void SensitivityChoice::choose(Job job, const BatchData& batch, const std::funct
     return;
   }
   const std::tuple wanted{job, batch.count, observations_each(batch)};
-  if (chosen_for_ == wanted) return;
+  if (chosen_for_ == wanted) return void(prepared_.sensitivity = chosen_);
   chosen_for_.reset();
   if (!costs_) costs_.emplace(prepared_);
 
@@ -134,6 +134,7 @@ void SensitivityChoice::choose(Job job, const BatchData& batch, const std::funct
     ranked[0].on_gpus = false;
   }
   reason_ = explain(ranked[0], batch);
+  chosen_ = ranked[0].mode;
   chosen_for_ = wanted;
 }
 

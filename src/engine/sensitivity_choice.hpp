@@ -59,6 +59,7 @@ class SensitivityChoice {
   std::string explain(const Candidate& best, const BatchData& batch) const;
 
   PreparedModel& prepared_;
+  Sensitivity chosen_ = Sensitivity::discrete;
   std::string reason_;
   std::optional<Costs> costs_;
   std::optional<std::tuple<Job, std::size_t, std::size_t>> chosen_for_;  // With members and observations.

@@ -185,7 +185,8 @@ std::string Result::report() const {
   const auto some = [&](std::size_t count) {
     return members() == 1 ? "the model" : fmt::format("{} of the members", count);
   };
-  if (stiff > 0) text += fmt::format("\n{} proved stiff, so esdirk took over", some(stiff));
+  if (stiff > 0)
+    text += fmt::format("\n{} proved stiff, so {} took over", some(stiff), name(choices().method));
   const auto line = [&](std::string_view what, const Stats& stats) {
     text += fmt::format("\n{}: {} steps, {} rejected, {} evaluations", what, stats.steps,
                         stats.rejected_steps, stats.rhs_evals);

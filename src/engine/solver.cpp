@@ -115,9 +115,10 @@ struct Solver::State {
   }
 
   std::shared_ptr<ResultData> pull(const ResultData& recorded, std::shared_ptr<const Buffer> cotangents) {
-    for (const Slot& slot : slots) {
+    for (Slot& slot : slots) {
       if (slot.recording.lock() != recorded.recording) continue;
       if (std::shared_ptr<ResultData> record = slot.engine->pull(*cotangents)) return record;
+      slot.recording.reset();
     }
     return serve(*recorded.batch)
         .run({Job::pullback, "pullback", recorded.recording->parameters, recorded.batch,

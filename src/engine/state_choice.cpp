@@ -53,9 +53,11 @@ bool suits_one_kernel(const PreparedModel& prepared, Job job, std::size_t member
   const System& system = prepared.system;
   const bool is_open = options.compile && options.states.is_automatic() && options.gpu_bytes == 0 &&
                        options.ensemble.devices.empty() && options.ensemble.precision == Precision::f64;
+  const std::size_t spilling =
+      system.stepping.first_method() == Method::dop853 ? 4 : 1;  // Its stages leave the registers.
   return is_open && members >= least_kernel_members && system.devices.size() == 2 && job != Job::jacobian &&
-         allows_ensemble(options) && !prepared.calls_routines &&
-         members >= effort_of(*system.graph, system.rhs).operations;
+         obstacle_to_ensemble(options).empty() && !prepared.calls_routines &&
+         members >= spilling * effort_of(*system.graph, system.rhs).operations;
 }
 
 StateChoice choose_states(const PreparedModel& prepared, Job job, std::size_t members) {

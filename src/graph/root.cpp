@@ -4,6 +4,7 @@
 #include <map>
 
 #include "src/base/fail.hpp"
+#include "src/base/random.hpp"
 #include "src/graph/analysis/error_bounds.hpp"
 #include "src/graph/analysis/structure.hpp"
 #include "src/graph/build.hpp"
@@ -44,12 +45,33 @@ Expr copy_residual(RootEquations& own, const Expr& residual, const Expr& unknown
       [](Type type) { return Type{type.shape}; }, ids_of(arguments))[0];
 }
 
+/// The signs have unrelated weights, so that no two changes cancel.
+Expr signs_of_denominators(const RootEquations& own) {
+  Graph& graph = *own.graph;
+  const std::vector<bool> moves = graph.dependents(ids_of({&own.unknown, 1}));
+  Random random(1);
+  Expr total = graph.constant(0, {});
+  for (const Id id : graph.reachable(ids_of({&own.residual, 1}))) {
+    const Node& node = graph[id];
+    const bool is_reciprocal =
+        node.op == Op::pow && constant_value(graph.expr(node.operands[1])).value_or(0) < 0;
+    if (node.op != Op::divide && !is_reciprocal) continue;
+    const Expr denominator = graph.expr(node.operands[is_reciprocal ? 0 : 1]);
+    if (!moves[id_of(denominator)]) continue;
+    std::vector<double> weights(denominator.size());
+    for (double& weight : weights) weight = 1 + random.uniform();
+    total += sum(sign(denominator) * graph.table(weights, type_of(denominator)));
+  }
+  return total;
+}
+
 void derive(RootEquations& own) {
   Graph& graph = *own.graph;
   own.jacobian = ExprMatrix::jacobian(own.residual, own.unknown, whole_pattern(own.residual, own.unknown));
   own.rounding = error_bounds({&own.residual, 1}, [&](Id id) {
     return graph[id].per_lane && !rearranges(graph[id].op) ? abs(graph.expr(id)) : 0;
   })[0];
+  own.rounding = concat({own.rounding, signs_of_denominators(own)});
   own.direction = graph.input(own.arguments.shape());
   own.tangent = jvp({&own.residual, 1}, {&own.arguments, 1}, {&own.direction, 1})[0];
   own.weights = graph.input(own.residual.shape());

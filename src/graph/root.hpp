@@ -17,7 +17,8 @@ struct RootEquations {
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   Expr unknown, arguments;  ///< Leaves.
   Expr residual;            ///< Its entries are in such an order that the Jacobian has a whole diagonal.
-  Expr rounding;            ///< A bound on its rounding error, over the precision.
+  Expr rounding;  ///< A bound on its rounding error, over the precision; then the signs of its denominators,
+                  ///< as one number.
   ExprMatrix jacobian;      ///< By the unknown.
   Expr direction, tangent;  ///< A leaf like the arguments, and the residual's tangent along that.
   Expr weights, cotangent;  ///< A leaf like the residual, and what that passes to the arguments.

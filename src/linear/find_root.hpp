@@ -5,6 +5,10 @@
 // not depend on the units of the equations; see Deuflhard, Newton Methods for Nonlinear Problems,
 // section 3.3. The iteration ends where only rounding is left, so that a root is as smooth a function as any
 // other.
+//
+// No test of that kind can see a narrow pole, such as that of K / H in a balance of charges, and beyond one
+// lies another branch. So the iteration first keeps the sign of every denominator, and crosses one only if it
+// must.
 #pragma once
 
 #include "src/base/portable.hpp"
@@ -14,9 +18,11 @@ namespace costate::detail {
 /// The equations `e` have
 ///
 ///   size                           the number of unknowns;
-///   residual(z, r, rounding)       r, and a bound on its rounding error over the precision;
+///   residual(z, r, rounding)       r, and a bound on its rounding error over the precision, followed by a
+///   number
+///                                  that changes with the sign of any denominator;
 ///   factor(z), solve(x)            which take the Jacobian there, and multiply x by its inverse;
-///   step, trial, next, rounding    arrays to work in.
+///   guess, step, trial, next, rounding   arrays to work in.
 template <class T, class Equations>
 class RootFinder {
  public:
@@ -24,9 +30,16 @@ class RootFinder {
 
   /// Replaces the guess by the root, or by NaN if it finds none.
   COSTATE_PORTABLE void run() {
+    for (int i = 0; i < e_.size; ++i) e_.guess[i] = z_[i];
     Verdict verdict = goes_on;
     COSTATE_KEEP_ROLLED
-    for (int round = 0; verdict == goes_on; ++round) verdict = round < most_rounds ? iterate() : stalled();
+    for (int round = 0; verdict == goes_on; ++round) {
+      verdict = round < most_rounds ? iterate() : stalled();
+      if (verdict != lost || !has_met_pole_) continue;
+      for (int i = 0; i < e_.size; ++i) z_[i] = e_.guess[i];
+      verdict = goes_on, round = 0;
+      crosses_poles_ = true, has_met_pole_ = false;
+    }
     for (int i = 0; verdict == lost && i < e_.size; ++i) z_[i] = static_cast<T>(COSTATE_NAN);
   }
 
@@ -63,10 +76,15 @@ class RootFinder {
   }
 
   COSTATE_PORTABLE Verdict take_step() {
+    const T signs = e_.rounding[e_.size];
     COSTATE_KEEP_ROLLED
     for (T share = 1; share > T(1e-30); share /= 2) {  // NOLINT(bugprone-float-loop-counter): it is exact.
       for (int i = 0; i < e_.size; ++i) e_.trial[i] = z_[i] - share * e_.step[i];
       e_.residual(e_.trial, e_.next, e_.rounding);
+      if (!crosses_poles_ && e_.rounding[e_.size] != signs) {
+        has_met_pole_ = true;
+        continue;
+      }
       e_.solve(e_.next);
       if (norm(e_.next) < (1 - share / 2) * (1 - share / 2) * norm(e_.step)) {
         for (int i = 0; i < e_.size; ++i) z_[i] = e_.trial[i];
@@ -93,6 +111,7 @@ class RootFinder {
   Equations& e_;
   T* z_;
   T size_ = 0, length_ = 0;  // The largest entries of z and of the step.
+  bool crosses_poles_ = false, has_met_pole_ = false;
 };
 
 }  // namespace costate::detail

@@ -85,9 +85,18 @@ Stepping::Stepping(const Options& options)
   std::ranges::sort(breakpoints);
 }
 
-bool allows_ensemble(const Options& options) {
-  return Stepping(options).is_runge_kutta() && options.sensitivity != Sensitivity::interpolating &&
-         !options.dense_output && !options.preconditioner && options.linear_solver == LinearSolver::automatic;
+std::string obstacle_to_ensemble(const Options& options) {
+  if (options.sensitivity == Sensitivity::interpolating)
+    return "an ensemble has no interpolating adjoint; use Sensitivity::discrete";
+  if (const Stepping stepping(options); !stepping.is_runge_kutta())
+    return fmt::format("{} does not run in an ensemble; use {}", name(options.method),
+                       stepping.is_implicit() ? "esdirk" : "tsit5");
+  if (options.preconditioner ||
+      (options.linear_solver != LinearSolver::automatic && options.linear_solver != LinearSolver::dense))
+    return "an ensemble solves with dense LU; leave Options::linear_solver and preconditioner alone";
+  return options.dense_output
+             ? "an ensemble keeps no dense output; ask for more times, or leave Options::ensemble empty"
+             : "";
 }
 
 void Stepping::keep_to_constraints() {

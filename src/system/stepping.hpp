@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <costate/options.hpp>
+#include <string>
 #include <vector>
 
 #include "src/model/batch_data.hpp"
@@ -17,8 +18,8 @@ inline bool is_on_gpus(const Ensemble& ensemble) {
   return !ensemble.devices.empty() && !ensemble.devices[0].is_cpu();
 }
 
-/// Whether the options ask for nothing that an ensemble lacks.
-bool allows_ensemble(const Options& options);
+/// What the options ask for that an ensemble lacks, as a message; or nothing.
+std::string obstacle_to_ensemble(const Options& options);
 
 /// Options, checked and in the form that a stepping loop wants.
 struct Stepping {

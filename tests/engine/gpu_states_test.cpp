@@ -129,14 +129,16 @@ TEST_P(GpuStates, ALargeBatchOfASmallModelRunsAsOneKernel) {
   EXPECT_EQ(here.choices().backend, Backend::interpreter);
   EXPECT_TRUE(agree(chosen.by_parameters().values(), here.by_parameters().values()));
 
+  options.by_initial = true;
   Solver solver(model, options);
   const Solution recorded = solver.record(model.parameters(), batch);
   EXPECT_EQ(recorded.choices().backend, Backend::kernel);
   EXPECT_EQ(recorded.buffer().device(), Device::cpu());
   std::vector<double> cotangents(recorded.states().begin(), recorded.states().end());
   for (double& value : cotangents) value = 2 * value - 1;
-  EXPECT_TRUE(
-      agree(solver.pullback(recorded, cotangents).by_parameters().values(), here.by_parameters().values()));
+  const Gradient gradient = solver.pullback(recorded, cotangents);
+  EXPECT_TRUE(agree(gradient.by_parameters().values(), here.by_parameters().values()));
+  EXPECT_EQ(gradient.buffer(y).device(), Device::cpu());
 }
 
 TEST_P(GpuStates, StayThereOnlyIfTheGpuIsNamed) {

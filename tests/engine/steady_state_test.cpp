@@ -60,6 +60,16 @@ TEST(SteadyStates, AreFoundInAnyUnitOfTimeAndBesideSlowModes) {
   }
 }
 
+TEST(SteadyStates, AreFoundFromStatesThatHaveOnlyJustLeftZero) {
+  Model model;
+  const Expr a = model.state("a", 1.0), b = model.state("b", 1e-27), c = model.state("c", 1e-62);
+  model.derivative(a, 1e3 * (b - a));
+  model.derivative(b, 1e3 * (a - b) + 1e-4 * (c - b));
+  model.derivative(c, 1e-4 * (b - c));
+  model.at({0.0}, steady_state(model));
+  EXPECT_TRUE(agree(solve(model, {0.0}).states(), std::vector(3, 1.0 / 3)));
+}
+
 TEST(SteadyStates, HaveDerivativesIfTheStartIsOne) {
   EXPECT_TRUE(agree(rest_of("param p = 0\nstate x = 0\nx' = p - 1e-3*x"), {0, 1000}));
   EXPECT_TRUE(agree(rest_of("param p = 1\nstate x = 1, y = 1\nx' = y - p*x\ny' = p*x - y"), {1, -0.5}));

@@ -65,6 +65,21 @@ TEST(AutomaticMethod, TakesBdfForALargeStiffSolveWithNoDerivative) {
   EXPECT_EQ(solve(model, batch, {.rtol = 1e-3}).choices().method, Method::esdirk);
 }
 
+// Advection on a torus, whose fast modes lie close to the imaginary axis. They die out, and the mean is left.
+TEST(AutomaticMethod, LeavesBdfWhereThatIsUnstable) {
+  constexpr int side = 30;
+  std::vector<double> start(side * side, 1);
+  start[0] += side * side;
+  Model model;
+  const Expr y = model.state("y", start);
+  const Tensor u(y, {side, side});
+  const Tensor around = u.roll(0, 1) + u.roll(0, -1) + u.roll(1, 1) + u.roll(1, -1) - 4 * u;
+  model.derivative(y, (100 * around + 2000 * (u.roll(0, 1) - u.roll(0, -1))).entries());
+  const Solution solution = solve(model, {100.0});
+  EXPECT_TRUE(agree(solution.states(), std::vector<double>(start.size(), 2)));
+  EXPECT_LT(solution.stats().steps, 20000);
+}
+
 // The right-hand side is k times the state's error there, so it cannot tell how fast the level is reached.
 TEST_P(Stiff, CrossingOfAFastStateMovesRightly) {
   model.stop_when(rises(u, 1));

@@ -37,6 +37,24 @@ TEST_P(Constraints, HoldAgainAfterEachEvent) {
   EXPECT_TRUE(agree({result.loss(), result.by_parameters()["k"]}, {end + 0.5 + 3 - end, 2 * end}));
 }
 
+// Base is added to an acid. Newton's full step would pass the pole at 0, and end at the root -0.01.
+TEST_P(Constraints, KeepToTheirBranchAcrossAnEvent) {
+  const Expr base = model.state("base", 0.0), h = model.algebraic("h", 1e-7),
+             dose = model.parameter("dose", 0.02);
+  rate(base, 0 * base);
+  model.equation(h + base, 1e-14 / h + 0.01);
+  model.at({0.5}, {{base, dose}});
+  const Evaluation result = evaluate({1.0}, -log(h));
+  EXPECT_TRUE(agree(result.loss(), std::log(1e12)));
+  EXPECT_TRUE(agree(result.by_parameters()["dose"], 100));
+}
+
+TEST(AlgebraicStates, CrossAPoleIfTheyMust) {
+  const ModelFile file =
+      ModelFile::parse("algebraic v = 1\nstate x = 0\nx' = v\n0 = v/(1 - exp(-v)) - 2/(exp(2) - 1)");
+  EXPECT_TRUE(agree(solve(file.model(), {1.0}).states(), {-2, -2}));
+}
+
 // The matrix is singular, with x + y = 2 u. So the difference d obeys 2 C d' = 2 (u - d), and u jumps.
 TEST_P(Constraints, ComeFromASingularMassMatrix) {
   const Expr x = model.state("x", 1.0), y = model.state("y", 1.0), c = model.parameter("C", 2);

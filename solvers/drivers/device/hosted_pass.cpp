@@ -91,7 +91,8 @@ bool HostedGpuPass::run(const ForwardPass::Task& task) {
   GpuHome& home = *prepared_.gpu;
   // There are passes for two sets of equations, and for each of those all smaller ones take as much again.
   const std::size_t lanes = std::bit_ceil(lines.size()),
-                    matrices = tableau_of(equations_.stepping)->stages + (home.is_implicit ? 30 : 10),
+                    matrices = tableau_of(equations_.stepping)->stages + 10 +
+                               linear_solver_size(prepared_) / task.outputs.rows,
                     bytes = 4 * sizeof(double) * task.outputs.rows *
                             (lanes * matrices + lines.back().first + lines.back().count);
   if (equations_.tangents() > 1) home.refusal = "an earlier call has prepared forward mode there";

@@ -80,6 +80,11 @@ bool gains_from_implicit_steps(const PreparedModel& prepared, std::size_t member
   return !prepared.options.states.is_automatic() || members * prepared.system.coupled_rows >= least_entries;
 }
 
+std::size_t linear_solver_size(PreparedModel& prepared) {
+  const std::size_t rows = prepared.system.rows;
+  return prepared.gpu.value().is_implicit ? 18 * rows + 3 * newton_pattern(prepared).columns.size() : 0;
+}
+
 const NewtonPattern& newton_pattern(PreparedModel& prepared) {
   std::optional<NewtonPattern>& pattern = prepared.gpu->pattern;
   return pattern ? *pattern

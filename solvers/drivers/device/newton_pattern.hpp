@@ -31,6 +31,10 @@ struct NewtonPattern {
 /// Whether so many members should take implicit steps on the GPU, and not on the host.
 bool gains_from_implicit_steps(const PreparedModel& prepared, std::size_t members);
 
+/// About what one member takes in a GpuLinearSolver, in doubles. It is zero while the job takes explicit
+/// steps.
+std::size_t linear_solver_size(PreparedModel& prepared);
+
 /// It is found when it is first needed. The model must have its GPU.
 const NewtonPattern& newton_pattern(PreparedModel& prepared);
 

@@ -282,7 +282,7 @@ void ForwardPass::arrive(Lanes& lanes, int lane) {
     task_.end_slopes[row * spans_.size() + m.job] = 0;
 }
 
-bool ForwardPass::suits_bdf() { return task_.allows_bdf && prepared_.newton().is_costly(); }
+bool ForwardPass::suits_bdf() { return task_.allows_bdf && prepared_.newton().suits_bdf(); }
 
 void ForwardPass::keep_end_slope(int job, const Arrival& arrival) {
   if (!arrival.has_stepped) events_.rhs(arrival.t, instants_.state.data(), events_.rate);

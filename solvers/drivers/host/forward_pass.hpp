@@ -73,6 +73,7 @@ class ForwardPass : protected Problem {
   /// A hash of where the jobs are.
   std::size_t signature() const;
   void finish();
+  const Integrator& integrator() const { return integrator_; }
 
   Program& rhs() { return rhs_; }
   /// The rows of a task's context.

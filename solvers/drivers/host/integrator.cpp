@@ -64,22 +64,28 @@ Integrator::Integrator(Stepping stepping, int context_rows)
   tableau_of(stepping_);  // It throws now what it would throw at the first step.
 }
 
-Stepper& Integrator::stepper_for(Problem& problem, bool stiff) {
-  const bool changed = stepping_.kind == Method::automatic && stiff;
-  lanes_.is_multistep = changed ? problem.suits_bdf() : stepping_.is_multistep();
-  std::unique_ptr<Stepper>& stepper = !changed              ? stepper_
-                                      : lanes_.is_multistep ? bdf_stepper_
-                                                            : stiff_stepper_;
+Method Integrator::method_of(Problem& problem, int job) const {
+  if (stepping_.kind != Method::automatic || !jobs.control[job].outcome.stiff) return stepping_.kind;
+  return problem.suits_bdf() && (jobs.bdf.empty() || !jobs.bdf[job].has_stalled) ? Method::bdf
+                                                                                 : Method::esdirk;
+}
+
+Stepper& Integrator::stepper_for(Method method) {
+  std::unique_ptr<Stepper>& stepper = method == stepping_.kind ? stepper_
+                                      : method == Method::bdf  ? bdf_stepper_
+                                                               : stiff_stepper_;
   if (stepper) return *stepper;
-  if (changed && lanes_.is_multistep) {
-    bdf_stepping_ = stepping_;
-    bdf_stepping_->kind = Method::bdf;
-    bdf_stepping_->rtol *= bdf_tolerance_share;
-    stepper = make_stepper(*bdf_stepping_);
-  } else {
-    stepper = changed ? runge_kutta_stepper(*tableau_of(Method::esdirk)) : make_stepper(stepping_);
-  }
-  return *stepper;
+  if (method == stepping_.kind) return *(stepper = make_stepper(stepping_));
+  if (method == Method::esdirk) return *(stepper = runge_kutta_stepper(*tableau_of(method)));
+  Stepping& tighter = bdf_stepping_.emplace(stepping_);
+  tighter.kind = method;
+  tighter.rtol *= bdf_tolerance_share;
+  return *(stepper = make_stepper(tighter));
+}
+
+bool Integrator::has_ended_with_bdf() const {
+  return std::ranges::any_of(
+      jobs.bdf, [](const BdfWatch& own) { return !own.has_stalled && own.covered + own.earlier > 0; });
 }
 
 void Integrator::start(std::span<const Span> spans, const double* y, const double* context) {
@@ -94,6 +100,7 @@ void Integrator::start(std::span<const Span> spans, const double* y, const doubl
   jobs.y.assign(y, y + spans.size() * rows());
   jobs.slope.assign(jobs.y.size(), 0);
   jobs.atol.clear();
+  jobs.bdf.clear();
 }
 
 void Integrator::repeat_tolerances(AlignedDoubles& matrix, std::size_t columns) const {
@@ -120,7 +127,7 @@ void Integrator::visit(Problem& problem) {
   jobs.first_open = 0;
 }
 
-Stepper& Integrator::choose_lanes(Problem& problem) {
+Method Integrator::choose_lanes(Problem& problem) {
   const std::size_t most = stepping_.is_runge_kutta() ? stepping_.most_lanes : 1;
   lanes_.jobs.clear();
   for (int job = jobs.first_open; job < std::ssize(jobs.t) && lanes_.jobs.size() < most; ++job) {
@@ -129,12 +136,15 @@ Stepper& Integrator::choose_lanes(Problem& problem) {
   // Stiff jobs go last, so that they are as many as can be.
   const auto is_stiff = [&](int job) { return jobs.control[job].outcome.stiff; };
   if (!std::ranges::all_of(lanes_.jobs, is_stiff)) std::erase_if(lanes_.jobs, is_stiff);
-  Stepper& stepper = stepper_for(problem, is_stiff(lanes_.jobs[0]));
-  if (stepper.tableau() == nullptr) {
+  const Method method = method_of(problem, lanes_.jobs[0]);
+  if (stepping_.kind == Method::automatic)
+    std::erase_if(lanes_.jobs, [&](int job) { return method_of(problem, job) != method; });
+  lanes_.is_multistep = stepping_.is_multistep() || method == Method::bdf;
+  if (lanes_.is_multistep || stepping_.is_odeint()) {
     lanes_.jobs.resize(1);
     jobs.fresh[lanes_.jobs[0]] = 1;
   }
-  return stepper;
+  return method;
 }
 
 bool Integrator::run(Problem& problem) {
@@ -143,23 +153,35 @@ bool Integrator::run(Problem& problem) {
       ++jobs.first_open;
       continue;
     }
-    Stepper& stepper = choose_lanes(problem);
+    const Method method = choose_lanes(problem);
+    Stepper& stepper = stepper_for(method);
     load();
+    BdfWatch* watch = nullptr;
+    if (method == Method::bdf && stepping_.kind == Method::automatic) {
+      jobs.bdf.resize(jobs.t.size());
+      watch = &jobs.bdf[lanes_.jobs[0]];
+    }
     const bool stiff = lanes_.control[0].outcome.stiff;
+    const auto changes = [&](int lane) {
+      return lanes_.control[lane].outcome.stiff != stiff || (watch != nullptr && watch->has_stalled);
+    };
     const auto goes_on = [&](int lane) {
-      return lanes_.control[lane].outcome.stiff == stiff && can_step(lanes_.control[lane], lanes_.t[lane]);
+      return !changes(lane) && can_step(lanes_.control[lane], lanes_.t[lane]);
     };
     while (lanes_.count > 0) {
       bool pauses = false;
       with_lane_count(lanes_, [&](auto alone) {
         Turn<alone> turn(*this, problem, stepper);
         do {
+          const double from = lanes_.t[0];
           take_round(turn);
+          if (watch != nullptr)
+            watch->count(std::abs(lanes_.t[0] - from), std::abs(lanes_.control[0].end - lanes_.t[0]));
           pauses = problem.pauses();
         } while (!pauses && !turn.any([&](const auto& lane) { return !goes_on(lane.index); }));
       });
       drop([&](int lane) {
-        if (lanes_.control[lane].outcome.stiff != stiff) lanes_.fresh[lane] = 1;
+        if (changes(lane)) lanes_.fresh[lane] = 1;
         return pauses || !goes_on(lane);
       });
       if (pauses) return false;

@@ -5,10 +5,28 @@
 #pragma once
 
 #include <span>
+#include <utility>
 
 #include "solvers/methods/stepper.hpp"
 
 namespace costate::detail {
+
+/// BDF of a high order is unstable near the imaginary axis, and then creeps through what a damped wave has
+/// long left. So the automatic method keeps it only while its steps grow, or few are left.
+struct BdfWatch {
+  void count(double taken, double left) {
+    covered += taken;
+    if (++steps < window) return;
+    has_stalled = covered < 2 * earlier && left > 5 * covered;
+    earlier = std::exchange(covered, 0);
+    steps = 0;
+  }
+
+  static constexpr int window = 200;
+  double covered = 0, earlier = 0;  ///< The time in this window of steps, and in the one before.
+  int steps = 0;
+  bool has_stalled = false;
+};
 
 class Integrator {
  public:
@@ -19,6 +37,7 @@ class Integrator {
     std::vector<char> fresh;
     std::vector<double> y, slope;  ///< A column for each.
     AlignedDoubles atol;           ///< Likewise; or empty, if all have the stepping's.
+    std::vector<BdfWatch> bdf;     ///< For each, or empty if none has changed to that.
     int first_open = 0;            ///< Those before it have ended or wait.
   };
 
@@ -38,16 +57,22 @@ class Integrator {
   /// Steps until each job has ended or waits. False if the problem asked for a pause before that.
   bool run(Problem& problem);
 
+  /// Whether the automatic method has taken a job to its end with bdf.
+  bool has_ended_with_bdf() const;
+
   Jobs jobs;
 
  private:
   template <bool Alone>
   struct Turn;
 
-  Stepper& stepper_for(Problem& problem, bool stiff);
+  /// The stepping's, unless the automatic method has changed.
+  Method method_of(Problem& problem, int job) const;
+  Stepper& stepper_for(Method method);
   void load();
   void store(int lane);
-  Stepper& choose_lanes(Problem& problem);
+  /// They all have the method that it gives.
+  Method choose_lanes(Problem& problem);
   void arrive(Problem& problem);
   void repeat_tolerances(AlignedDoubles& matrix, std::size_t columns) const;
   /// Stores the lanes that `leaves` picks, and closes the gaps.

@@ -37,11 +37,7 @@ std::size_t GpuRunner::chunk_size(Job job, const BatchData& batch) const {
   const std::size_t stages = tableau_of(system.stepping)->stages,
                     outputs = batch.observations() / batch.count + 1;
   const std::size_t matrices = has_gradient(job) ? 6 * stages + 32 + 2 * outputs : stages + 20 + 2 * outputs;
-  // Each way has a linear solver, with its vectors, its matrix and its factors.
-  const std::size_t of_solvers =
-      !prepared_.gpu->is_implicit
-          ? 0
-          : 24 * std::size_t{1} * system.rows + 4 * newton_pattern(prepared_).columns.size();
+  const std::size_t of_solvers = (has_gradient(job) ? 2 : 1) * linear_solver_size(prepared_);
   const std::size_t each =
       sizeof(double) * (matrices * system.rows + of_solvers + outputs * (2 * system.data_rows + 10) + 40) +
       600 * system.scales.groups.size() + (has_gradient(job) ? 4 * stages : 4) * activation_bytes_;

@@ -26,6 +26,8 @@ const std::string& GpuKernels::refusal(Job job) {
   try {
     KernelPlan plan = plan_kernel(prepared_, job);
     check_shared_memory(plan, ensemble_);
+    if (prepared_.options.ensemble.devices.empty())
+      plan.memory_share = 0.44;  // Half, once the pool has rounded up.
     own.probes = plan.probes;
     own.method = plan.method;
     own.stiff_method = plan.stiff_method;
@@ -54,8 +56,11 @@ std::shared_ptr<ResultData> GpuKernels::run(const Request& request) try {
                      .precision = ensemble_.precision,
                      .chunks = output.chunks,
                      .states = ensemble_.devices[0]};
-  record->states =
-      options.ensemble.devices.empty() ? transfer(output.states, Device::cpu()) : std::move(output.states);
+  if (options.ensemble.devices.empty()) {
+    for (Buffer* result : {&output.states, &output.members.outcomes, &output.members.by_given})
+      *result = transfer(*result, Device::cpu());
+  }
+  record->states = std::move(output.states);
   record->tangents = output.tangents.values();
   record->resident = std::move(output.members);
   prepared_.describe_method(*record);

@@ -64,7 +64,7 @@ EnsembleOutput EnsembleRunner::run(const std::shared_ptr<const BatchData>& batch
   for (const BatchData::Column& column : batch->columns) call.columns.push_back(column.values);
   call.columns.push_back(extra);
   // The pool rounds sizes up, and others may hold part of the GPU: then try with less.
-  for (double share = 0.8;; share /= 4) {
+  for (double share = plan_.memory_share;; share /= 4) {
     try {
       return run_within(call, share);
     } catch (const OutOfMemory&) {

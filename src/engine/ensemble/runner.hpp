@@ -35,6 +35,7 @@ struct KernelPlan {
   std::size_t tape_bytes = 0;  ///< For each member.
   int tape_steps = 0;
   std::size_t shared_bytes = 0;
+  double memory_share = 0.8;  ///< Of the GPU, or of Ensemble::max_bytes.
   bool probes = false, skips_beyond_stop = false;
   /// Plans the kernel that takes over stiff members. It reads and writes the same, and has a tape of this
   /// size.

@@ -81,8 +81,10 @@ class Finder {
 
   Rest search(External::In x) {
     parameters_.set(x);
-    const double rate =
-        balance_.fastest_rate(x.data(), x.data(), or_largest(peaks_of(x.first(size_))).data());
+    // Any sizes bound the fastest rate, but a state that has only just left zero gives a far too high bound.
+    const Vector own = or_largest(peaks_of(x.first(size_))), even(size_, std::ranges::max(own));
+    const double rate = std::min(balance_.fastest_rate(x.data(), x.data(), own.data()),
+                                 balance_.fastest_rate(x.data(), x.data(), even.data()));
     double span = first_span / (rate > 0 ? rate : 1);
     for (int solve = 0; solve < most_solves; ++solve, span *= 1000) {
       Vector times;

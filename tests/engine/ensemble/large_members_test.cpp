@@ -128,6 +128,15 @@ TEST_P(LargeMembers, RosenbrockStepsInterpolateAStiffStateThatIsDriven) {
   EXPECT_EQ(solve(model, times, {.method = Method::rosenbrock}).choices().method, Method::esdirk);
 }
 
+TEST_P(LargeMembers, RosenbrockStepsStartWhereTheRateIsInfinitelySteepInTime) {
+  y = model.state("y", 0.0);
+  model.derivative(y, -1e9 * (y - sqrt(1 - exp(-model.time()))));
+  const Solution solution =
+      solve(model, {1.0}, {.method = Method::rosenbrock, .atol = 1e-9, .ensemble = {.devices = {device()}}});
+  EXPECT_EQ(solution.choices().method, Method::rosenbrock);
+  EXPECT_TRUE(agree(solution.states(), std::sqrt(1 - std::exp(-1.0))));
+}
+
 // The step at which a pivot would be zero is refused, and the next ones are not.
 TEST_P(LargeMembers, AvoidAPivotOfZero) {
   y = model.state("y", std::vector<double>(8, 1));

@@ -134,7 +134,8 @@ def in_diffrax(workload: Workload) -> dict[str, Call]:
 def torch_rates(p: list[Array], y: Array) -> Array:
     """Of `mlp` and `conv`."""
     import torch
-    from torch.nn import functional
+
+    functional = torch.nn.functional
 
     def layer(x: Array, weights: Array, biases: Array) -> Array:
         if weights.ndim == 2:

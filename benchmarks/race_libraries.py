@@ -43,8 +43,13 @@ def as_graph(call: Callable[[], object]) -> Callable[[], None]:
 
 
 def in_libraries(workload: Workload, device: str, layout: torch.memory_format) -> float:
-    arrays = [torch.tensor(array, dtype=torch.float32, device=device) for array in [workload.starts(), *workload.parameters()]]
-    y, *parameters = leaves = [(a.contiguous(memory_format=layout) if a.ndim == 4 else a).requires_grad_() for a in arrays]
+    arrays = [
+        torch.tensor(array, dtype=torch.float32, device=device)
+        for array in [workload.starts(), *workload.parameters()]
+    ]
+    y, *parameters = leaves = [
+        (a.contiguous(memory_format=layout) if a.ndim == 4 else a).requires_grad_() for a in arrays
+    ]
     cotangent = torch.ones_like(y)
 
     def call() -> object:
@@ -67,9 +72,15 @@ def main() -> None:
         torch.backends.cuda.preferred_blas_library("cublaslt")
     for argument in arguments.workloads:
         own = f"{argument},gpu={int(arguments.device == 'cuda')}"
-        few, many = (run_costate(arguments.program, f"{own},fixed={steps}")["seconds"] for steps in (FEW_STEPS, MANY_STEPS))
+        few, many = (
+            run_costate(arguments.program, f"{own},fixed={steps}")["seconds"]
+            for steps in (FEW_STEPS, MANY_STEPS)
+        )
         ours = (many - few) / (STAGES * (MANY_STEPS - FEW_STEPS))
-        theirs = min(in_libraries(Workload.parse(argument), arguments.device, layout) for layout in (torch.contiguous_format, torch.channels_last))
+        theirs = min(
+            in_libraries(Workload.parse(argument), arguments.device, layout)
+            for layout in (torch.contiguous_format, torch.channels_last)
+        )
         print(f"{argument:48} costate {1e6 * ours:8.0f} us, libraries {1e6 * theirs:8.0f} us", flush=True)
 
 

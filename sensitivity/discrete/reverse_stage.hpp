@@ -33,13 +33,6 @@ COSTATE_PORTABLE void reverse_explicit_stage(Step& step, const Tableau& method, 
   step.spread(s);
 }
 
-/// The cotangent of an implicit stage's base, in one of the model's states. It equals what has been `pulled`,
-/// without a stiff Jacobian's rounding. Only the pullback knows of NaN.
-template <class T>
-COSTATE_PORTABLE T base_cotangent(T pulled, T w, T k_bar, T gamma) {
-  return keep_nan(pulled) + (w - k_bar) / gamma;
-}
-
 /// Goes back through an implicit stage. The first `state_entries` are those of the model's states. The step
 /// also has
 ///

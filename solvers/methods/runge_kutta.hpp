@@ -72,6 +72,13 @@ COSTATE_PORTABLE void reverse_stage_state(const Tableau& method, int s, int n, c
   unweigh<T>(method.a[s], s, n, h, bar, k_bar);
 }
 
+/// The cotangent of an implicit stage's base, in one of the model's states. It equals what has been `pulled`,
+/// without a stiff Jacobian's rounding. Only the pullback knows of NaN.
+template <class T>
+COSTATE_PORTABLE T base_cotangent(T pulled, T w, T k_bar, T gamma) {
+  return keep_nan(pulled) + (w - k_bar) / gamma;
+}
+
 /// A fast state that rests exactly does not keep the steps stable, so its costate grows without bound. All
 /// that it multiplies is zero, or the probe would have moved. So it is only kept from overflowing, by this
 /// limit.

@@ -24,11 +24,13 @@ constexpr std::size_t least_kernel_members = 512;
 
 bool gains_from_states_on(Device device, const PreparedModel& prepared, std::size_t members) {
   const System& system = prepared.system;
+  if (members * system.live_rows < (prepared.options.compile ? least_entries : least_entries_once))
+    return false;
+  require_present(device);  // A forked child has lost it.
   const Limits limits = gpu_driver().limits_of(device.index());
   const bool is_hybrid = system.live_rows <= most_hybrid_rows && prepared.options.ensemble.devices.empty() &&
                          members <= static_cast<std::size_t>(hybrid_lanes_of_a_processor) * limits.processors;
-  return members * system.live_rows >= (prepared.options.compile ? least_entries : least_entries_once) &&
-         !is_hybrid && (!system.stepping.is_implicit() || gains_from_implicit_steps(prepared, members)) &&
+  return !is_hybrid && (!system.stepping.is_implicit() || gains_from_implicit_steps(prepared, members)) &&
          limits.architecture >= least_architecture;
 }
 

@@ -35,10 +35,11 @@ class RootFinder {
     COSTATE_KEEP_ROLLED
     for (int round = 0; verdict == goes_on; ++round) {
       verdict = round < most_rounds ? iterate() : stalled();
-      if (verdict != lost || !has_met_pole_) continue;
+      // Up against a zero of a denominator, the rounding may be so large that anything passes for a root.
+      if (verdict == goes_on || !(is_blocked_ || (verdict == lost && has_met_pole_))) continue;
       for (int i = 0; i < e_.size; ++i) z_[i] = e_.guess[i];
       verdict = goes_on, round = 0;
-      crosses_poles_ = true, has_met_pole_ = false;
+      crosses_poles_ = true, is_blocked_ = has_met_pole_ = false;
     }
     for (int i = 0; verdict == lost && i < e_.size; ++i) z_[i] = static_cast<T>(COSTATE_NAN);
   }
@@ -77,12 +78,13 @@ class RootFinder {
 
   COSTATE_PORTABLE Verdict take_step() {
     const T signs = e_.rounding[e_.size];
+    is_blocked_ = false;
     COSTATE_KEEP_ROLLED
     for (T share = 1; share > T(1e-30); share /= 2) {  // NOLINT(bugprone-float-loop-counter): it is exact.
       for (int i = 0; i < e_.size; ++i) e_.trial[i] = z_[i] - share * e_.step[i];
       e_.residual(e_.trial, e_.next, e_.rounding);
       if (!crosses_poles_ && e_.rounding[e_.size] != signs) {
-        has_met_pole_ = true;
+        is_blocked_ = has_met_pole_ = true;
         continue;
       }
       e_.solve(e_.next);
@@ -112,6 +114,7 @@ class RootFinder {
   T* z_;
   T size_ = 0, length_ = 0;  // The largest entries of z and of the step.
   bool crosses_poles_ = false, has_met_pole_ = false;
+  bool is_blocked_ = false;  // The latest step has met one.
 };
 
 }  // namespace costate::detail

@@ -227,6 +227,20 @@ TEST_P(GpuStates, ImplicitStepsLeaveANetworkOutOfTheirMatrix) {
   EXPECT_TRUE(agree(divided.by_parameters().values(), there.by_parameters().values(), 1e-9));  // As refined.
 }
 
+// It makes few launches, so the sanitizers can follow it.
+TEST_P(GpuStates, OneImplicitStepAgreesWithTheHost) {
+  use_ring(131, 2);
+  batch = Batch(2, {0.02, 0.05}).set(y, drawn(262));
+  for (const Sensitivity mode : {Sensitivity::discrete, Sensitivity::interpolating}) {
+    options = {
+        .method = Method::esdirk, .sensitivity = mode, .rtol = 1e-5, .first_step = 0.05, .compile = false};
+    const Evaluation there = evaluate(device());
+    EXPECT_EQ(there.choices().states, device()) << there.choices().note;
+    EXPECT_TRUE(
+        agree(there.by_parameters().values(), evaluate(Device::cpu()).by_parameters().values(), 1e-5));
+  }
+}
+
 TEST_P(GpuStates, TheInterpolatingAdjointKeepsToABudget) {
   use_ring(2000, 1);
   options = {.sensitivity = Sensitivity::interpolating, .rtol = 1e-8};

@@ -57,7 +57,9 @@ TEST_P(Cells, GradientIsRightAndItsMemoryIsLinear) {
       ReactionDiffusion problem(cells, is_stiff ? 300 : 1, device(), options);
       const Evaluation result = checked(problem.evaluate());
       EXPECT_LT(problem.error_of(result), 1e-4);
-      EXPECT_EQ(result.choices().linear_solver == LinearSolver::sparse, is_stiff);
+      const LinearSolver linear =
+          result.choices().states.is_cpu() ? LinearSolver::sparse : LinearSolver::bicgstab;
+      EXPECT_EQ(result.choices().linear_solver == linear, is_stiff);
     });
   };
   EXPECT_LT(bytes_for(2000), 6 * bytes_for(500));

@@ -2,7 +2,6 @@
 // sensitivity/discrete/reverse_stage.hpp has the equations. Freestanding; arrays.hpp describes a kernel.
 #pragma once
 
-#include "sensitivity/discrete/reverse_stage.hpp"
 #include "solvers/drivers/device/kernels/arrays.hpp"
 #include "solvers/nonlinear/refinement.hpp"
 #include "src/graph/operations.hpp"

@@ -49,20 +49,25 @@ Expr copy_residual(RootEquations& own, const Expr& residual, const Expr& unknown
 Expr signs_of_denominators(const RootEquations& own) {
   Graph& graph = *own.graph;
   const std::vector<bool> moves = graph.dependents(ids_of({&own.unknown, 1}));
-  Random random(1);
-  Expr total = graph.constant(0, {});
+  Exprs denominators;
   for (const Id id : graph.reachable(ids_of({&own.residual, 1}))) {
     const Node& node = graph[id];
     const bool is_reciprocal =
         node.op == Op::pow && constant_value(graph.expr(node.operands[1])).value_or(0) < 0;
     if (node.op != Op::divide && !is_reciprocal) continue;
     const Expr denominator = graph.expr(node.operands[is_reciprocal ? 0 : 1]);
-    if (!moves[id_of(denominator)]) continue;
-    std::vector<double> weights(denominator.size());
-    for (double& weight : weights) weight = 1 + random.uniform();
-    total += sum(sign(denominator) * graph.table(weights, type_of(denominator)));
+    if (moves[id_of(denominator)]) denominators.push_back(denominator);
   }
-  return total;
+  if (denominators.empty()) return graph.constant(0, type_of(own.unknown));
+  const Expr all = concat(denominators);
+  const Pattern readers = whole_pattern(all, own.unknown);
+  Random random(1);
+  std::vector<SparseEntry> weights;
+  for (int unknown = 0; unknown < readers.columns(); ++unknown) {
+    for (const int denominator : readers.column(unknown))
+      weights.push_back({unknown, denominator, 1 + random.uniform()});
+  }
+  return sparse_matmul(own.unknown.size(), weights, sign(all));
 }
 
 void derive(RootEquations& own) {

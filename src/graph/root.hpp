@@ -17,8 +17,9 @@ struct RootEquations {
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
   Expr unknown, arguments;  ///< Leaves.
   Expr residual;            ///< Its entries are in such an order that the Jacobian has a whole diagonal.
-  Expr rounding;  ///< A bound on its rounding error, over the precision; then the signs of its denominators,
-                  ///< as one number.
+  /// A bound on its rounding error, over the precision. Then for each unknown a number that changes with the
+  /// sign of any denominator that reads it.
+  Expr rounding;
   ExprMatrix jacobian;      ///< By the unknown.
   Expr direction, tangent;  ///< A leaf like the arguments, and the residual's tangent along that.
   Expr weights, cotangent;  ///< A leaf like the residual, and what that passes to the arguments.

@@ -18,11 +18,9 @@ namespace costate::detail {
 /// The equations `e` have
 ///
 ///   size                           the number of unknowns;
-///   residual(z, r, rounding)       r, and a bound on its rounding error over the precision, followed by a
-///   number
-///                                  that changes with the sign of any denominator;
+///   residual(z, r, rounding)       r, and RootEquations::rounding, which is twice as long;
 ///   factor(z), solve(x)            which take the Jacobian there, and multiply x by its inverse;
-///   guess, step, trial, next, rounding   arrays to work in.
+///   guess, signs, counts, step, trial, next, rounding   arrays to work in.
 template <class T, class Equations>
 class RootFinder {
  public:
@@ -48,7 +46,7 @@ class RootFinder {
   enum Verdict { goes_on, found, lost };
 
   /// Down an exponential, a round gains only a factor e.
-  static constexpr int most_rounds = 800;
+  static constexpr int most_rounds = 800, most_cuts = 200;
   static constexpr T precision = sizeof(T) == 4 ? T(0x1p-23) : T(0x1p-52);
   /// After a step of this relative size, the error is about its square.
   static constexpr T small = sizeof(T) == 4 ? T(1e-5) : T(1e-10);
@@ -77,18 +75,15 @@ class RootFinder {
   }
 
   COSTATE_PORTABLE Verdict take_step() {
-    const T signs = e_.rounding[e_.size];
+    for (int i = 0; i < e_.size; ++i) e_.signs[i] = e_.rounding[e_.size + i];
     is_blocked_ = false;
     COSTATE_KEEP_ROLLED
     for (T share = 1; share > T(1e-30); share /= 2) {  // NOLINT(bugprone-float-loop-counter): it is exact.
-      for (int i = 0; i < e_.size; ++i) e_.trial[i] = z_[i] - share * e_.step[i];
-      e_.residual(e_.trial, e_.next, e_.rounding);
-      if (!crosses_poles_ && e_.rounding[e_.size] != signs) {
-        is_blocked_ = has_met_pole_ = true;
-        continue;
-      }
+      if (!try_step(share)) return lost;
       e_.solve(e_.next);
-      if (norm(e_.next) < (1 - share / 2) * (1 - share / 2) * norm(e_.step)) {
+      // Where the unknowns that move are all held back, the others have only rounding to show.
+      const T slack = is_blocked_ ? precision : 0;
+      if (norm(e_.next) < (1 - share / 2) * (1 - share / 2) * norm(e_.step) + slack) {
         for (int i = 0; i < e_.size; ++i) z_[i] = e_.trial[i];
         return goes_on;
       }
@@ -97,14 +92,33 @@ class RootFinder {
     return lost;
   }
 
+  /// Gives `trial`, and its residual in `next`. Each unknown is held back from its own poles, or a large
+  /// system would approach them one after the other. False if one cannot move at all.
+  COSTATE_PORTABLE bool try_step(T share) {
+    for (int i = 0; i < e_.size; ++i) e_.trial[i] = z_[i] - share * e_.step[i], e_.counts[i] = 1;
+    COSTATE_KEEP_ROLLED
+    for (int cuts = 0; cuts < most_cuts; ++cuts) {
+      e_.residual(e_.trial, e_.next, e_.rounding);
+      bool has_crossed = false;
+      for (int i = 0; !crosses_poles_ && i < e_.size; ++i) {
+        if (e_.rounding[e_.size + i] == e_.signs[i]) continue;
+        e_.trial[i] = (e_.trial[i] + z_[i]) / 2;
+        e_.counts[i] = 0;
+        has_crossed = is_blocked_ = has_met_pole_ = true;
+      }
+      if (!has_crossed) return true;
+    }
+    return false;
+  }
+
   /// An unknown that should be zero may hold the rounding of the others, which no step removes.
   COSTATE_PORTABLE Verdict stalled() const { return length_ <= small * size_ ? found : lost; }
 
-  /// Squared, with each entry relative to its unknown.
+  /// Squared, with each entry relative to its unknown. Those that are held back do not count.
   COSTATE_PORTABLE T norm(const T* x) const {
     T sum = 0;
     for (int i = 0; i < e_.size; ++i) {
-      const T share = x[i] / (::fabs(z_[i]) + ::fabs(e_.step[i]) + T(1e-3) * length_);
+      const T share = e_.counts[i] * x[i] / (::fabs(z_[i]) + ::fabs(e_.step[i]) + T(1e-3) * length_);
       sum += share * share;
     }
     return sum;

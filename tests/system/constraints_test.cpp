@@ -49,6 +49,19 @@ TEST_P(Constraints, KeepToTheirBranchAcrossAnEvent) {
   EXPECT_TRUE(agree(result.by_parameters()["dose"], 100));
 }
 
+TEST(AlgebraicStates, KeepToTheirBranchesHoweverManyTheyAre) {
+  const std::vector<double> doses = linspace(0.004, 0.008, 300);
+  Model model;
+  const Expr dose = model.array(doses, {300, 1});
+  const Expr base = model.state("base", 0 * dose), h = model.algebraic("h", 1e-4 * dose);
+  model.derivative(base, 0 * base);
+  model.equation(h + base, 1e-14 / h + 0.003);
+  model.at({0.5}, {{base, dose}});
+  std::vector<double> exact = doses;
+  for (double& value : exact) value = 1e-14 / (value - 0.003);
+  EXPECT_TRUE(agree(solve(model, {1.0}).of(h), exact));
+}
+
 TEST(AlgebraicStates, CrossAPoleIfTheyMust) {
   const ModelFile file =
       ModelFile::parse("algebraic v = 1\nstate x = 0\nx' = v\n0 = v/(1 - exp(-v)) - 2/(exp(2) - 1)");

@@ -53,7 +53,7 @@ struct SmallEquations {
   const T* arguments;
   const Residual& find_residual;
   const Jacobian& find_jacobian;
-  T matrix[N * N]{}, step[N]{}, trial[N]{}, next[N]{}, rounding[N + 1]{}, guess[N]{};
+  T matrix[N * N]{}, step[N]{}, trial[N]{}, next[N]{}, rounding[2 * N]{}, guess[N]{}, signs[N]{}, counts[N]{};
   int pivots[N]{};
 };
 

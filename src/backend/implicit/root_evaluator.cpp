@@ -31,8 +31,8 @@ struct RootEvaluator::Iteration {
   RootEvaluator& owner;
   int size = static_cast<int>(owner.root_.size());
   const double* arguments = owner.given_.data() + size;
-  double *guess = owner.work_.data(), *step = guess + size, *trial = step + size, *next = trial + size,
-         *rounding = next + size;
+  double *guess = owner.work_.data(), *signs = guess + size, *counts = signs + size, *step = counts + size,
+         *trial = step + size, *next = trial + size, *rounding = next + size;
 };
 
 RootEvaluator::RootEvaluator(const RootEquations& equations, Workspace& workspace, bool is_hot)
@@ -43,7 +43,7 @@ RootEvaluator::RootEvaluator(const RootEquations& equations, Workspace& workspac
       given_(equations.unknown.size() + equations.arguments.size()),
       root_(equations.unknown.size()),
       entries_(equations.jacobian.entries.size()),
-      work_(5 * root_.size() + 1) {}
+      work_(8 * root_.size()) {}
 
 void RootEvaluator::run(std::size_t lanes, const double* guess, const double* arguments, double* roots) {
   const std::size_t size = root_.size();

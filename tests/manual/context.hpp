@@ -58,6 +58,6 @@ extern cs::Batch batch;
 namespace training_page {
 extern cs::Objective objective;
 extern cs::Batch subjects, held_out;
-extern cs::Expr clearance;
+extern cs::Expr clearance, position, speed;
 extern std::vector<cs::Stage> stages;
 }  // namespace training_page

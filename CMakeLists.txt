@@ -38,7 +38,8 @@ file(GLOB embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   src/backend/cuda/segment/*.cuh src/backend/cuda/warp*.hpp src/backend/fused/device/*.hpp
   solvers/drivers/device/kernels/*.hpp)
 list(APPEND embedded
-  include/costate/status.hpp src/base/portable.hpp src/graph/elementary.hpp src/graph/operations.hpp
+  include/costate/status.hpp src/base/portable.hpp src/graph/elementary.hpp src/graph/gamma.hpp
+  src/graph/operations.hpp
   src/embed/cell_copy.hpp src/model/marks.hpp src/system/conventions.hpp
   src/backend/cuda/function_parts.hpp src/backend/cuda/segment/code.hpp src/backend/cuda/segment/tile.hpp
   solvers/equations.hpp solvers/methods/tableau.hpp solvers/methods/runge_kutta.hpp solvers/methods/rosenbrock.hpp
@@ -55,7 +56,8 @@ add_library(costate STATIC ${sources} ${kernels} embedded.cpp)
 costate_configure(costate)
 costate_precompile(costate algorithm cmath map numeric fmt/format.h costate/costate.hpp)
 # In an unoptimised build, a precompiled fmt leaves __OPTIMIZE__ defined, and Eigen's intrinsics then fail to compile.
-set_source_files_properties(src/backend/external/rough_routines.cpp src/train/optimisers/normal_equations.cpp src/analysis/regression/subsets.cpp
+set_source_files_properties(src/backend/external/rough_routines.cpp src/train/optimisers/normal_equations.cpp
+                            src/train/optimisers/newton.cpp src/analysis/regression/subsets.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_compile_features(costate PUBLIC cxx_std_20)
 target_include_directories(costate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)

@@ -25,6 +25,70 @@ class Residual(nn.Sequential):  # type: ignore[misc]
         return x + super().forward(x)
 
 
+class Apply(nn.Module):  # type: ignore[misc]
+    """A function of the rows, as a layer."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+class SelfAttention(nn.MultiheadAttention):  # type: ignore[misc]
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x, x, x, need_weights=False)[0]
+
+
+class GraphLayer(nn.Module):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.mixing = nn.Parameter(torch.zeros(3, 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        edges = torch.tensor([[0.5, 0, 1, 0], [0, 0, 0, 0], [0, -2, 0, 0.25]], dtype=x.dtype).to_sparse()
+        return torch.stack([torch.sparse.mm(edges, row) for row in x]) @ self.mixing.T
+
+
+def functions(x: Tensor) -> Tensor:
+    a, b = x[:, :4], x[:, 4:]
+    results = [a.asin(), a.acos(), (a + 2).log10(), (a + 2).log2(), a.expm1(), (9 * a).asinh()]
+    results += [
+        a.atan2(b),
+        a.hypot(b),
+        (3 * a + 3.5).lgamma(),
+        (a / 3 - 2.5).lgamma(),
+        (a / 3 - 50.5).lgamma() / 50,
+    ]
+    return torch.cat([*results, a * (3 * b).ceil()], 1)
+
+
+def array_functions(x: Tensor) -> Tensor:
+    return torch.stack([row.T.flatten() * row.mean() + row[0].dot(row[1]) for row in x])
+
+
+def spectra(x: Tensor) -> Tensor:
+    z = torch.complex(x[:, 0], x[:, 1])
+    z = torch.fft.ifft(torch.fft.fft(z, dim=1) * z, dim=2)
+    return torch.stack([z.real, z.imag], 1)
+
+
+def derivatives(x: Tensor) -> Tensor:
+    def field(y: Tensor) -> Tensor:
+        return (y * y.roll(1)).tanh() + (y * y).sum().sin()
+
+    def energy(y: Tensor) -> Tensor:
+        return (field(y) ** 2).sum()
+
+    def of_row(y: Tensor) -> Tensor:
+        jacobian = torch.func.jacfwd(field)(y)
+        first = [torch.func.grad(energy)(y), jacobian @ y.cos(), y.cos() @ jacobian, jacobian.flatten()]
+        return torch.cat([*first, torch.func.hessian(energy)(y).flatten(), jacobian.trace()[None]])
+
+    return torch.stack([of_row(row) for row in x])
+
+
 def cases() -> dict[str, tuple[tuple[int, ...], nn.Module]]:
     """The shape of one input, and the network. A cell's input is followed by its state."""
     chain = nn.Sequential
@@ -72,7 +136,37 @@ def cases() -> dict[str, tuple[tuple[int, ...], nn.Module]]:
             ),
         ),
         "volume": ((2, 3, 4, 5), chain(nn.Conv3d(2, 2, (2, 3, 2), padding=(1, 0, 1)), nn.AvgPool3d(2))),
+        "more_activations": (
+            (3,),
+            chain(
+                nn.Linear(3, 5),
+                nn.ELU(),
+                nn.Linear(5, 5),
+                nn.LeakyReLU(),
+                nn.Linear(5, 5),
+                nn.LeakyReLU(0.2),
+                Apply(torch.sin),
+                nn.Softmax(1),
+            ),
+        ),
+        "norms": ((4, 3), chain(nn.GroupNorm(2, 4), nn.BatchNorm1d(4, 0.1), nn.Softmax(1))),
+        "transposed1d": ((2, 3), chain(nn.ConvTranspose1d(2, 3, 3, stride=2, padding=1, output_padding=1))),
+        "transposed2d": (
+            (4, 4, 5),
+            chain(nn.ConvTranspose2d(4, 2, (3, 2), (2, 1), (1, 0), groups=2, bias=False, dilation=2)),
+        ),
+        "attention": ((3, 4), chain(SelfAttention(4, 2, batch_first=True))),
+        "graph": ((4, 2), chain(GraphLayer())),
+        "functions": ((3,), chain(nn.Linear(3, 8), nn.Tanh(), Apply(functions))),
+        "array_functions": ((2, 3), chain(nn.Conv1d(2, 2, 1), Apply(array_functions))),
+        "spectra": ((2, 3, 36), chain(nn.Conv2d(2, 2, 1), Apply(spectra))),
+        "derivatives": ((2,), chain(nn.Linear(2, 3), Apply(derivatives))),
     }
+
+
+def coupled_cases() -> dict[str, tuple[tuple[int, ...], nn.Module]]:
+    """Those in which the samples are the rows of one matrix."""
+    return {"norm_over_rows": ((2, 3), nn.Sequential(nn.BatchNorm1d(2, track_running_stats=False)))}
 
 
 def apply(network: nn.Module, shape: tuple[int, ...], rows: Tensor) -> Tensor:
@@ -93,8 +187,13 @@ def draw(*shape: int) -> Tensor:
 def write() -> None:
     torch.manual_seed(1)
     tensors = {}
-    for name, (shape, network) in cases().items():
+    for name, (shape, network) in (cases() | coupled_cases()).items():
         network.double().eval()
+        for key, statistic in network.named_buffers():
+            if "running" in key:
+                statistic.copy_(draw(*statistic.shape).abs())
+                tensors[f"{name}.weights.{key}"] = statistic.float()
+                tensors[f"{name}.by_weights.{key}"] = torch.zeros_like(statistic)
         for weight in network.parameters():
             weight.data = draw(*weight.shape)
         x = draw(SAMPLES, math.prod(shape)).requires_grad_()

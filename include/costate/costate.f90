@@ -17,6 +17,7 @@ module costate
   public :: costate_function_create, costate_function_describe, costate_function_set_parameters
   public :: costate_function_evaluate, costate_function_vjp, costate_function_jacobian_columns
   public :: costate_solver_create, costate_solver_solve, costate_solver_pullback, costate_solver_error_estimate
+  public :: costate_solver_loss
   public :: costate_stepper_create, costate_stepper_advance
   public :: costate_cells_create, costate_cells_advance, costate_cells_pullback
 
@@ -304,6 +305,12 @@ module costate
       import
       type(c_ptr), value :: solver
       real(c_double), intent(out) :: states, gradient
+    end function
+    integer(c_int) function c_solver_loss(solver, parameters, span, loss, gradient) bind(c, name="costate_solver_loss")
+      import
+      type(c_ptr), value :: solver, parameters, gradient
+      type(c_span), intent(in) :: span
+      real(c_double), intent(inout) :: loss
     end function
     integer(c_int) function c_solver_pullback(solver, parameters, span, cotangents, n, gradient, by_initial) &
         bind(c, name="costate_solver_pullback")
@@ -675,6 +682,22 @@ contains
     by = vector(by_initial)
     status = c_solver_pullback(solver%c, parameters%c, span_of(start, times, initial), cotangents, &
                                size(cotangents, kind=c_size_t), gradient%c, by%data)
+  end function
+
+  ! The sum of the model's `integral` and `penalty` lines, from `start` to `finish`.
+  integer function costate_solver_loss(solver, parameters, start, finish, loss, gradient, initial) result(status)
+    type(costate_solver), intent(inout) :: solver
+    type(costate_parameters), intent(in) :: parameters
+    real(c_double), intent(in) :: start, finish
+    real(c_double), intent(inout) :: loss
+    type(costate_parameters), intent(inout), optional :: gradient
+    real(c_double), intent(in), target, contiguous, optional :: initial(:)
+    real(c_double), target :: times(1)
+    type(c_ptr) :: sum
+    times = finish
+    sum = c_null_ptr
+    if (present(gradient)) sum = gradient%c
+    status = c_solver_loss(solver%c, parameters%c, span_of(start, times, initial), loss, sum)
   end function
 
   integer function costate_solver_error_estimate(solver, states, gradient) result(status)

@@ -168,6 +168,10 @@ int costate_solver_solve(costate_solver* solver, const costate_parameters* param
 int costate_solver_pullback(costate_solver* solver, const costate_parameters* parameters,
                             const costate_span* span, const double* cotangents, size_t size,
                             costate_parameters* gradient, double* by_initial);
+/* Solves up to the span's farthest time, and writes the sum of the model's `integral` and `penalty` lines.
+ * Adds its gradient to `gradient`, unless that is null. A failure changes neither. */
+int costate_solver_loss(costate_solver* solver, const costate_parameters* parameters,
+                        const costate_span* span, double* loss, costate_parameters* gradient);
 /* With the option `check`: the relative global errors of the states and of the gradient in the last solve or
  * pullback. Either pointer may be null. */
 int costate_solver_error_estimate(const costate_solver* solver, double* states, double* gradient);

@@ -5,9 +5,11 @@
 #include <costate/version.h>
 
 #include <costate/compare.hpp>
+#include <costate/derivatives.hpp>
 #include <costate/embed.hpp>
 #include <costate/error.hpp>
 #include <costate/external.hpp>
+#include <costate/fourier.hpp>
 #include <costate/model_file.hpp>
 #include <costate/odeint.hpp>
 #include <costate/plot.hpp>

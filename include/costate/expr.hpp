@@ -62,16 +62,27 @@ Expr pow(const Expr& base, const Expr& exponent);
 Expr square(const Expr& a);
 Expr sqrt(const Expr& a);
 Expr exp(const Expr& a);
+/// exp(a) - 1, with all its digits near zero.
+Expr expm1(const Expr& a);
 Expr log(const Expr& a);
+Expr log2(const Expr& a);
+Expr log10(const Expr& a);
 Expr log1p(const Expr& a);
 Expr sin(const Expr& a);
 Expr cos(const Expr& a);
 Expr tan(const Expr& a);
+Expr asin(const Expr& a);
+Expr acos(const Expr& a);
 Expr atan(const Expr& a);
 Expr sinh(const Expr& a);
 Expr cosh(const Expr& a);
 Expr tanh(const Expr& a);
+Expr asinh(const Expr& a);
+/// sqrt(a^2 + b^2), without overflow. At the origin its derivative is zero.
+Expr hypot(const Expr& a, const Expr& b);
 Expr erf(const Expr& a);
+/// The logarithm of the gamma function's magnitude.
+Expr lgamma(const Expr& a);
 Expr sigmoid(const Expr& a);
 Expr softplus(const Expr& a);
 
@@ -88,6 +99,9 @@ Expr select(const Expr& condition, const Expr& a, const Expr& b);
 Expr piecewise(const Expr& condition, const Expr& a, const Expr& b);
 Expr sign(const Expr& a);
 Expr floor(const Expr& a);
+Expr ceil(const Expr& a);
+/// The angle of the point (x, y). It jumps from pi to -pi across the negative x axis.
+Expr atan2(const Expr& y, const Expr& x);
 /// a - b floor(a / b)
 Expr mod(const Expr& a, const Expr& b);
 // Conditions are 1 or 0.
@@ -118,6 +132,10 @@ Expr gather(const Expr& a, const std::vector<int>& indices);
 /// result[indices[i]] += a[i], starting from `size` zeros.
 Expr scatter_add(const Expr& a, const std::vector<int>& indices, int size);
 Expr sum(const Expr& a);
+Expr mean(const Expr& a);
+/// The sum of the products of two arrays of one shape.
+Expr dot(const Expr& a, const Expr& b);
+Expr transpose(const Expr& a);
 
 /// Which factors of a product are transposed.
 struct Transposed {
@@ -140,6 +158,9 @@ struct SparseEntry {
 };
 /// The product of a constant sparse matrix, which has `rows` rows, and the entries of `a`.
 Expr sparse_matmul(int rows, const std::vector<SparseEntry>& matrix, const Expr& a);
+/// The product of a constant sparse matrix of this shape and the matrix `a`. In a graph network, the first
+/// holds the edges, and `a` has a row for each node.
+Expr sparse_matmul(Shape shape, const std::vector<SparseEntry>& matrix, const Expr& a);
 
 Expr cast(const Expr& a, Precision precision);
 

@@ -5,14 +5,18 @@
 
 #include <array>
 #include <costate/device.hpp>
+#include <costate/tensor.hpp>
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <variant>
 #include <vector>
 
 namespace costate {
 
-/// gelu is the exact form, with erf; swish is x sigmoid(x); gaussian is exp(-x^2).
-enum class Activation { tanh, relu, sigmoid, softplus, swish, gelu, gaussian };
+/// gelu is the exact form, with erf; swish is x sigmoid(x); gaussian is exp(-x^2); leaky_relu has the slope
+/// 0.01 below zero.
+enum class Activation { tanh, relu, sigmoid, softplus, swish, gelu, gaussian, elu, leaky_relu, sine };
 
 /// W x + b. Channels need a Flatten before it.
 struct Dense {
@@ -80,6 +84,55 @@ struct Recurrent {
   int hidden = 0;
 };
 
+/// Gives a CustomLayer its arrays, in the network's precision and on its device. They become a part of the
+/// network's block in the order in which they are first asked for, and have these names in weight files. C++
+/// leaves the order within one expression open, so ask for each in a statement of its own.
+class LayerWeights {
+ public:
+  virtual ~LayerWeights() = default;
+
+  /// It starts uniform between -limit and limit, and counts in Network::squared_weights. A limit of zero
+  /// means Glorot's, for extents that begin with a layer's outputs and inputs.
+  virtual Tensor weight(const std::string& name, const std::vector<int>& extents, double limit) = 0;
+  Tensor weight(const std::string& name, const std::vector<int>& extents) { return weight(name, extents, 0); }
+  /// A bias or a gain, whose entries all start from one value.
+  virtual Tensor bias(const std::string& name, const std::vector<int>& extents, double start) = 0;
+  Tensor bias(const std::string& name, const std::vector<int>& extents) { return bias(name, extents, 0); }
+  /// The same, but training leaves it alone. Only a weight file or Parameters::set changes it.
+  virtual Tensor fixed(const std::string& name, const std::vector<int>& extents, double start) = 0;
+  /// Numbers that never change, and are not saved.
+  virtual Tensor array(std::vector<double> values, const std::vector<int>& extents) = 0;
+};
+
+/// A layer of your own, as a function of its input and its weights.
+struct CustomLayer {
+  /// Weight files hold it, and fit only a layer of the same name. So it should tell all of its settings.
+  std::string name;
+  /// The first axis of `x` and of the result counts the rows that the network is applied to. It is called
+  /// when the network is declared, and again for each use, so it must always ask for the same arrays.
+  std::function<Tensor(const Tensor& x, LayerWeights& weights)> apply;
+};
+
+// These are written in that way; see src/model/layers/custom_layers.cpp.
+CustomLayer leaky_relu(double slope);
+/// Over the features or the channels.
+CustomLayer softmax();
+/// Gives each group of channels mean 0 and variance 1, then scales and shifts each channel.
+CustomLayer group_norm(int groups, double epsilon = 1e-5);
+
+/// The members of a batch are solved apart, so a batch norm cannot take its statistics over them.
+enum class Statistics {
+  stored,  ///< `running_mean` and `running_var`, as in PyTorch's evaluation mode. Training leaves them alone.
+  rows,    ///< Those of the rows that the network is applied to, and of their positions.
+};
+CustomLayer batch_norm(Statistics statistics = Statistics::stored, double epsilon = 1e-5);
+
+/// The transpose of a convolution with these windows, which gives `layer.channels` channels. With a stride it
+/// enlarges its input. `output_padding` adds cells at the end of each axis.
+CustomLayer conv_transpose(const Conv& layer, PerAxis output_padding = 0);
+/// Multi-head self-attention, on an input of {length, features}.
+CustomLayer attention(int heads);
+
 struct Layer;
 
 /// x + layers(x)
@@ -88,7 +141,7 @@ struct Residual {
 };
 
 struct Layer : std::variant<Activation, Dense, Conv, MaxPool, AveragePool, Flatten, LayerNorm, Dropout,
-                            Recurrent, Residual> {
+                            Recurrent, Residual, CustomLayer> {
   using variant::variant;
 };
 
@@ -110,7 +163,7 @@ struct Sequence {
 
 /// Dense layers, with the activation after each but the last. `widths` starts with the number of inputs and
 /// ends with the number of outputs.
-Sequence mlp(const std::vector<int>& widths, Activation activation = Activation::tanh,
+Sequence mlp(const std::vector<int>& widths, const Layer& activation = Activation::tanh,
              NetworkOptions options = {});
 
 /// A Recurrent layer alone, to be called as `next = network({input, state})`.

@@ -50,6 +50,7 @@ class Model {
 
   /// A frozen parameter. It can be set for each solve or each member, and has no gradient.
   Expr constant(std::string name, double value);
+  Expr constant(std::string name, std::vector<double> values, Shape shape);
 
   /// Numbers that never change.
   Expr array(std::vector<double> values, Shape shape);
@@ -65,10 +66,15 @@ class Model {
   /// A dropout mask. It is 1 everywhere, unless `with_dropout` has drawn it for a batch: then each entry of
   /// each member is 0 with probability `rate`, and else 1 / (1 - rate).
   Expr dropout(std::string name, double rate, Shape shape = {});
+  /// A feature of standard normal numbers. Unless the batch sets it, it is drawn from Options::seed, its name
+  /// and the member's number; and `train` draws it anew in each of Adam's iterations.
+  Expr noise(std::string name, Shape shape = {});
 
   /// A function of time through the given values. No step crosses a knot. Batch::series can replace it.
-  Expr input(std::string name, Series series, Interpolation interpolation);
-  /// The same with values that are expressions of parameters, as in optimal control.
+  /// An array's entries are adjacent among the values.
+  Expr input(std::string name, Series series, Interpolation interpolation, Shape shape = {});
+  /// The same with values that are expressions of parameters, as in optimal control. A matrix with a row for
+  /// each time gives a vector.
   Expr input(std::string name, std::vector<double> times, const Expr& values, Interpolation interpolation);
 
   /// A network that runs on `device`. Its inputs and outputs cross through `memory`; its weights stay.
@@ -77,8 +83,8 @@ class Model {
 
   void derivative(const Expr& state, const Expr& value);
 
-  /// The derivative of a state, for use in `equation`.
-  Expr rate(const Expr& state);
+  /// The derivative in time of a state, for use in `equation`; or of an input, for any use.
+  Expr rate(const Expr& symbol);
   /// An equation that is linear in the rates; with none it is a constraint. There must be as many entries in
   /// all of them as in the states that have no `derivative`. Messages call it `name`, or else by its number.
   void equation(const Expr& left, const Expr& right, std::string name = {});

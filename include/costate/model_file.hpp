@@ -3,6 +3,7 @@
 
 #include <costate/batch.hpp>
 #include <costate/external.hpp>
+#include <costate/loss.hpp>
 #include <costate/model.hpp>
 #include <memory>
 #include <string>
@@ -52,6 +53,8 @@ class ModelFile {
   double start() const;
   /// One member with these times, from the start. Throws if a time lies on the wrong side of it.
   Batch batch(const std::vector<double>& times) const;
+  /// The sums of the `integral` and of the `penalty` lines.
+  Loss loss() const;
   /// For TrainOptions.
   const std::vector<Bound>& bounds() const&;
   std::vector<Bound> bounds() const&& { return bounds(); }

@@ -6,6 +6,7 @@
 #include <costate/layers.hpp>
 #include <initializer_list>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 namespace costate {
@@ -23,6 +24,8 @@ class Network {
   Expr operator()(const Expr& input) const;
   Expr operator()(std::initializer_list<Expr> inputs) const { return (*this)(concat(inputs)); }
 
+  /// One of its arrays, such as "0.weight", by its name in a weight file. It is in double on the CPU.
+  Tensor weights(std::string_view name) const;
   /// The sum of the squared weights, with biases and layer norms left out: the usual penalty.
   Expr squared_weights() const;
 

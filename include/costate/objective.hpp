@@ -3,6 +3,7 @@
 #pragma once
 
 #include <costate/loss.hpp>
+#include <costate/parameter_matrix.hpp>
 #include <costate/ranks.hpp>
 #include <costate/solver.hpp>
 
@@ -37,6 +38,11 @@ class Objective {
   Evaluation evaluate(const Parameters& parameters);
   /// The loss alone.
   Evaluation value(const Parameters& parameters);
+  /// The Hessian of the loss times a direction: how the gradient changes as the shared parameters move that
+  /// way. It costs a few gradients.
+  Gradient hessian_product(const Parameters& parameters, const Parameters& direction);
+  /// All second derivatives, from one such product for each entry of the parameters. Throws if one fails.
+  ParameterMatrix hessian(const Parameters& parameters);
 
   /// Replaces the times, initial states and data. Nothing is prepared again if the same symbols are set.
   void set_batch(const Batch& batch);

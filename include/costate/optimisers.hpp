@@ -52,7 +52,19 @@ struct LevenbergMarquardt {
   bool known_noise = false;
 };
 
-using Optimiser = std::variant<Adam, Lbfgs, LevenbergMarquardt>;
+/// Newton's method in a trust region, with exact products of the Hessian. It suits any smooth loss, needs few
+/// iterations, leaves saddles, and gives the covariance.
+struct Newton {
+  /// The length of the first step at most, relative to the sizes of the parameters. It adapts from there.
+  double radius = 0.5;
+  /// It has converged when a step promises less than this share of the loss.
+  double tolerance = 1e-12;
+  /// As for LevenbergMarquardt. A loss that is no sum of squares is always taken for a negative
+  /// log-likelihood.
+  bool known_noise = false;
+};
+
+using Optimiser = std::variant<Adam, Lbfgs, LevenbergMarquardt, Newton>;
 
 /// Adam for a caller's own loop and gradients. Its state stays on the devices of the parameters.
 class AdamStepper {

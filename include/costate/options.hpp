@@ -129,7 +129,8 @@ struct Options {
   /// Steps that suit the state need not suit its derivative, so the discrete adjoint's solve carries one
   /// random tangent under error control. Without it the solve is cheaper, and the gradient's error unchecked.
   bool probe = true;
-  /// Draws the probe, and the directions in which the interpolating adjoint checks its gradient.
+  /// Draws Model::noise, the probe, and the directions in which the interpolating adjoint checks its
+  /// gradient.
   std::uint64_t seed = 1;
   /// Leaves failed members out of a loss or a gradient, instead of failing as a whole.
   bool skip_failed = false;

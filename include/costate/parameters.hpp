@@ -28,6 +28,8 @@ struct Block {
   Precision precision = Precision::f64;
   Device device;
   bool is_network = false;
+  /// The first entry and the size of each of a network's arrays that training leaves alone.
+  std::vector<std::pair<std::size_t, std::size_t>> fixed{};
 
   bool operator==(const Block&) const = default;
 };

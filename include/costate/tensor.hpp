@@ -4,6 +4,7 @@
 
 #include <costate/expr.hpp>
 #include <functional>
+#include <utility>
 #include <vector>
 
 namespace costate {
@@ -35,6 +36,13 @@ class Tensor {
   Tensor mean(int axis) const;
   Tensor max(int axis) const;
   Tensor min(int axis) const;
+
+  /// The exponentials, over their sum along the axis. Nothing overflows.
+  Tensor softmax(int axis) const;
+  /// Multiplies the matrices in the last two axes. `other` is one matrix, or has the same axes before those.
+  Tensor matmul(const Tensor& other, Transposed transposed = {}) const;
+
+  Tensor reshape(std::vector<int> extents) const { return {entries_, std::move(extents)}; }
 
   /// Axis i of the result is axis `order[i]` of this.
   Tensor permute(const std::vector<int>& order) const;

@@ -52,6 +52,23 @@ struct Progress {
   const Batch& batch;  ///< With the members' own parameters as they are now.
 };
 
+/// Keeps each entry of an expression between two limits, in every member. With equal limits it is an
+/// equation.
+struct Constraint {
+  enum Where {
+    end,   ///< Where Loss::final is taken.
+    path,  ///< Throughout the span.
+  };
+
+  Expr value;
+  double lower = -std::numeric_limits<double>::infinity();
+  double upper = std::numeric_limits<double>::infinity();
+  Where where = end;
+  /// How far it may lie outside, relative to its limits; or if those are zero, to the largest that the
+  /// value is over the span when training begins.
+  double tolerance = 1e-5;
+};
+
 struct TrainOptions {
   int iterations = 100;
   /// Where to start. Empty means the model's declared values. Members' own parameters start from the batch.
@@ -59,6 +76,8 @@ struct TrainOptions {
   /// A stage ends at a loss this low.
   double target = -std::numeric_limits<double>::infinity();
   std::vector<Bound> bounds{};
+  /// Trial steps may break these. The last stage is repeated until the result keeps them.
+  std::vector<Constraint> constraints{};
 
   /// If positive, each of Adam's iterations sees this many members, in an order shuffled for each pass over
   /// them. Their terms are scaled to stand for all. The other optimisers always see the whole batch.
@@ -86,7 +105,8 @@ enum class StopReason {
   patience,
   callback,
   interrupted,
-  failed,  ///< The solve fails at the start, or however short the step.
+  failed,      ///< The solve fails at the start, or however short the step.
+  infeasible,  ///< It has found no point that keeps the constraints.
 };
 
 struct Fit {
@@ -102,16 +122,22 @@ struct Fit {
   double stage_loss = std::numeric_limits<double>::infinity();
   std::vector<double> history;  ///< For each stage, the loss at its start and after each iteration.
   std::vector<double> validation_history;
-  /// After Levenberg-Marquardt, for each fitted parameter; the members' own lie member after member. Infinite
-  /// where the data do not determine it.
+  /// After Levenberg-Marquardt or Newton, for each fitted parameter; the members' own lie member after
+  /// member. Infinite where the data do not determine it.
   std::map<std::string, std::vector<double>> standard_errors;
+  /// Its diagonal has their squares. It is empty for more than 500 fitted values.
+  ParameterMatrix covariance;
+  /// How far the worst constraint lies outside its limits, in the measure of Constraint::tolerance.
+  double violation = 0;
 
   StopReason stop = StopReason::iterations;
   /// Trial steps whose solve failed. Each was shortened, and training went on.
   int failed_solves = 0;
   std::string last_failure;
 
-  bool ok() const { return stop != StopReason::failed && stop != StopReason::interrupted; }
+  bool ok() const {
+    return stop != StopReason::failed && stop != StopReason::interrupted && stop != StopReason::infeasible;
+  }
 };
 
 /// Minimises the objective over the parameters that are not frozen: the shared ones, and each member's own

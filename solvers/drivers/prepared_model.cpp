@@ -2,6 +2,7 @@
 
 #include "src/backend/cuda/function_text.hpp"
 #include "src/base/fail.hpp"
+#include "src/graph/routine.hpp"
 #include "src/model/declarations.hpp"
 #include "src/system/first_steps.hpp"
 
@@ -67,7 +68,7 @@ PreparedModel::PreparedModel(const Model& model, const BatchData& batch, const L
       system(model, batch, loss, this->options),
       workspace(Declarations::of(model).layout(), allows_resident(system, this->options)),
       compilation(plan_compilation(system, this->options)),
-      calls_routines(!obstacle_to_text(*system.graph).empty()),
+      calls_routines(has_users_calls(*system.graph)),
       planner(system, workspace),
       initial(*system.graph, function(system.initial), workspace),
       sizes(*system.graph, at_start(system, system.sizes.values), workspace),

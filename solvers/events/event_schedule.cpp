@@ -182,7 +182,8 @@ class EventPlanner::Writer {
   void add_input(const EventEquations::Input& input, std::vector<double>& pieces, std::size_t member) {
     const Series& series = input.schedule >= 0 ? list(input.schedule, member) : input.series;
     const std::vector<double>& times = series.times;
-    const std::size_t size = piece_size(input.interpolation);
+    const std::size_t size =
+        piece_size(input.interpolation, static_cast<int>(series.values.size() / times.size()));
     if (member == 0 || varies(input.schedule)) {
       pieces = pieces_of(series, input.interpolation);
       for (std::size_t piece = 0; input.indexed && piece <= times.size(); ++piece)

@@ -18,18 +18,26 @@ namespace {
 using detail::Declarations;
 using Values = std::vector<double>;
 
+bool is_fixed(const Block& block, std::size_t entry) {
+  return std::ranges::any_of(block.fixed,
+                             [&](const auto& array) { return entry - array.first < array.second; });
+}
+
 /// Checks blocks of numbers, given how to get the loss for other values of them.
 class Checker {
  public:
   using LossAt = std::function<Evaluation(const Values&)>;
 
   /// A small block is checked entry by entry, a large one along random directions.
-  void check(const Declarations::Parameter& block, const Values& values, const Values& gradient,
-             const LossAt& loss_at) {
+  void check(const Declarations::Parameter& block, const Block& place, const Values& values,
+             const Values& gradient, const LossAt& loss_at) {
     const std::string& name = block.name;
     const std::size_t size = values.size();
-    const auto size_of = [&](std::size_t i) { return detail::size_of(block, values[i]); };
+    const auto size_of = [&](std::size_t i) {
+      return is_fixed(place, i) ? 0 : detail::size_of(block, values[i]);
+    };
     for (std::size_t i = 0; size <= 8 && i < size; ++i) {
+      if (is_fixed(place, i)) continue;
       Values direction(size);
       direction[i] = 1;
       add(size == 1 ? name : fmt::format("{}[{}]", name, i), values, gradient, direction, size_of(i),
@@ -101,14 +109,15 @@ GradientCheck check_gradient(Objective& objective, const Parameters& parameters)
   Checker checker;
   for (const Declarations::Parameter& block : model.parameters) {
     if (block.frozen) continue;
+    const Block& place = base.blocks()[&block - model.parameters.data()];
     const auto own =
         std::ranges::find(members->columns, &block, [&](const detail::BatchData::Column& column) {
           return model.parameter_of(detail::node_of(column.symbol));
         });
     if (own == members->columns.end()) {
-      checker.check(block, base.values(block.name), gradient.values(block.name), [&](const Values& moved) {
-        return reference.value(Parameters(base).set(block.name, moved));
-      });
+      checker.check(
+          block, place, base.values(block.name), gradient.values(block.name),
+          [&](const Values& moved) { return reference.value(Parameters(base).set(block.name, moved)); });
       continue;
     }
     Values by_own(own->values->size());
@@ -117,7 +126,7 @@ GradientCheck check_gradient(Objective& objective, const Parameters& parameters)
       const std::size_t at = i % members->count * own->symbol.size() + i / members->count;
       if (!std::isnan(by_entry[i])) by_own[at % by_own.size()] += by_entry[i];  // NaN if it was left out.
     }
-    checker.check(block, own->values->values(), by_own, [&](const Values& moved) {
+    checker.check(block, place, own->values->values(), by_own, [&](const Values& moved) {
       reference.set_batch(Batch(objective.batch()).set(own->symbol, moved));
       return reference.value(base);
     });

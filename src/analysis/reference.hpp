@@ -12,11 +12,6 @@ namespace costate::detail {
 /// Options for tight solves, stage by stage. `run` had the given ones, and tells whether the model is stiff.
 Options tightened(Options options, const Result& run, double rtol = 1e-12);
 
-/// The size of a change that matters, for an entry of a block.
-inline double size_of(const Declarations::Parameter& block, double value) {
-  return block.place < 0 ? 1 : block.scale > 0 ? block.scale : value != 0 ? std::abs(value) : 1;
-}
-
 /// What errors are relative to, given the largest derivative times its size. At a minimum that is rounding.
 inline double error_unit(double largest, double loss) {
   return std::max({largest, 1e-6 * std::abs(loss), 1e-300});

@@ -29,7 +29,10 @@ costate_model::costate_model(cs::ModelFile read, std::map<std::string, cs::Serie
     : file(std::move(read)), inputs(std::move(given)), model(file.model()) {
   for (const cs::ModelFile::Net& net : file.networks()) {
     const cs::Expr input = model.feature("the input of " + net.name, {net.inputs, 1});
-    networks.emplace(net.name, Call{input, net.network(input)});
+    // A norm over rows is no function of one row.
+    if (std::ranges::find(Declarations::of(model).parameters, net.name, &Declarations::Parameter::name)
+            ->layers.find(" over rows") == std::string::npos)
+      networks.emplace(net.name, Call{input, net.network(input)});
   }
   Declarations& declared = Declarations::edit(model);
   for (const Declarations::State& state : declared.states) states.push_back(state.symbol);

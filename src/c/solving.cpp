@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "src/c/boundary.hpp"
+#include "src/graph/build.hpp"
 #include "src/model/vectors.hpp"
 
 namespace cs = costate;
@@ -60,7 +61,9 @@ struct costate_solver : ArrayPlace {
   cs::Model model;
   cs::Options options;
   std::vector<cs::Expr> states;
+  cs::Loss loss;
   cs::Solver plain;
+  std::optional<cs::Objective> objective{};
   std::optional<cs::Solver> by_initial{};
   std::optional<cs::ErrorEstimate> estimate{};
 };
@@ -229,7 +232,7 @@ int costate_solver_create(const costate_model* model, const costate_options* opt
     const ArrayPlace place(c);
     cs::Options own = options_of(c);
     if (!place.device.is_cpu()) own.states = place.device;
-    return costate_solver{place, placed, own, model->states, cs::Solver(placed, own)};
+    return costate_solver{place, placed, own, model->states, model->file.loss(), cs::Solver(placed, own)};
   });
 }
 
@@ -274,6 +277,29 @@ int costate_solver_pullback(costate_solver* solver, const costate_parameters* pa
     const cs::Parameters placed = Vectors::placed("gradient", found.by_parameters(), Vectors::layout(sum));
     cs::write_array(cs::Buffer(by_states), own.view(std::span(by_initial, by_states.size())));
     Vectors::combine(1, placed, 1, sum);
+    return {};
+  });
+}
+
+int costate_solver_loss(costate_solver* solver, const costate_parameters* parameters,
+                        const costate_span* span, double* loss, costate_parameters* gradient) {
+  return guarded(__func__, [&]() -> std::string {
+    costate_solver& own = given(solver, "solver");
+    double& value = given(loss, "loss");
+    if (cs::detail::is_zero(own.loss.integral) && cs::detail::is_zero(own.loss.penalty))
+      fail("the model has no line 'integral' or 'penalty', and so no loss");
+    const cs::Batch batch = batch_of(own, given_span(span));
+    own.objective ? own.objective->set_batch(batch)
+                  : void(own.objective.emplace(own.model, batch, own.loss, own.options));
+    const cs::Parameters& at = given(parameters, "parameters").values;
+    const cs::Evaluation found = gradient != nullptr ? own.objective->evaluate(at) : own.objective->value(at);
+    own.estimate = found.error_estimate();
+    if (!found.ok()) return found.failure();
+    if (gradient != nullptr)
+      Vectors::combine(1,
+                       Vectors::placed("gradient", found.by_parameters(), Vectors::layout(gradient->values)),
+                       1, gradient->values);
+    value = found.loss();
     return {};
   });
 }

@@ -45,6 +45,11 @@ class Parser {
     return *this;
   }
 
+  Parser& hessian() {
+    flag("--hessian", request_.hessian, "Print the second derivatives too");
+    return *this;
+  }
+
   Parser& fitting() {
     option("--out", "DIR", "Write the results and the report there, and resume from there",
            [this](Text text) { request_.out = text; });
@@ -218,6 +223,7 @@ void declare_commands(Parser& parser) {
       .command(Command::gradient, "gradient", "Print the loss and its gradient",
                "  costate gradient cooling.model cooling.csv --json")
       .files(true)
+      .hessian()
       .check()
       .loss()
       .shared();

@@ -10,6 +10,7 @@
 #include "src/cli/report/json.hpp"
 #include "src/cli/words.hpp"
 #include "src/io/table/table.hpp"
+#include "src/train/objective/curvature.hpp"
 
 namespace costate::cli {
 namespace {
@@ -90,6 +91,30 @@ void print_entries(const Problem& problem, const std::string& group, const Named
   }
 }
 
+ParameterMatrix hessian_of(const Objective& objective) {
+  constexpr std::size_t most_rows = 2000;
+  const ParameterMatrix rows{detail::fitted_blocks(objective.model(), objective.batch()), {}};
+  if (rows.size() > most_rows)
+    detail::fail("--hessian: {} values are fitted, and the limit is {}; choose some with --fit", rows.size(),
+                 most_rows);
+  std::string failure;
+  std::optional<ParameterMatrix> hessian =
+      detail::Curvature(objective).hessian(objective.model().parameters(), objective.batch(), failure);
+  if (!hessian) throw NumericalFailure("there is no Hessian: " + failure);
+  return *std::move(hessian);
+}
+
+/// One triangle, without the zeros between groups.
+void print_hessian(const Problem& problem, const ParameterMatrix& hessian) {
+  const std::vector<std::string> labels = problem.labels(hessian);
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    for (std::size_t j = i; j < labels.size(); ++j) {
+      if (const double value = hessian.values[i * labels.size() + j]; value != 0 || i == j)
+        print(fmt::format("{:<24} {:.10g}\n", fmt::format("d2/d {} d {}", labels[i], labels[j]), value));
+    }
+  }
+}
+
 }  // namespace
 
 void run_solve(const Request& request) {
@@ -145,11 +170,13 @@ void run_gradient(const Request& request) {
     for (const ModelFile::Symbol& own : problem.own)
       gradient.groups[study.groups()[i].name][own.name] = result.of(own.value, i);
   }
-  if (request.json) return print(gradient_json(study, result, gradient));
+  const ParameterMatrix hessian = request.hessian ? hessian_of(objective) : ParameterMatrix{};
+  if (request.json) return print(gradient_json(problem, result, gradient, hessian));
   print(fmt::format("{:<24} {:.10g}\n", "loss", result.loss()));
   print_entries(problem, "", gradient.shared);
   for (const Study::Group& group : study.groups())
     print_entries(problem, group.name, gradient.groups[group.name]);
+  print_hessian(problem, hessian);
 }
 
 void run_compare(const Request& request) {

@@ -167,6 +167,17 @@ std::string Problem::of_group(const std::string& name, const std::string& group)
   return fmt::format("{} ({}{})", name, tables.size() == 1 ? choices.group + ' ' : "", group);
 }
 
+std::vector<std::string> Problem::labels(const ParameterMatrix& matrix) const {
+  std::vector<std::string> names;
+  for (const Block& block : matrix.blocks) {
+    const std::size_t size = block.size / (is_each(block.name) ? study.groups().size() : 1);
+    for (std::size_t i = 0; i < block.size; ++i)
+      names.push_back(of_group(entry_name(block.name, i % size, size),
+                               is_each(block.name) ? study.groups()[i / size].name : ""));
+  }
+  return names;
+}
+
 std::string Problem::failure(const Result& result) const {
   for (std::size_t i = 0; i < result.members() && result.members() > 1; ++i) {
     if (result.outcome(i).ok()) continue;

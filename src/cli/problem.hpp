@@ -30,6 +30,8 @@ struct Problem {
   bool is_each(const std::string& name) const;
   /// "ka (Subject 3)", or the name alone if the group has none.
   std::string of_group(const std::string& name, const std::string& group) const;
+  /// For each row of a Hessian or a covariance, its name: "k", "A[2]" or "ka (Subject 3)".
+  std::vector<std::string> labels(const ParameterMatrix& matrix) const;
   /// Why a result of the study's groups failed, with the name of the first group that did.
   std::string failure(const Result& result) const;
   /// Throws that as a NumericalFailure, unless the result is ok.

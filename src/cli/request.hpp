@@ -28,7 +28,7 @@ struct Request {
   std::vector<std::string> words;  ///< The arguments as they were given.
   std::string model;
   DataRequest data, test;
-  bool json = false, check = false;
+  bool json = false, check = false, hessian = false;
 
   std::optional<TimeUnit> time_unit;
   std::string from;

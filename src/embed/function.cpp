@@ -7,6 +7,7 @@
 #include "src/embed/arrays.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/graph/routine.hpp"
 #include "src/model/declarations.hpp"
 
 namespace costate {
@@ -32,6 +33,9 @@ std::string name_of(const Declarations& model, const Expr& symbol) {
     }
   };
   search(model.states), search(model.data), search(model.features), search(model.inputs);
+  for (const Declarations::Input& input : model.inputs) {
+    if (input.rate && same(*input.rate, symbol)) name = input.name + "'";
+  }
   const Declarations::Parameter* parameter = model.parameter_of(node_of(symbol));
   return parameter != nullptr ? parameter->name : name;
 }
@@ -52,6 +56,7 @@ class Placed {
       : workspace(layout_for(Declarations::of(definition.model), arrays)), place_(place_of(arrays)) {
     const Declarations& model = Declarations::of(definition.model);
     model.graph->note_use();
+    graph_->avoids_fftw = !arrays.is_cpu();
     x_ = input(rows_of(definition.inputs));
     const auto retype = [&](Type type) { return placed(model.resolved(type)); };
     std::map<Id, Expr> leaves{{id_of(model.time), move_to(time_, place_, Memory::mapped)}};
@@ -258,7 +263,7 @@ struct Function::State {
   void refuse_external_calls() const {
     const detail::Graph& graph = *detail::Declarations::of(definition.model).graph;
     for (const detail::Id id : graph.reachable(detail::ids_of(definition.outputs))) {
-      if (is_external(graph[id].op))
+      if (is_users_call(graph[id]))
         fail("Function: an external call runs on the CPU, so the arrays must be in the host's memory");
       if (is_implicit(graph[id].op))
         fail("Function: solve and root run on the CPU, so the arrays must be in the host's memory");

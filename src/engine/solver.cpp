@@ -9,6 +9,7 @@
 #include "src/engine/network_inputs.hpp"
 #include "src/engine/placement.hpp"
 #include "src/model/declarations.hpp"
+#include "src/model/draws.hpp"
 
 namespace costate {
 
@@ -93,6 +94,10 @@ struct Solver::State {
     }
   };
 
+  std::shared_ptr<const BatchData> members_of(const Batch& batch) const {
+    return BatchData::of(detail::with_noise(model, batch, options.seed));
+  }
+
   /// Readies a free engine for a batch. That becomes the last of the slots.
   Engine& serve(const BatchData& batch) {
     auto free = std::find_if(slots.rbegin(), slots.rend(), std::mem_fn(&Slot::is_free));
@@ -156,7 +161,7 @@ Solver::~Solver() = default;
 Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  const std::shared_ptr<const BatchData> members = state.members_of(batch);
   auto solution =
       Results::make<Solution>(state.serve(*members).run({Job::solve, "solve", parameters, members}));
   if (state.options.check)
@@ -168,7 +173,7 @@ Solution Solver::solve(const Parameters& parameters, const Batch& batch) {
 Solution Solver::record(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  const std::shared_ptr<const BatchData> members = state.members_of(batch);
   Engine& engine = state.serve(*members);
   const std::shared_ptr<ResultData> record = engine.record({Job::solve, "record", parameters, members});
   record->recording = std::make_shared<Recording>(Recording{state.identity, parameters});
@@ -209,7 +214,7 @@ Gradient Solver::pull_back(const Solution& recorded, const Buffer& cotangents) {
 Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  const std::shared_ptr<const BatchData> members = state.members_of(batch);
   Engine& engine = state.serve(*members);
   Jacobian result =
       detail::jacobian_of(engine.prepared(), engine.run({Job::jacobian, "jacobian", parameters, members}));
@@ -222,7 +227,7 @@ Jacobian Solver::jacobian(const Parameters& parameters, const Batch& batch) {
 Jacobian Solver::jvp(const Parameters& parameters, const Batch& batch, const Direction& direction) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Solver");
-  const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+  const std::shared_ptr<const BatchData> members = state.members_of(batch);
   Jacobian result = state.serve(*members).jvp({Job::jacobian, "jvp", parameters, members}, direction);
   if (state.options.check)
     detail::attach(result.solution,
@@ -237,7 +242,7 @@ Solution solve(const Model& model, const Parameters& parameters, const Batch& ba
   Solver solver(model, std::move(options));
   Solution solution = solver.solve(parameters, batch);
   if (!is_ensemble && !detail::Vectors::ranges(parameters).empty()) {
-    const std::shared_ptr<const BatchData> members = BatchData::of(batch);
+    const std::shared_ptr<const BatchData> members = detail::Results::record(solution)->batch;
     Engine& engine = *solver.state_->slots.back().engine;
     detail::note_extrapolations(engine.solved({Job::solve, "solve", parameters, members}), parameters,
                                 *Results::record(solution));

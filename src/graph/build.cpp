@@ -9,10 +9,12 @@
 #include "src/base/guest.hpp"
 #include "src/device/numbers.hpp"
 #include "src/graph/convolution.hpp"
+#include "src/graph/fourier.hpp"
 #include "src/graph/linear_solve.hpp"
 #include "src/graph/lookup.hpp"
 #include "src/graph/rewrites/overflow.hpp"
 #include "src/graph/routine.hpp"
+#include "src/graph/size_limit.hpp"
 
 namespace costate {
 namespace detail {
@@ -135,6 +137,7 @@ void check_shape(std::string_view where, Shape shape) {
   if (shape.rows < 1 || shape.columns < 1 || std::int64_t{shape.rows} * shape.columns > INT_MAX) {
     fail("{}: an array of {} is not possible; it needs from 1 to 2^31 - 1 entries", where, describe(shape));
   }
+  SizeLimit::check(shape.size());
 }
 
 Expr apply(Op op, std::vector<Expr> operands) {
@@ -203,6 +206,8 @@ Expr move_to(const Expr& a, Place place, Memory memory) {
 }
 
 Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands) {
+  if (node.routine && node.routine->fourier && graph_of(operands[0])->avoids_fftw)
+    return in_stages(*node.routine->fourier, operands[0]);
   if (is_external(node.op)) return call_routine(node.op, node.routine, operands, type.shape);
   switch (node.op) {
     case Op::reshape: return reshape(operands[0], type.shape);

@@ -29,6 +29,7 @@ class Rules {
 
  private:
   static Expr tanh_slope(const Expr& d, const Expr& y) { return apply(Op::tanh_slope, {d, y}); }
+  static Expr polygamma(const Expr& a, const Expr& order) { return apply(Op::polygamma, {a, order}); }
   static Expr damp(const Expr& d, const Expr& partial) { return apply(Op::damp, {d, partial}); }
   static Expr select(const Expr& condition, const Expr& a, const Expr& b) {
     return apply(Op::select, {condition, a, b});

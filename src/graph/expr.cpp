@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <costate/expr.hpp>
+#include <numbers>
 
 #include "src/base/fail.hpp"
 #include "src/device/driver.hpp"
@@ -51,14 +52,23 @@ Expr square(const Expr& a) { return apply(Op::square, {a}); }
 Expr sqrt(const Expr& a) { return apply(Op::sqrt, {a}); }
 Expr exp(const Expr& a) { return apply(Op::exp, {a}); }
 Expr log(const Expr& a) { return apply(Op::log, {a}); }
+Expr expm1(const Expr& a) { return apply(Op::expm1, {a}); }
+Expr log2(const Expr& a) { return log(a) / std::numbers::ln2; }
+Expr log10(const Expr& a) { return log(a) / std::numbers::ln10; }
 Expr log1p(const Expr& a) { return apply(Op::log1p, {a}); }
 Expr sin(const Expr& a) { return apply(Op::sin, {a}); }
 Expr cos(const Expr& a) { return apply(Op::cos, {a}); }
 Expr tan(const Expr& a) { return apply(Op::tan, {a}); }
+// Through their roots, step control knows where the domain of these two ends.
+Expr asin(const Expr& a) { return 2 * atan(a / (1 + sqrt((1 - a) * (1 + a)))); }
+Expr acos(const Expr& a) { return 2 * atan(sqrt(1 - a) / sqrt(1 + a)); }
 Expr atan(const Expr& a) { return apply(Op::atan, {a}); }
 Expr sinh(const Expr& a) { return apply(Op::sinh, {a}); }
 Expr cosh(const Expr& a) { return apply(Op::cosh, {a}); }
 Expr tanh(const Expr& a) { return apply(Op::tanh, {a}); }
+Expr asinh(const Expr& a) { return apply(Op::asinh, {a}); }
+Expr hypot(const Expr& a, const Expr& b) { return apply(Op::hypot, {a, b}); }
+Expr lgamma(const Expr& a) { return apply(Op::lgamma, {a}); }
 Expr erf(const Expr& a) { return apply(Op::erf, {a}); }
 Expr sigmoid(const Expr& a) { return apply(Op::sigmoid, {a}); }
 Expr softplus(const Expr& a) { return apply(Op::softplus, {a}); }
@@ -77,6 +87,13 @@ Expr select(const Expr& condition, const Expr& a, const Expr& b) {
 Expr piecewise(const Expr& condition, const Expr& a, const Expr& b) { return select(condition, a, b); }
 Expr sign(const Expr& a) { return apply(Op::sign, {a}); }
 Expr floor(const Expr& a) { return apply(Op::floor, {a}); }
+Expr ceil(const Expr& a) { return -floor(-a); }
+// Each half of the plane has a formula that is smooth beyond it, so the jump is that of a `select`.
+Expr atan2(const Expr& y, const Expr& x) {
+  using std::numbers::pi;
+  const Expr radius = hypot(x, y), right = 2 * atan(detail::scale(y, 1 / (radius + x)));
+  return select(x >= 0, right, select(y >= 0, pi, -pi) - 2 * atan(y / (radius - x)));
+}
 Expr mod(const Expr& a, const Expr& b) { return a - b * floor(a / b); }
 Expr operator<(const Expr& a, const Expr& b) { return apply(Op::less, {a, b}); }
 Expr operator<=(const Expr& a, const Expr& b) { return apply(Op::less_equal, {a, b}); }
@@ -132,17 +149,40 @@ Expr scatter_add(const Expr& a, const std::vector<int>& indices, int size) {
 
 Expr sum(const Expr& a) { return scatter_add(a, std::vector<int>(a.size()), 1); }
 
+Expr mean(const Expr& a) { return sum(a) / a.size(); }
+
+Expr dot(const Expr& a, const Expr& b) {
+  if (a.shape() != b.shape())
+    fail("dot: arrays of {} and {} do not match", detail::describe(a.shape()), detail::describe(b.shape()));
+  return sum(a * b);
+}
+
+Expr transpose(const Expr& a) {
+  const auto [rows, columns] = a.shape();
+  std::vector<int> indices(a.size());
+  for (int i = 0; i < a.size(); ++i) indices[i] = i % rows * columns + i / rows;
+  return reshape(gather(a, indices), {columns, rows});
+}
+
 Expr sparse_matmul(int rows, const std::vector<SparseEntry>& matrix, const Expr& a) {
-  detail::check_shape("sparse_matmul", {rows, 1});
+  return sparse_matmul({rows, a.size()}, matrix, reshape(a, {a.size(), 1}));
+}
+
+Expr sparse_matmul(Shape shape, const std::vector<SparseEntry>& matrix, const Expr& a) {
+  const int width = a.shape().columns;
+  if (shape.columns != a.shape().rows)
+    fail("sparse_matmul: {} times {} does not fit", detail::describe(shape), detail::describe(a.shape()));
+  detail::check_shape("sparse_matmul", {shape.rows, width});
+  if (!matrix.empty()) detail::check_shape("sparse_matmul", {static_cast<int>(matrix.size()), width});
   std::vector<SparseEntry> nonzero;
-  for (const SparseEntry& entry : matrix) {
-    check_index("sparse_matmul, a row", entry.row, rows);
-    check_index("sparse_matmul, a column", entry.column, a.size());
-    if (!std::isfinite(entry.value))
-      fail("sparse_matmul: entry ({}, {}) is {}", entry.row, entry.column, entry.value);
-    if (entry.value != 0) nonzero.push_back(entry);
+  for (const auto [row, column, value] : matrix) {
+    check_index("sparse_matmul, a row", row, shape.rows);
+    check_index("sparse_matmul, a column", column, shape.columns);
+    if (!std::isfinite(value)) fail("sparse_matmul: entry ({}, {}) is {}", row, column, value);
+    for (int j = 0; value != 0 && j < width; ++j)
+      nonzero.push_back({row * width + j, column * width + j, value});
   }
-  return apply_map(SparseMatrix::from_entries(rows, a.size(), nonzero), a, {rows, 1});
+  return apply_map(SparseMatrix::from_entries(shape.rows * width, a.size(), nonzero), a, {shape.rows, width});
 }
 
 Expr transfer(const Expr& a, Device device, Memory memory) {

@@ -8,6 +8,7 @@
 #include "src/base/guest.hpp"
 #include "src/device/windows.hpp"
 #include "src/graph/root.hpp"
+#include "src/graph/size_limit.hpp"
 
 namespace costate::detail {
 namespace {
@@ -94,6 +95,7 @@ void Graph::begin_recent_nodes() {
 Expr Graph::add(Node node) {
   const SoleUse use(user_, "Model");
   if (is_used_) begin_recent_nodes();
+  SizeLimit::spend(node.size() + 100.0);  // A node itself takes the room of many entries.
   const std::size_t table_hash = hash(node.table.get()), key = hash(node, table_hash);
   // A derivative repeats the tables of its function, so equal long ones are stored once.
   if (node.table && node.table->indices.size() + node.table->values.size() > 1000) {

@@ -107,6 +107,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
   /// A network's layers are ordinary nodes, so this alone shows where it begins.
   std::set<NetworkCall> network_calls;
+  /// All of it may run on a GPU, so a call of FFTW is written in stages when it is copied here.
+  bool avoids_fftw = false;
 
  private:
   void begin_recent_nodes();

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "src/graph/elementary.hpp"
+#include "src/graph/gamma.hpp"
 
 // clang-format off
 #define COSTATE_OPERATIONS(X) \
@@ -29,6 +30,7 @@
   X(square,     1, smooth, (a * a),                              scale(d, 2 * a), 0, 0) \
   X(sqrt,       1, smooth, square_root(a),                       scale(d, 0.5 / y), 0, 0) \
   X(exp,        1, smooth, elementary::exp(a),                   damp(d, y), 0, 0) \
+  X(expm1,      1, smooth, ::expm1(a),                           damp(d, exp(a)), 0, 0) \
   X(log,        1, smooth, ::log(a),                             scale(d, 1 / a), 0, 0) \
   X(log1p,      1, smooth, ::log1p(a),                           scale(d, 1 / (1 + a)), 0, 0) \
   X(sin,        1, smooth, ::sin(a),                             scale(d, cos(a)), 0, 0) \
@@ -39,6 +41,10 @@
   X(cosh,       1, smooth, ::cosh(a),                            scale(d, sinh(a)), 0, 0) \
   X(tanh,       1, smooth, elementary::tanh(a),                  tanh_slope(d, y), 0, 0) \
   X(tanh_slope, 2, smooth, choose(a == 0, T(0), a * (1 - b * b)), tanh_slope(d, b), scale(d, -2 * scale(a, b)), 0) \
+  X(asinh,      1, smooth, ::asinh(a),                           scale(d, 1 / hypot(a, 1)), 0, 0) \
+  X(hypot,      2, smooth, ::hypot(a, b),                        scale(d, scale(a, 1 / y)), scale(d, scale(b, 1 / y)), 0) \
+  X(lgamma,     1, smooth, log_gamma(a),                         scale(d, polygamma(a, 0)), 0, 0) \
+  X(polygamma,  2, smooth, gamma_derivative(a, b),               scale(d, polygamma(a, b + 1)), 0, 0) \
   X(erf,        1, smooth, ::erf(a),                             scale(d, 1.1283791670955126 * exp(-square(a))), 0, 0) \
   X(sigmoid,    1, smooth, 1 / (1 + elementary::exp(-a)),        scale(d, y * (1 - y)), 0, 0) \
   X(softplus,   1, smooth, (a < 0 ? T(0) : a) + ::log1p(elementary::exp(-::fabs(a))), scale(d, sigmoid(a)), 0, 0) \
@@ -125,7 +131,7 @@ COSTATE_PORTABLE T round_down(T a) {
 #define COSTATE_DEFINE(name, operands, smoothness, value, ...)                             \
   template <class T>                                                                       \
   COSTATE_PORTABLE T name(T a, [[maybe_unused]] T b = T(0), [[maybe_unused]] T c = T(0)) { \
-    return value;                                                                          \
+    return static_cast<T>(value);                                                          \
   }
 COSTATE_OPERATIONS(COSTATE_DEFINE)
 #undef COSTATE_DEFINE

@@ -9,6 +9,7 @@
 #include "src/base/fail.hpp"
 #include "src/graph/analysis/sparsity.hpp"
 #include "src/graph/build.hpp"
+#include "src/graph/fourier.hpp"
 #include "src/graph/routine_samples.hpp"
 
 namespace costate {
@@ -57,6 +58,8 @@ void check_scale(const External& user) {
 Expr derivative(const Expr& y, int index, const Expr& d, bool transposed) {
   const Node& node = node_of(y);
   const External& user = node.routine->user;
+  if (const std::optional<Fourier>& fourier = node.routine->fourier)
+    return call_fftw(transposed ? fourier->transposed() : *fourier, d);
   if (node.op != Op::external && index == 0)
     fail("external call '{}' has no second derivatives; write it as expressions instead", user.name);
   if (user.pattern.empty() && (user.jacobian || !user.vjp) &&
@@ -83,6 +86,13 @@ Routine::Routine(External given) : user(std::move(given)) {
   check_scale(user);
 }
 
+bool has_users_calls(const Graph& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (is_users_call(graph[id])) return true;
+  }
+  return false;
+}
+
 std::vector<std::vector<int>> group_rows(const SparseMatrix& matrix) {
   const SparseMatrix by_columns = matrix.transposed();
   const Pattern colours =
@@ -106,7 +116,8 @@ bool Routine::value(External::In x, External::Out y) const {
 
 RoutineSamples::RoutineSamples(const Graph& graph) {
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == Op::external) routines.push_back({graph[id].routine.get(), 0, {}});
+    if (graph[id].op == Op::external && is_users_call(graph[id]))
+      routines.push_back({graph[id].routine.get(), 0, {}});
   }
   outer_ = std::exchange(samples, this);
 }

@@ -3,6 +3,7 @@
 
 #include <costate/external.hpp>
 
+#include "src/device/cpu/fftw.hpp"
 #include "src/graph/graph.hpp"
 
 namespace costate::detail {
@@ -19,8 +20,16 @@ struct Routine {
   double size_of(int input, double value) const;
 
   External user;
-  bool finds_steady_state = false;  ///< It is our own, and fails only where there is none.
+  bool finds_steady_state = false;   ///< It is our own, and fails only where there is none.
+  std::optional<Fourier> fourier{};  ///< It is that transform, and so is its own derivative.
+  /// Makes the routine from a point and a direction to the tangent, if it is our own and can do better than
+  /// differences; see src/engine/directions.hpp.
+  std::function<External()> tangent{};
 };
+
+inline bool is_users_call(const Node& node) { return node.routine && !node.routine->fourier; }
+/// Whether the graph has such a node.
+bool has_users_calls(const Graph& graph);
 
 /// Divides the rows of a matrix into groups in which no two share a column.
 std::vector<std::vector<int>> group_rows(const SparseMatrix& matrix);

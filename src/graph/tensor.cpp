@@ -9,6 +9,7 @@
 
 #include "src/base/fail.hpp"
 #include "src/graph/build.hpp"
+#include "src/graph/size_limit.hpp"
 
 namespace costate {
 
@@ -27,6 +28,7 @@ int size_of(std::string_view where, const Extents& extents) {
       fail("{}: an array of {} must have between 1 and {} entries", where, describe(extents), INT_MAX);
     size *= extent;
   }
+  detail::SizeLimit::check(size);
   return size;
 }
 
@@ -112,7 +114,7 @@ Tensor folded(std::string_view where, Tensor a, int axis, Expr (*join)(const Exp
 Tensor::Tensor(const Expr& entries, Extents extents) : extents_(std::move(extents)) {
   if (size_of("Tensor", extents_) != entries.size())
     fail("Tensor: {} entries do not make an array of {}", entries.size(), describe(extents_));
-  entries_ = reshape(entries, {entries.size(), 1});
+  entries_ = costate::reshape(entries, {entries.size(), 1});
 }
 
 Tensor::Tensor(const Expr& array)
@@ -152,6 +154,41 @@ Tensor Tensor::mean(int axis) const {
 
 Tensor Tensor::max(int axis) const { return folded("Tensor::max", *this, axis, costate::max); }
 Tensor Tensor::min(int axis) const { return folded("Tensor::min", *this, axis, costate::min); }
+
+// Any shift gives the same result. Unlike the largest entry, the logarithm of the sum has no kinks.
+Tensor Tensor::softmax(int axis) const {
+  const Tensor shift = folded("Tensor::softmax", *this, axis,
+                              [](const Expr& a, const Expr& b) { return b + softplus(a - b); });
+  const Tensor weights = (*this - shift.map(detail::detach)).map([](const Expr& x) { return exp(x); });
+  return weights / weights.sum(axis);
+}
+
+Tensor Tensor::matmul(const Tensor& other, Transposed transposed) const {
+  const auto leading = [](const Extents& extents) { return Extents(extents.begin(), extents.end() - 2); };
+  const auto matrix = [](const Extents& extents) { return Shape{extents.end()[-2], extents.back()}; };
+  if (extents_.size() < 2 || other.extents_.size() < 2 ||
+      (other.extents_.size() > 2 && leading(other.extents_) != leading(extents_))) {
+    fail(
+        "Tensor::matmul: arrays of {} and {} must end in matrices, and the second have the other axes of the "
+        "first, or none",
+        describe(extents_), describe(other.extents_));
+  }
+  Shape a = matrix(extents_);
+  const Shape b = matrix(other.extents_);
+  Extents extents = leading(extents_);
+  extents.insert(extents.end(), {transposed.a ? a.columns : a.rows, transposed.b ? b.rows : b.columns});
+  size_of("Tensor::matmul", extents);
+  if (other.extents_.size() == 2 && !transposed.a)
+    a.rows = entries_.size() / a.columns;  // One product does all.
+  const auto part = [](const Expr& entries, Shape shape, int index) {
+    return costate::reshape(
+        costate::slice(entries, index % (entries.size() / shape.size()) * shape.size(), shape.size()), shape);
+  };
+  std::vector<Expr> products(entries_.size() / a.size());
+  for (int i = 0; i < std::ssize(products); ++i)
+    products[i] = costate::matmul(part(entries_, a, i), part(other.entries_, b, i), transposed);
+  return {costate::concat(products), extents};
+}
 
 Tensor Tensor::permute(const std::vector<int>& order) const {
   Extents extents, strides;

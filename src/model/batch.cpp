@@ -148,7 +148,7 @@ Batch& Batch::schedule(const Event& event, std::vector<std::vector<double>> time
 
 Batch& Batch::series(const Expr& input, std::vector<Series> series) & {
   for (std::size_t i = 0; i < series.size(); ++i)
-    detail::check_series(fmt::format("series {} of the batch", i), series[i]);
+    detail::check_series(fmt::format("series {} of the batch", i), series[i], input.size());
   set_schedule(edit(), "series", input, std::move(series));
   return *this;
 }
@@ -175,7 +175,7 @@ Batch& Batch::set_buffer(const Expr& symbol, Buffer values) {
   std::vector<BatchData::Column>& columns = edit().columns;
   auto found = find_column(columns, symbol);
   if (found == columns.end()) found = columns.insert(found, {symbol, nullptr});
-  found->values = std::make_shared<const Buffer>(std::move(values));
+  *found = {symbol, std::make_shared<const Buffer>(std::move(values))};
   return *this;
 }
 

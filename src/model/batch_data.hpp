@@ -43,6 +43,7 @@ struct BatchData {
   struct Column {
     Expr symbol;
     std::shared_ptr<const Buffer> values;
+    bool is_drawn = false;  ///< It is noise that the user has not set.
 
     /// Item `index`, of `size` entries, of a column in double on the host. One with fewer items repeats.
     const double* item(std::size_t index, std::size_t size) const {

@@ -31,11 +31,13 @@ struct Declarations {
     std::string name;
     Expr symbol;
     std::optional<double> dropout{};  ///< The rate, if it is a mask.
+    bool is_noise = false;
   };
   /// A part of a block, as a weight file holds it. A plain parameter is one tensor with no name.
   struct Tensor {
     std::string name;
     std::vector<std::size_t> shape;
+    bool is_fixed = false;  ///< Training leaves it alone.
   };
   struct Parameter {
     std::string name;
@@ -56,6 +58,7 @@ struct Declarations {
     Interpolation interpolation;
     Series series;
     std::optional<Expr> values{};  ///< In place of the series' own.
+    std::optional<Expr> rate{};    ///< The symbol for its derivative, if one was asked for.
   };
   struct Event {
     Expr symbol;
@@ -64,6 +67,13 @@ struct Declarations {
     bool stops = false;
     std::vector<double> times{};
     std::optional<Expr> moving_times{};  ///< In place of those.
+  };
+
+  /// What a model has whose loss stands for its derivative in a direction; see src/system/second_order.hpp.
+  struct Direction {
+    std::vector<Expr> leaves, tangents;  ///< Of the parameters that are not frozen, and their frozen twins.
+    /// For each routine, the one from a point and a direction to its tangent.
+    std::map<const Routine*, std::shared_ptr<const Routine>> calls;
   };
 
   std::shared_ptr<Graph> graph = std::make_shared<Graph>();
@@ -77,6 +87,7 @@ struct Declarations {
   std::vector<Event> events;
   std::map<Place, Device> placement;  ///< For networks, and for GPUs that `transfer` has replaced.
   bool all_double = false;            ///< Float networks run in double, as a reference.
+  std::optional<Direction> direction;
 
   static const Declarations& of(const Model& model);
   static Declarations& edit(Model& model) { return model.edit(); }
@@ -112,7 +123,12 @@ inline Model in_double(Model model) {
   return model;
 }
 
-/// Throws unless it has a finite value for each time, and the times increase.
-void check_series(std::string_view what, const Series& series);
+/// Throws unless it has so many finite values for each time, and the times increase.
+void check_series(std::string_view what, const Series& series, std::size_t entries = 1);
+
+/// The size of a change that matters, for an entry of a block.
+inline double size_of(const Declarations::Parameter& block, double value) {
+  return block.place < 0 ? 1 : block.scale > 0 ? block.scale : value != 0 ? std::abs(value) : 1;
+}
 
 }  // namespace costate::detail

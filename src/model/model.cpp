@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <costate/model.hpp>
+#include <numeric>
 #include <ostream>
 
 #include "src/base/fail.hpp"
@@ -29,6 +30,12 @@ std::shared_ptr<const Layout> Declarations::layout() const {
     const Type type = resolved({{}, parameter.precision, parameter.place});
     blocks.push_back({parameter.name, 0, parameter.values->size(), type.precision, device_of(type.place),
                       parameter.place < 0});
+    for (std::size_t first = 0; const Tensor& tensor : parameter.tensors) {
+      const std::size_t size =
+          std::reduce(tensor.shape.begin(), tensor.shape.end(), std::size_t{1}, std::multiplies());
+      if (tensor.is_fixed) blocks.back().fixed.emplace_back(first, size);
+      first += size;
+    }
   }
   return std::make_shared<Layout>(std::move(blocks));
 }
@@ -193,8 +200,10 @@ Expr Model::parameter(std::string name, std::vector<double> values, Shape shape,
   }
 }
 
-Expr Model::constant(std::string name, double value) {
-  Expr symbol = parameter(std::move(name), value);
+Expr Model::constant(std::string name, double value) { return constant(std::move(name), {value}, {}); }
+
+Expr Model::constant(std::string name, std::vector<double> values, Shape shape) {
+  Expr symbol = parameter(std::move(name), std::move(values), shape);
   edit().parameters.back().frozen = true;
   return symbol;
 }
@@ -231,6 +240,12 @@ Expr Model::dropout(std::string name, double rate, Shape shape) {
   return mask;
 }
 
+Expr Model::noise(std::string name, Shape shape) {
+  Expr symbol = feature(std::move(name), shape);
+  edit().features.back().is_noise = true;
+  return symbol;
+}
+
 void Model::derivative(const Expr& state, const Expr& value) {
   Declarations& model = edit();
   Declarations::State& found = model.state_of("derivative", state);
@@ -244,11 +259,16 @@ void Model::derivative(const Expr& state, const Expr& value) {
   found.derivative = broadcast(detail::typed_like(detail::on_host(value), state), state.shape());
 }
 
-Expr Model::rate(const Expr& state) {
+Expr Model::rate(const Expr& symbol) {
   Declarations& model = edit();
-  std::optional<Expr>& symbol = model.state_of("rate", state).rate;
-  if (!symbol) symbol = model.graph->input(state.shape());
-  return *symbol;
+  const auto input =
+      std::ranges::find_if(model.inputs, [&](const auto& own) { return detail::same(own.symbol, symbol); });
+  if (input != model.inputs.end() && input->interpolation == Interpolation::held)
+    fail("rate: input '{}' is held between its knots, so it only jumps; make it linear or cubic",
+         input->name);
+  std::optional<Expr>& rate = input != model.inputs.end() ? input->rate : model.state_of("rate", symbol).rate;
+  if (!rate) rate = model.graph->input(symbol.shape());
+  return *rate;
 }
 
 void Model::equation(const Expr& left, const Expr& right, std::string name) {

@@ -13,11 +13,12 @@ namespace costate {
 using detail::Declarations;
 using detail::fail;
 
-void detail::check_series(std::string_view what, const Series& series) {
+void detail::check_series(std::string_view what, const Series& series, std::size_t entries) {
   const std::vector<double>& times = series.times;
   if (times.empty()) fail("{} has no times", what);
-  if (series.values.size() != times.size())
-    fail("{} has {} values for {} times", what, series.values.size(), times.size());
+  if (series.values.size() != entries * times.size())
+    fail("{} has {} values for {} times{}", what, series.values.size(), times.size(),
+         entries > 1 ? fmt::format(" of {} entries", entries) : "");
   require_finite(fmt::format("the times of {}", what), times);
   require_finite(fmt::format("the values of {}", what), series.values);
   if (const auto at = std::ranges::adjacent_find(times, std::greater_equal()); at != times.end())
@@ -90,18 +91,21 @@ Crossing crosses(const Expr& value, const Expr& level) {
   return detail::Access::crossing({value - level, 0});
 }
 
-Expr Model::input(std::string name, Series series, Interpolation interpolation) {
+Expr Model::input(std::string name, Series series, Interpolation interpolation, Shape shape) {
   Declarations& model = edit();
   model.check_new_name(name);
-  detail::check_series(fmt::format("input '{}'", name), series);
-  model.inputs.push_back({std::move(name), model.graph->input(), interpolation, std::move(series)});
+  detail::check_shape(fmt::format("input '{}'", name), shape);
+  detail::check_series(fmt::format("input '{}'", name), series, shape.size());
+  model.inputs.push_back({std::move(name), model.graph->input(shape), interpolation, std::move(series)});
   return model.inputs.back().symbol;
 }
 
 Expr Model::input(std::string name, std::vector<double> times, const Expr& values,
                   Interpolation interpolation) {
   const Expr known = known_in_advance(edit(), fmt::format("the values of input '{}'", name), values);
-  Expr symbol = input(std::move(name), {std::move(times), std::vector<double>(known.size())}, interpolation);
+  const Shape shape{values.shape().rows == std::ssize(times) ? values.shape().columns : 1, 1};
+  Expr symbol =
+      input(std::move(name), {std::move(times), std::vector<double>(known.size())}, interpolation, shape);
   edit().inputs.back().values = known;
   return symbol;
 }

@@ -66,14 +66,16 @@ class Builder {
     add_watching_rows();
     guard_domains();
     add_other_rows();
-    compose();
+    const SecondOrder::Timing timing = compose_values();
+    result_.moving = moving_;
+    if (model_.direction) result_.second_order.emplace(lowering_, result_, timing);
+    compose_derivative(timing);
     for (const Expr& symbol : system_.schedules) {
       if (index_of(scheduled_, symbol) < 0)
         fail(
             "Batch::schedule takes a timed event of this model, and Batch::series one of its inputs; the "
             "batch has something else");
     }
-    result_.moving = moving_;
     system_.residual = system_.rhs;
     system_.rhs = constraints_.rates_of(system_.residual);
     return std::move(result_);
@@ -105,27 +107,40 @@ class Builder {
     return index_of(system_.schedules, symbol);
   }
 
+  /// The next entries of the cue, from `next` on.
+  Expr cues(int& next, Shape shape) {
+    Exprs entries(shape.size());
+    for (Expr& entry : entries) entry = cue(next++);
+    return reshape(concat(entries), shape);
+  }
+
   void declare_input(const Declarations::Input& input) {
-    const int schedule = schedule_of(input.symbol), size = piece_size(input.interpolation);
+    const int schedule = schedule_of(input.symbol), powers = piece_coefficients(input.interpolation);
     const bool indexed = input.values && schedule < 0;
-    Exprs leaves(size), first, next, piece;
-    for (Expr& leaf : leaves) leaf = graph_.input();
+    Exprs leaves(powers), first, next, piece;
+    for (Expr& leaf : leaves) leaf = graph_.input(input.symbol.shape());
+    if (powers > 1) leaves.push_back(graph_.input());
     if (indexed) {
-      const FittedPieces pieces(input, lowering_.copy(*input.values, Use::start));
-      first = pieces(leaves[0]);
-      next = pieces(cue(cue_data));
+      const Expr values = lowering_.copy(*input.values, Use::start);
+      first = fitted_piece(input, values, leaves[0][0]);
+      next = fitted_piece(input, values, cue(cue_data));
     }
     Jump& knot = knots_.emplace_back(Jump{input.symbol});
-    for (int i = 0; i < size; ++i) {
+    for (int i = 0, at = cue_data; i < std::ssize(leaves); ++i) {
       const bool picked = i < std::ssize(first);
+      const Expr given = cues(at, leaves[i].shape());
       add_still(leaves[i], picked ? first[i] : leaves[i]);
-      knot.assignments.push_back({leaves[i], picked ? next[i] : cue(cue_data + i)});
+      knot.assignments.push_back({leaves[i], picked ? next[i] : given});
       piece.push_back(picked ? leaves[i] : detach(leaves[i]));
     }
-    Expr value = piece[std::max(size - 2, 0)];
-    for (int power = size - 3; power >= 0; --power)
-      value = piece[power] + (system_.time - piece.back()) * value;
+    Expr value = piece[powers - 1], rate;
+    for (int power = powers - 2; power >= 0; --power) {
+      const Expr elapsed = system_.time - piece.back();
+      rate = value + elapsed * rate;
+      value = piece[power] + elapsed * value;
+    }
     lowering_.replace(input.symbol, value);
+    if (input.rate) lowering_.replace(*input.rate, rate);
     out_.inputs.push_back({0, schedule, input.series, input.interpolation, indexed});
   }
 
@@ -189,9 +204,7 @@ class Builder {
     const Expr index = cue(cue_data);
     int next = cue_data + 1;
     for (const auto& [name, symbol] : data) {
-      Exprs entries(symbol.size());
-      for (Expr& entry : entries) entry = cue(next++);
-      lowering_.replace(symbol, reshape(concat(entries), symbol.shape()));
+      lowering_.replace(symbol, cues(next, symbol.shape()));
       timed.data.push_back({name, index_of(system_.columns, symbol), symbol.size()});
     }
     Jump& jump = timed_.emplace_back(jump_of(event));
@@ -287,7 +300,7 @@ class Builder {
     const Exprs written = std::exchange(out_.guards, switches.freeze_jumps(out_.guards));
     refuse_equalities(written, out_.guards);
     for (Expr& guard : out_.guards) guard = without_odd_power(guard);
-    system_.rhs = switches.freeze_kinks(system_.rhs, system_.weights);
+    system_.rhs = switches.freeze_kinks(system_.rhs, system_.weights, model_.direction.has_value());
     result_.loose_kinks = switches.loose_kinks;
     result_.readers.surfaces = watched_ = out_.guards;
 
@@ -436,8 +449,9 @@ class Builder {
       const Expr pace = -1 / out_.slopes[i];
       const Expr own = scale(margins_[i] - detach(margins_[i]),
                              detach(crossings_[i].is_switch() ? apply(Op::finite, {pace}) : pace));
-      // A kink changes the rate only if an event has moved it.
-      crossings_[i].shift = select(cue(cue_follows), out_.lag, crossings_[i].is_kink ? 0 : own);
+      // A kink changes the rate only if an event has moved it. But the rate of a tangent jumps there.
+      const bool is_smooth = crossings_[i].is_kink && !model_.direction;
+      crossings_[i].shift = select(cue(cue_follows), out_.lag, is_smooth ? 0 : own);
     }
   }
 
@@ -454,7 +468,7 @@ class Builder {
     });
   }
 
-  void compose() {
+  SecondOrder::Timing compose_values() {
     for (Id id = 0; id < graph_.size(); ++id) has_calls_ = has_calls_ || is_external(graph_[id].op);
     describe_guards();
     std::map<Id, std::size_t> places;
@@ -483,14 +497,22 @@ class Builder {
 
     if (!out_.cue.empty()) out_.act = constraints_.consistent(system_.rhs, system_.state, out_.act);
 
-    out_.times_move = !is_zero(shift) || !out_.guards.empty();
+    out_.times_move = system_.symbols->times_move = !is_zero(shift) || !out_.guards.empty();
+    return {shift, at_kink};
+  }
+
+  void compose_derivative(const SecondOrder::Timing& timing) {
+    const Expr& shift = timing.shift;
     out_.jump = out_.act;
     if (is_zero(shift)) return;
+
+    const Exprs live(system_.state.begin(), system_.state.begin() + std::ssize(out_.before));
     Exprs shifted{system_.time + shift};
-    for (std::size_t i = 0; i < live_.size(); ++i) shifted.push_back(live_[i] + scale(shift, out_.before[i]));
-    out_.jump = substitute(out_.act, joined({system_.time}, live_), shifted);
-    for (std::size_t i = 0; i < live_.size(); ++i) out_.jump[i] -= scale(shift, out_.after[i]);
-    if (!out_.guards.empty()) out_.jump[places.at(id_of(out_.lag))] = select(at_kink, out_.lag, shift);
+    for (std::size_t i = 0; i < live.size(); ++i) shifted.push_back(live[i] + scale(shift, out_.before[i]));
+    out_.jump = substitute(out_.act, joined({system_.time}, live), shifted);
+    for (std::size_t i = 0; i < live.size(); ++i) out_.jump[i] -= scale(shift, out_.after[i]);
+    if (!out_.guards.empty())
+      out_.jump[index_of(system_.state, out_.lag)] = select(timing.at_kink, out_.lag, shift);
   }
 
   Lowering& lowering_;

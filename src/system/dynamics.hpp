@@ -5,6 +5,8 @@
 #include "src/system/accuracy/positive_states.hpp"
 #include "src/system/constraints/constraints.hpp"
 
+#include "src/system/second_order.hpp"
+
 namespace costate::detail {
 
 /// The equations at earlier points of that work, for what is derived from them afterwards.
@@ -19,6 +21,7 @@ struct Dynamics {
   std::vector<Expr> loose_kinks;  ///< See Switches.
   /// Limits on the length of a step, as functions of its start. Each entry counts that is positive.
   std::vector<Expr> longest_steps;
+  std::optional<SecondOrder> second_order;  ///< If the model has a direction.
 };
 
 Dynamics lower_dynamics(Lowering& lowering, const Loss& loss, bool by_initial);

@@ -20,18 +20,21 @@ void lower_loss(Lowering& lowering, const Loss& loss, const Dynamics& dynamics) 
   System& system = lowering.system;
   for (int mark = 0; mark < marks; ++mark) system.marks.push_back(system.graph->input());
   const std::vector<Expr>& terms = dynamics.results;
-  system.observed_entries = terms[0];
+  const auto along = [&](const Expr& term) {
+    return dynamics.second_order ? dynamics.second_order->tangent(term) : term;
+  };
+  system.observed_entries = along(terms[0]);
   const Expr observed = sum(system.observed_entries);
   Expr last = terms[1];
   if (system.events.first_stop < system.events.guard_count()) {
     const Expr time = system.time + select(system.marks[mark_stopped], system.events.lag, 0);
     last = substitute({&last, 1}, {&system.time, 1}, {&time, 1})[0];
   }
-  system.final = last;
+  system.final = last = along(last);
   if (system.integral_row >= 0) last += system.state[system.events.before.size() - 1];
   system.observes = !is_zero(observed);
   system.observed = select(system.marks[mark_counts], observed, 0) + select(system.marks[mark_last], last, 0);
-  system.penalty = lowering.copy_term("Loss::penalty", loss.penalty, Lowering::Use::start);
+  system.penalty = along(lowering.copy_term("Loss::penalty", loss.penalty, Lowering::Use::start));
   if (node_of(system.penalty).per_lane)
     fail("Loss::penalty is added once, so it can use shared parameters only");
 }
@@ -48,6 +51,13 @@ void lower_network_inputs(Lowering& lowering, const Loss& loss) {
     const Expr input = lowering.copy(model.graph->expr(call.input), Lowering::Use::observed);
     lowering.system.network_inputs.push_back({call.network, on_host(input), call.inputs});
   }
+}
+
+bool may_use_gpu(const Declarations& model, const Options& options) {
+  for (Id id = 0; id < model.graph->size(); ++id) {
+    if (model.resolved((*model.graph)[id].type).place != host) return true;
+  }
+  return is_on_gpus(options.ensemble) || !(options.states.is_automatic() || options.states.is_cpu());
 }
 
 void check_precision(const System& system) {
@@ -103,6 +113,7 @@ std::vector<double> Symbols::pick(std::string_view where, const Expr& state,
 
 System::System(const Model& model, const BatchData& batch, const Loss& loss, const Options& options)
     : stepping(options) {
+  graph->avoids_fftw = may_use_gpu(Declarations::of(model), options);
   Lowering lowering(*this, Declarations::of(model));
   lowering.declare_states();
   for (const BatchData::Column& column : batch.columns) {

@@ -36,6 +36,7 @@ struct Symbols {
   std::vector<Expr> events;              ///< The model's symbol for each number in a cue. A switch has none.
   std::vector<std::string> constrained;  ///< The states that have algebraic entries.
   int states = 0;                        ///< The rows of the model's own states, which come first.
+  bool times_move = false;               ///< As in EventEquations.
 };
 
 /// A model in the form that is solved, in a graph of its own with every value on its real device.

@@ -32,6 +32,10 @@ std::string text_of(const LevenbergMarquardt& marquardt) {
   return "marquardt" + setting("damping", marquardt.damping) + setting("tolerance", marquardt.tolerance);
 }
 
+std::string text_of(const Newton& newton) {
+  return "newton" + setting("radius", newton.radius) + setting("tolerance", newton.tolerance);
+}
+
 std::string text_of(const Phase& phase, bool is_last) {
   std::string text = std::visit([](const auto& optimiser) { return text_of(optimiser); }, phase.optimiser);
   if (std::isfinite(phase.horizon)) text += setting("horizon", phase.horizon);

@@ -247,7 +247,8 @@ std::vector<Fit> multi_start(Objective& objective, const std::vector<Stage>& sta
     const StopReason stop = fits.back().stop;
     if (stop == StopReason::interrupted || stop == StopReason::callback) break;
   }
-  std::ranges::stable_sort(fits, {}, &Fit::loss);
+  std::ranges::stable_sort(
+      fits, {}, [](const Fit& fit) { return std::pair(fit.stop == StopReason::infeasible, fit.loss); });
   return fits;
 }
 

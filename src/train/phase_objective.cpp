@@ -6,6 +6,7 @@
 #include "src/base/fail.hpp"
 #include "src/base/random.hpp"
 #include "src/model/declarations.hpp"
+#include "src/model/draws.hpp"
 #include "src/train/distributed/rank_sync.hpp"
 
 namespace costate::detail {
@@ -22,10 +23,11 @@ int pass_length_of(const Objective& objective, const Phase& phase, const TrainOp
   return static_cast<int>((objective.batch().members() - 1) / options.batch_size + 1);
 }
 
-bool drops_out(const Objective& objective, const Phase& phase) {
+bool draws_anew(const Objective& objective, const Phase& phase) {
+  const auto is_mask = [](const Declarations::Feature& feature) { return feature.dropout > 0; };
   return std::holds_alternative<Adam>(phase.optimiser) &&
-         std::ranges::any_of(Declarations::of(objective.model()).features,
-                             [](const Declarations::Feature& feature) { return feature.dropout > 0; });
+         (has_drawn_noise(objective.batch()) ||
+          std::ranges::any_of(Declarations::of(objective.model()).features, is_mask));
 }
 
 /// A lent batch is given back by a destructor, which must not wait for other ranks.
@@ -40,7 +42,7 @@ PhaseObjective::PhaseObjective(Objective& objective, const Phase& phase, const T
       phase_(phase),
       options_(options),
       pass_length_(pass_length_of(objective, phase, options)),
-      drops_out_(drops_out(objective, phase)),
+      draws_(draws_anew(objective, phase)),
       draft_(is_noisy() || phase.shooting.points > 0 || std::isfinite(phase.horizon) || cannot_lend(objective)
                  ? std::make_unique<ObjectiveCopy>(objective)
                  : nullptr),
@@ -105,9 +107,10 @@ PhaseObjective::View PhaseObjective::view_at(int iteration) {
     const auto rest = std::span(order_).subspan(iteration % pass_length_ * options_.batch_size);
     view = view_of(rest.first(std::min(rest.size(), options_.batch_size)));
   }
-  if (drops_out_) {
+  if (draws_) {
     Random random(options_.seed, fmt::format("masks {} {}", phase_.number, iteration));
     view.batch = with_dropout(draft_->model, view.batch, random.next());
+    view.batch = with_other_noise(draft_->model, view.batch, given_.batch(), random.next());
   }
   return view;
 }
@@ -197,6 +200,24 @@ std::optional<NormalEquations> PhaseObjective::linearise(const Parameters& point
   return equations;
 }
 
+std::optional<Parameters> PhaseObjective::multiply(const Point& point, const Parameters& direction,
+                                                   std::string& failure) {
+  if (!curvature_) curvature_.emplace(draft_ ? *rewritten_ : given_);
+  const View view = whole_view();
+  const Parameters values = bounds.values(point.unknowns);
+  Parameters change = direction;
+  bounds.chain(values, change);
+  const Batch own = with_own(view.batch, view.ties, change);
+  const Gradient product =
+      curvature_->product(unknowns.shared(values, layout_), with_own(view.batch, view.ties, values),
+                          unknowns.shared(change, layout_), &own);
+  if (failure = product.failure(); !product.ok()) return std::nullopt;
+  Parameters result = unknowns.gradient(product, view.ties);
+  bounds.chain(values, result);
+  bounds.add_curvature(point.gradient, direction, result);
+  return result;
+}
+
 double PhaseObjective::validation_loss(const Parameters& point) {
   return validation_->value(unknowns.shared(bounds.values(point))).loss();
 }
@@ -210,30 +231,6 @@ double PhaseObjective::unbroken_loss(const Parameters& point) {
   }
   const auto loss = [&] { return given_.value(unknowns.shared(values)).loss(); };
   return unknowns.own().empty() ? loss() : with_batch(given_, unknowns.batch(values), loss);
-}
-
-// The covariance is s^2 (J'J)^-1, where s^2 is the observations' squares over their degrees of freedom. The
-// residuals of a likelihood with the true sigmas have the variance 1/2.
-std::map<std::string, std::vector<double>> PhaseObjective::standard_errors(const Parameters& point,
-                                                                           bool known_noise) {
-  std::string failure;
-  const std::optional<NormalEquations> equations = linearise(point, failure);
-  if (!equations) return {};
-  const auto [variances, rank] = equations->inverse();
-  const std::vector<double> slopes = bounds.slopes(bounds.values(point));
-  // The gaps make up for the segments' unknowns.
-  const double freedom =
-      static_cast<double>(equations->observed + (segments_ ? segments_->unknowns() : 0)) - rank;
-  const double noise = known_noise ? 0.5 : freedom > 0 ? equations->observed_squares / freedom : HUGE_VAL;
-  std::map<std::string, std::vector<double>> errors;
-  for (const auto& [name, index] : unknowns.fitted()) {
-    const Block& block = point.blocks()[index];
-    for (std::size_t i = block.offset; i < block.offset + block.size; ++i) {
-      const double variance = variances[i] * noise;
-      errors[name].push_back(std::isfinite(variance) ? slopes[i] * std::sqrt(variance) : HUGE_VAL);
-    }
-  }
-  return errors;
 }
 
 }  // namespace costate::detail

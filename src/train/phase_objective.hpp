@@ -7,6 +7,8 @@
 #include "src/train/plan.hpp"
 #include "src/train/shooting/shooting.hpp"
 
+#include "src/train/objective/curvature.hpp"
+
 namespace costate::detail {
 
 class PhaseObjective {
@@ -18,7 +20,7 @@ class PhaseObjective {
   /// Whether it is the objective's own loss.
   bool is_unbroken() const { return !segments_ && std::isinf(phase_.horizon); }
   /// Whether each iteration sees a loss of its own.
-  bool is_noisy() const { return pass_length_ > 1 || drops_out_; }
+  bool is_noisy() const { return pass_length_ > 1 || draws_; }
   /// The iterations in a pass over all members.
   int pass_length() const { return pass_length_; }
 
@@ -29,12 +31,14 @@ class PhaseObjective {
   Point at(Parameters point, bool with_gradient, std::optional<int> iteration);
   /// Nothing, and a failure, where the derivatives cannot be had.
   std::optional<NormalEquations> linearise(const Parameters& point, std::string& failure);
+  /// The Hessian times a direction, with the same way to fail.
+  std::optional<Parameters> multiply(const Point& point, const Parameters& direction, std::string& failure);
   /// Infinite if a solve fails.
   double validation_loss(const Parameters& point);
   /// The given objective's.
   double unbroken_loss(const Parameters& point);
-  /// As Fit has them; none where the derivatives cannot be had.
-  std::map<std::string, std::vector<double>> standard_errors(const Parameters& point, bool known_noise);
+  /// The segments' initial states.
+  std::size_t starts() const { return segments_ ? segments_->unknowns() : 0; }
 
  private:
   /// A batch of the objective that is evaluated, and the unknowns of its members.
@@ -52,7 +56,7 @@ class PhaseObjective {
   const Phase& phase_;
   const TrainOptions& options_;
   int pass_length_ = 1;
-  bool drops_out_ = false;
+  bool draws_ = false;                    // Masks or noise, in each iteration.
   std::unique_ptr<ObjectiveCopy> draft_;  // None if the given objective serves as it is.
   std::optional<Segments> segments_;
   Expr share_;  // How many members each one of a mini-batch stands for.
@@ -66,6 +70,7 @@ class PhaseObjective {
   std::optional<View> whole_;
   std::optional<Objective> rewritten_, validation_;
   std::optional<Residuals> residuals_;
+  std::optional<Curvature> curvature_;
   std::vector<std::size_t> order_;
   int ordered_for_ = -1;
 };

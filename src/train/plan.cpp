@@ -10,7 +10,7 @@
 namespace costate::detail {
 
 std::string Phase::label() const {
-  constexpr std::array names{"Adam", "L-BFGS", "Levenberg-Marquardt"};
+  constexpr std::array names{"Adam", "L-BFGS", "Levenberg-Marquardt", "Newton"};
   std::string text = names.at(optimiser.index());
   if (std::isfinite(horizon)) text += fmt::format(", horizon {}", horizon);
   if (shooting.points > 0)
@@ -34,7 +34,7 @@ std::vector<Phase> plan(const Objective& objective, const std::vector<costate::S
     if (!(stage.horizon > 0)) fail("train: the horizon is {}; it must be positive", stage.horizon);
     if (stage.shooting.points != 0) check_shooting(objective, stage.shooting);
     // Making these is what checks them.
-    make_minimiser(stage.optimiser, {}, *stage.iterations, {});
+    make_minimiser(stage.optimiser, {}, *stage.iterations, {}, {});
     if (std::holds_alternative<LevenbergMarquardt>(stage.optimiser)) const Residuals residuals(objective);
     for (const double weight : stage.shooting.points > 0 ? stage.shooting.gap_weights : std::vector{0.0})
       phases.push_back({stage, i, static_cast<int>(phases.size()), weight});

@@ -4,6 +4,7 @@
 #include "src/base/fail.hpp"
 #include "src/device/transfer.hpp"
 #include "src/model/vectors.hpp"
+#include "src/train/constraints.hpp"
 #include "src/train/distributed/rank_sync.hpp"
 #include "src/train/identity.hpp"
 #include "src/train/interrupt.hpp"
@@ -11,6 +12,7 @@
 #include "src/train/phase_objective.hpp"
 #include "src/train/progress_line.hpp"
 #include "src/train/trained_ranges.hpp"
+#include "src/train/uncertainty.hpp"
 
 namespace costate {
 namespace detail {
@@ -55,7 +57,8 @@ class Training {
     minimiser_.reset();
     phase_objective_.emplace(objective_, phase(), options_);
     minimiser_ = make_minimiser(phase().optimiser, phase_objective_->bounds, *phase().iterations,
-                                [&](const Parameters& point) { return linearise(point); });
+                                std::bind_front(&Training::linearise, this),
+                                std::bind_front(&Training::multiply, this));
     now_ = {};
     if (!(saved ? resume(*saved) : begin())) return StopReason::failed;
 
@@ -119,6 +122,13 @@ class Training {
     std::optional<NormalEquations> equations = phase_objective_->linearise(point, failure);
     note_failure(failure, "no derivatives");
     return equations;
+  }
+
+  std::optional<Parameters> multiply(const Point& point, const Parameters& direction) {
+    std::string failure;
+    std::optional<Parameters> product = phase_objective_->multiply(point, direction, failure);
+    note_failure(failure, "no second derivatives");
+    return product;
   }
 
   void note_failure(const std::string& failure, std::string_view consequence) {
@@ -191,9 +201,8 @@ class Training {
     fit_.stage_loss =
         phase_objective_->is_noisy() ? phase_objective_->at(best_, false, std::nullopt).loss : now_.best_loss;
     fit_.loss = phase_objective_->is_unbroken() ? fit_.stage_loss : phase_objective_->unbroken_loss(best_);
-    if (const auto* marquardt = std::get_if<LevenbergMarquardt>(&phase().optimiser);
-        marquardt != nullptr && fit_.ok())
-      fit_.standard_errors = phase_objective_->standard_errors(best_, marquardt->known_noise);
+    if (fit_.ok() && options_.constraints.empty())
+      find_uncertainty(objective_, phase(), *phase_objective_, best_, fit_);
     Vectors::ranges(fit_.parameters) = Vectors::ranges(first_parameters(objective_, options_));
     if (std::ssize(fit_.history) > number_ + 1) find_trained_ranges(objective_, fit_);
     return std::move(fit_);
@@ -286,8 +295,13 @@ class Training {
 Fit train(Objective& objective, const std::vector<Stage>& stages, const TrainOptions& options) {
   const detail::ObjectiveUse use(objective);
   Fit fit;
-  detail::throughout(objective.ranks(), "train",
-                     [&] { fit = detail::Training(objective, stages, options).run(); });
+  const auto run = [](Objective& own, const std::vector<Stage>& own_stages, const TrainOptions& own_options) {
+    return detail::Training(own, own_stages, own_options).run();
+  };
+  detail::throughout(objective.ranks(), "train", [&] {
+    fit = options.constraints.empty() ? run(objective, stages, options)
+                                      : detail::train_within_constraints(objective, stages, options, run);
+  });
   return fit;
 }
 

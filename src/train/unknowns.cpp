@@ -101,7 +101,7 @@ Batch Unknowns::batch(const Parameters& values) const {
   return with_own(given, own_, values);
 }
 
-Parameters Unknowns::gradient(const Evaluation& evaluation, const std::vector<Tie>& ties) const {
+Parameters Unknowns::gradient(const Gradient& evaluation, const std::vector<Tie>& ties) const {
   Parameters result = shared(evaluation.by_parameters(), layout_);
   for (const auto& [symbol, index, items] : ties) {
     const Numbers block = Vectors::block(result, index);

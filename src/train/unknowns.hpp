@@ -57,7 +57,7 @@ class Unknowns {
   /// The vector of these shared parameters, in the model's layout, and of the values in the batch.
   Parameters start(const Parameters& shared) const;
   /// Zero for blocks that no tie names.
-  Parameters gradient(const Evaluation& evaluation, const std::vector<Tie>& ties) const;
+  Parameters gradient(const Gradient& evaluation, const std::vector<Tie>& ties) const;
 
   /// The model's blocks.
   Parameters shared(const Parameters& values) const;

@@ -131,6 +131,22 @@ TEST_F(FromC, SolvesAConstraint) {
   EXPECT_TRUE(agree({states[1], value(gradient, "p")}, {0.1771171396, -0.1618821745}));
 }
 
+TEST_F(FromC, GivesTheLossOfAFileWithItsGradient) {
+  const Numbers times{1};
+  const costate_span span{sizeof span, 0, nullptr, 0, times.data(), 1};
+  double loss = 0;
+  const auto without = made(costate_solver_destroy, costate_solver_create, model.get(), &options);
+  EXPECT_EQ(costate_solver_loss(without.get(), parameters.get(), &span, &loss, nullptr), COSTATE_ERROR);
+  model = made(costate_model_destroy, costate_model_parse,
+               "param k = 2\nstate x = 0\nx' = k\nintegral 3*x^2\npenalty k");
+  parameters = made(costate_parameters_destroy, costate_parameters_create, model.get());
+  gradient = made(costate_parameters_destroy, costate_gradient_create, model.get());
+  const auto solver = made(costate_solver_destroy, costate_solver_create, model.get(), &options);
+  for (costate_parameters* sum : {gradient.get(), static_cast<costate_parameters*>(nullptr), gradient.get()})
+    EXPECT_TRUE(succeeds(costate_solver_loss(solver.get(), parameters.get(), &span, &loss, sum)));
+  EXPECT_TRUE(agree({loss, value(gradient, "k")}, {6, 10}));
+}
+
 TEST_F(FromC, BoundsItsStepsAndEstimatesItsError) {
   const Numbers times{3};
   const costate_span span{sizeof span, 0, nullptr, 0, times.data(), 1};

@@ -122,6 +122,16 @@ class Trial {
     run(any(std::array{&Trial::evaluate, &Trial::pullback}), compiled);
   }
 
+  /// Products with the Hessian, in the interpreter and then compiled or as a kernel.
+  void differentiate_twice() {
+    const Method method = any(methods_);
+    run(&Trial::hessian_product, options(method, any_mode(method)));
+    Options compiled = options(any(own_methods_), Sensitivity::discrete);
+    compiled.linear_solver = LinearSolver::automatic;
+    compiled.ensemble.devices = {device_};
+    run(&Trial::hessian_product, compiled);
+  }
+
   /// Gradients and other calls, with the states on the GPU.
   void keep_states_on_gpu() {
     const Method method = any(std::array{Method::automatic, Method::tsit5, Method::dopri5, Method::dop853,
@@ -262,6 +272,28 @@ class Trial {
              {"slopes", distance(slopes, reference_.state_slopes)}}};
   }
 
+  /// Along the shared part of the model's direction, against central differences of tight gradients. A
+  /// product along another direction shows that the Hessian is symmetric.
+  Comparison hessian_product(const Options& options) {
+    const Numbers point = parameters_.values();
+    Numbers along(random_.direction.begin(), random_.direction.begin() + std::ssize(point)), other = along;
+    for (double& entry : other) entry *= draws_.near_one();
+    const auto parameters_of = [&](const Numbers& values) { return Parameters(parameters_).set(values); };
+    if (gradient_slopes_.empty())
+      gradient_slopes_ = slopes_of_gradient(random_, parameters_, batch_, parameters_of(along));
+    Objective objective(random_.model, batch_, random_.loss, options);
+    const Gradient product = succeeded(objective.hessian_product(parameters_, parameters_of(along)));
+    Numbers one = product.by_parameters().values(), two = one;
+    one.push_back(dot(one, other));
+    two.push_back(
+        dot(succeeded(objective.hessian_product(parameters_, parameters_of(other))).by_parameters().values(),
+            along));
+    return {"hessian_product",
+            product.choices(),
+            {{"product", distance(random_.entries(product), gradient_slopes_)},
+             {"symmetry", distance(one, two)}}};
+  }
+
   /// The terms of a slope can cancel, so the largest entry of the gradient gives its scale too.
   double slope_distance(Numbers gradient, double slope) const {
     Numbers expected = gradient;
@@ -314,6 +346,7 @@ class Trial {
   std::vector<Method> methods_ = with_automatic(Settings()),
                       own_methods_ = with_automatic(Settings().tableaus());
   std::set<std::string> backends_;
+  Numbers gradient_slopes_;
 };
 
 class RandomModels : public EachTarget {
@@ -380,6 +413,16 @@ TEST_P(RandomKernels, AgreeWithConstraintsAndSteadyStates) {
   check(
       &Trial::compile, device().is_cpu() ? 50 : 10, [](std::uint64_t seed) { return is_implicit(seed); },
       true);
+}
+
+TEST_P(RandomKernels, HaveSymmetricHessiansThatAreTheSlopesOfTheirGradients) {
+  check(&Trial::differentiate_twice, device().is_cpu() ? 40 : 2, [](std::uint64_t /*seed*/) { return true; });
+}
+
+TEST_P(RandomKernels, HaveHessiansWithConstraintsAndSteadyStates) {
+  if (!device().is_cpu()) GTEST_SKIP() << "such a kernel takes a minute to compile";
+  check(
+      &Trial::differentiate_twice, 20, [](std::uint64_t seed) { return is_implicit(seed); }, true);
 }
 
 TEST_P(RandomGpuStates, AgreeWithTheHost) {

@@ -26,8 +26,9 @@ struct Operation {
   }
 #define OPERATION(text) OPERATION_AS(text, text)
 
-using std::abs, std::atan, std::cos, std::cosh, std::erf, std::exp, std::floor, std::log, std::log1p,
-    std::max, std::min, std::pow, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
+using std::abs, std::acos, std::asin, std::asinh, std::atan2, std::ceil, std::expm1, std::hypot, std::lgamma,
+    std::log10, std::log2, std::atan, std::cos, std::cosh, std::erf, std::exp, std::floor, std::log,
+    std::log1p, std::max, std::min, std::pow, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
 
 /// Both arguments lie between -1 and 1.
 const std::vector<Operation> operations{
@@ -51,6 +52,16 @@ const std::vector<Operation> operations{
     OPERATION(cosh(a)),
     OPERATION(tanh(a)),
     OPERATION(erf(a)),
+    OPERATION(expm1(a)),
+    OPERATION(log2(a + 2)),
+    OPERATION(log10(a + 2)),
+    OPERATION(asin(a / 2)),
+    OPERATION(acos(a / 2)),
+    OPERATION(asinh(a)),
+    OPERATION(hypot(a + 2, b)),
+    OPERATION(atan2(a + 2, b)),
+    OPERATION(lgamma(a + 2)),
+    OPERATION(ceil(3 * a)),
     OPERATION_AS(sigmoid(a), 1 / (1 + exp(-a))),
     OPERATION_AS(softplus(a), log(1 + exp(a))),
     OPERATION(abs(a)),
@@ -170,6 +181,30 @@ TEST(OperationLimits, SigmoidAndSoftplusDoNotOverflow) {
   GraphBench bench(2);
   const Expr x = bench.input({-1000, 1000}, {});
   EXPECT_EQ(bench.values(concat({sigmoid(x), softplus(x)})), (std::vector<double>{0, 0, 1, 1000}));
+}
+
+TEST(OperationLimits, FunctionsKeepTheirDigitsAtTheEdges) {
+  using std::numbers::pi;
+  GraphBench bench;
+  const Expr one = bench.input({1}, {}), tiny = 1e-20 * one, huge = 1e200 * one, zero = one - 1;
+  const std::vector<std::pair<Expr, double>> cases{
+      {expm1(tiny), 1e-20},
+      {asinh(-huge), -std::log(2e200)},
+      {hypot(3 * huge, 4 * huge), 5e200},
+      {acos(-one), pi},
+      {acos(1 - 0x1p-41 * one), 0x1p-20},
+      {asin(one), pi / 2},
+      {atan2(zero, -one), pi},
+      {atan2(-tiny, -one), -pi},
+      {atan2(tiny, one), 1e-20},
+      {atan2(-one, zero), -pi / 2},
+      {atan2(zero, zero), 0},
+      {grad(hypot(zero, zero), one), 0},
+      {grad(lgamma(one), one), -std::numbers::egamma},
+      {hessian(lgamma(one), one), pi * pi / 6},
+      {hessian(lgamma(one - 100.5), one), pi * pi - 0.009999916669583}};
+  for (const auto& [value, expected] : cases)
+    EXPECT_NEAR(bench.values(value)[0], expected, 1e-13 * abs(expected));
 }
 
 TEST(OperationLimits, KinksDoNotHideNan) {

@@ -17,7 +17,7 @@ Parameters loaded(const Model& model, const std::string& prefix) {
 
 /// PyTorch's three samples are three members, whose loss is the cotangent times the output.
 void expect_as_pytorch(const std::string& name, Precision precision, Device device, Sensitivity mode,
-                       bool compile = false) {
+                       bool compile = false, Device states = Device::automatic()) {
   SCOPED_TRACE(name + (precision == Precision::f32 ? " in float, " : " in double, ") +
                std::string(costate::name(mode)));
   const double tolerance = precision == Precision::f32 ? 1e-5 : 1e-13;
@@ -26,11 +26,15 @@ void expect_as_pytorch(const std::string& name, Precision precision, Device devi
   Applied applied(layers, device);
   applied.options.sensitivity = mode;
   applied.options.compile = compile;
+  applied.options.states = states;
   Solver solver(applied.model, applied.options);
   const Solution solution = solver.record(loaded(applied.model, name + ".weights"),
                                           Batch(3, {1.0}).set(applied.x, from_pytorch(name, "input")));
   EXPECT_EQ(solution.choices().backend, compile ? Backend::kernel : Backend::interpreter)
       << solution.choices().note;
+  if (!states.is_automatic()) {
+    EXPECT_EQ(solution.choices().states, states) << solution.choices().note;
+  }
   Vector cotangents, outputs, by_input;
   const Vector given = from_pytorch(name, "cotangent");
   for (auto next = given.begin(); next != given.end(); next += applied.y.size()) {
@@ -56,6 +60,32 @@ TEST_P(Layers, TogetherHavePyTorchsValuesAndGradients) {
   expect_as_pytorch("together", Precision::f64, device(), Sensitivity::discrete);
   expect_as_pytorch("together", Precision::f32, device(), Sensitivity::interpolating);
   expect_as_pytorch("together", Precision::f64, device(), Sensitivity::forward);
+}
+
+TEST_P(Layers, CustomOnesAndFunctionsHavePyTorchsValuesAndGradients) {
+  for (const auto& [name, layers] : custom_layer_cases()) {
+    // These two have large products, which are not compiled.
+    const bool compiles = device().is_cpu() && name != "spectra" && name != "transposed2d";
+    expect_as_pytorch(name, Precision::f64, device(), Sensitivity::discrete, compiles);
+    // The simulated GPU would spend a minute in the host's compiler.
+    if (GetParam() == Target::cuda || name == "attention")
+      expect_as_pytorch(name, Precision::f32, device(), Sensitivity::discrete, false, device());
+  }
+}
+
+TEST_P(Layers, ANormOverRowsIsPyTorchsInTraining) {
+  const std::string name = "norm_over_rows";
+  Model model;
+  const Expr x = model.parameter("x", from_pytorch(name, "input"), {3, 6});
+  const Expr y = model.network("net", {{2, 3}, {batch_norm(Statistics::rows)}}, device())(x);
+  const Parameters parameters = loaded(model, name + ".weights");
+  EXPECT_TRUE(agree(predict(model, parameters, {0.0}, y).values(), from_pytorch(name, "output"), 1e-13));
+  const Evaluation result =
+      Objective(model, {0.0}, dot(y, model.array(from_pytorch(name, "cotangent"), {3, 6})))
+          .evaluate(parameters);
+  EXPECT_TRUE(agree(result.by_parameters().values("x"), from_pytorch(name, "by_input"), 1e-13));
+  EXPECT_TRUE(
+      agree(result.by_parameters().values("net"), loaded(model, name + ".by_weights").values("net"), 1e-13));
 }
 
 /// A real GPU would compile hundreds of kernels for these. The simulated one runs the same instructions.

@@ -63,7 +63,7 @@ program guest
 
   ! With the constraint, 3 z^2 / 2 + log z falls at the rate p from where z + z^3 = 1.
   call ok(costate_model_parse("param p = 2"//nl//"state x = 1"//nl//"algebraic z = 0.1"//nl//"x' = -p*z"//nl// &
-                              "0 = z + z^3 - x", model))
+                              "0 = z + z^3 - x"//nl//"integral p*z", model))
   call ok(costate_parameters_create(model, parameters))
   call ok(costate_gradient_create(model, gradient))
   call ok(costate_solver_create(model, solver, tight))
@@ -72,6 +72,11 @@ program guest
   call ok(costate_solver_pullback(solver, parameters, 0.0_dp, [1.0_dp], matrix(:, 2:), gradient))
   call ok(costate_parameters_get(gradient, by_k, "p"))
   call agree("the algebraic state", [matrix(2, 1), by_k], [0.1771171396_dp, -0.1618821745_dp])
+  call ok(costate_parameters_zero(gradient))
+  call ok(costate_solver_loss(solver, parameters, 0.0_dp, 1.0_dp, reached, gradient))
+  call ok(costate_parameters_get(gradient, by_k, "p"))
+  ! The integral of p z is what x has lost.
+  call agree("the integral", [reached, by_k], [0.8173266105_dp, 0.1771171396_dp])
   call costate_destroy(solver)
   call costate_destroy(gradient)
   call costate_destroy(parameters)

@@ -9,6 +9,8 @@ namespace costate::test {
 inline const std::string pytorch_file = "tests/reference/layers.safetensors";
 
 std::map<std::string, Sequence> layer_cases();
+/// The part of those that has custom layers, and in them the functions of expressions.
+std::map<std::string, Sequence> custom_layer_cases();
 
 /// A case's "input", "output", "cotangent" or "by_input": three samples, one after the other.
 std::vector<double> from_pytorch(const std::string& name, const std::string& part);

@@ -45,6 +45,17 @@ class Samples {
   std::vector<Numbers> points_;
 };
 
+Options tight_options(const RandomModel& random) {
+  const double tolerance = random.has("constraint") ? 1e-13 : 1e-14;
+  return {.method = random.has("constraint") ? Method::esdirk : Method::dop853,
+          .sensitivity = Sensitivity::forward,
+          .rtol = tolerance,
+          .atol = tolerance,
+          .by_initial = random.by_initial,
+          .skip_beyond_stop = true,
+          .compile = false};
+}
+
 }  // namespace
 
 double distance(const Values& actual, const Values& expected) {
@@ -60,14 +71,7 @@ double distance(const Values& actual, const Values& expected) {
 
 RandomReference::RandomReference(std::uint64_t seed, Variety variety) {
   const RandomModel random(seed, Device::cpu(), variety);
-  const double tolerance = random.has("constraint") ? 1e-13 : 1e-14;
-  Options options{.method = random.has("constraint") ? Method::esdirk : Method::dop853,
-                  .sensitivity = Sensitivity::forward,
-                  .rtol = tolerance,
-                  .atol = tolerance,
-                  .by_initial = random.by_initial,
-                  .skip_beyond_stop = true,
-                  .compile = false};
+  Options options = tight_options(random);
   Samples samples(random, options, at);
   for (int moves = 0; !samples.are_smooth(); ++moves) {
     if (moves == 3) throw std::runtime_error("the solution or the loss is nowhere smooth");
@@ -84,6 +88,24 @@ RandomReference::RandomReference(std::uint64_t seed, Variety variety) {
   options.atol = options.rtol = random.has("constraint") ? 1e-10 : 1e-12;
   gradient = random.entries(
       Objective(random.model, random.batch(at), random.loss, options).evaluate(random.parameters(at)));
+}
+
+Numbers slopes_of_gradient(const RandomModel& random, const Parameters& point, const Batch& batch,
+                           const Parameters& direction) {
+  Options options = tight_options(random);
+  options.atol = options.rtol = random.has("constraint") ? 1e-11 : 1e-13;
+  options.compile = true;
+  Objective objective(transfer(random.model, Device::cpu()), batch, random.loss, options);
+  const double h = random.has("narrow pulse") || random.has("steep logistic") ? 1e-5 : 1e-4;
+  Numbers slopes;
+  for (const auto& [distance, weight] : {std::pair(-2, 1.0), {-1, -8.0}, {1, 8.0}, {2, -1.0}}) {
+    Numbers moved = point.values();
+    for (std::size_t i = 0; const double change : direction.values()) moved[i++] += distance * h * change;
+    const Numbers gradient = random.entries(succeeded(objective.evaluate(Parameters(point).set(moved))));
+    slopes.resize(gradient.size());
+    for (std::size_t i = 0; i < slopes.size(); ++i) slopes[i] += weight * gradient[i] / (12 * h);
+  }
+  return slopes;
 }
 
 }  // namespace costate::test

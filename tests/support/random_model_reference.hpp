@@ -28,4 +28,9 @@ struct RandomReference {
   std::vector<double> gradient;  ///< By forward mode: the only part that comes from derivative code.
 };
 
+/// The slopes of RandomModel::entries as the shared parameters move in a direction, by central differences of
+/// tight gradients.
+std::vector<double> slopes_of_gradient(const RandomModel& random, const Parameters& point, const Batch& batch,
+                                       const Parameters& direction);
+
 }  // namespace costate::test

@@ -18,7 +18,8 @@ void* find_function(Op op, int bytes, int lanes) {
   static void* const library = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return nullptr;
   return dlsym(library, fmt::format("_ZGV{}N{}{}_{}{}", bytes == 64 ? 'e' : 'd', lanes,
-                                    op == Op::pow ? "vv" : "v", info(op).name, bytes == 4 * lanes ? "f" : "")
+                                    op == Op::pow || op == Op::hypot ? "vv" : "v", info(op).name,
+                                    bytes == 4 * lanes ? "f" : "")
                             .c_str());
 }
 
@@ -77,7 +78,7 @@ ElementwiseLoop vector_function_loop(Op op, Precision precision) {
   if (vector_bytes() < 32) return nullptr;
   return with_type(precision, [&]<class T>(T) {
     using enum Op;
-    return loop_among<T, pow, log, log1p, sin, cos, tan, atan, sinh, cosh, erf>(op);
+    return loop_among<T, pow, expm1, log, log1p, sin, cos, tan, atan, sinh, cosh, asinh, hypot, erf>(op);
   });
 }
 

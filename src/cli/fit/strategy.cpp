@@ -11,7 +11,6 @@
 
 #include "src/base/fail.hpp"
 #include "src/cli/fit/accuracy.hpp"
-#include "src/cli/fit/curvature.hpp"
 #include "src/cli/report/scores.hpp"
 #include "src/cli/words.hpp"
 #include "src/io/table/table.hpp"
@@ -83,7 +82,7 @@ class Strategy {
     result_.is_unmoved = problem_.request.iterations != 0 && is_first_guess(fit) && is_flat(fit);
     objective_.set_batch(fit.batch);
     result_.choices = objective_.value(fit.parameters).choices();
-    if (!marquardt_ && !has_network_) fit.standard_errors = errors_from_curvature(problem_, objective_, fit);
+    if (!marquardt_ && !has_network_ && study_.is_likelihood() && fit.ok()) add_covariance(fit);
     return std::move(result_);
   }
 
@@ -99,6 +98,14 @@ class Strategy {
     if (!(fit.loss < (std::isfinite(best) ? best - 1e-9 * std::abs(best) : best))) return;
     result_.fit = std::move(fit);
     result_.best = result_.attempts.size() - 1;
+  }
+
+  /// From the Hessian, which Newton's method gives also where it takes no step.
+  void add_covariance(Fit& fit) {
+    Fit same = train(objective_, Newton{.known_noise = true},
+                     {.iterations = 0, .start = fit.parameters, .bounds = scales(fit, false)});
+    fit.standard_errors = std::move(same.standard_errors);
+    fit.covariance = std::move(same.covariance);
   }
 
   bool has_gradient(const Fit& fit) {

@@ -184,6 +184,7 @@ Charts loss_charts(const Fit& fit) {
 Charts network_charts(const Assessment& assessment, const detail::modelfile::CalledNet& net) {
   const Study& study = assessment.problem.study;
   const std::size_t inputs = net.inputs, outputs = net.outputs;
+  if (inputs > 1000) return {{}, "It is not drawn, since it has over 1000 inputs."};
   Numbers met_in, met_out;  // At the rows of the data, in all calls.
   for (const auto& call : net.calls) {
     for (const auto& [expr, met] : {std::pair(call.input, &met_in), {call.output, &met_out}}) {

@@ -29,6 +29,14 @@ Json json_of(const std::map<std::string, NamedValues>& groups) {
   return json;
 }
 
+Json json_of(const Problem& problem, const ParameterMatrix& matrix) {
+  const std::vector<std::string> labels = problem.labels(matrix);
+  Json json = Json::object();
+  for (std::size_t i = 0; i < matrix.values.size(); ++i)
+    json[labels[i / labels.size()]][labels[i % labels.size()]] = matrix.values[i];
+  return json;
+}
+
 Json json_of(const Choices& choices) {
   Json json{{"method", name(choices.method)},
             {"backend", choices.backend == Backend::kernel ? "kernel" : "interpreter"}};
@@ -73,12 +81,14 @@ std::string solution_json(const Study& study, const Rows& rows, const Result& re
   return dump(std::move(json), -1);
 }
 
-std::string gradient_json(const Study& study, const Evaluation& evaluation, const FittedValues& gradient) {
-  Json json{{"notes", study.notes()},
+std::string gradient_json(const Problem& problem, const Evaluation& evaluation, const FittedValues& gradient,
+                          const ParameterMatrix& hessian) {
+  Json json{{"notes", problem.study.notes()},
             {"loss", evaluation.loss()},
             {"gradient", json_of(gradient.shared)},
             {"group_gradient", json_of(gradient.groups)},
             {"solver", json_of(evaluation.choices())}};
+  if (problem.request.hessian) json["hessian"] = json_of(problem, hessian);
   if (const std::optional<ErrorEstimate> error = evaluation.error_estimate())
     json["error_estimate"] = {{"loss", error->values}, {"gradient", error->derivatives}};
   return dump(std::move(json));
@@ -129,6 +139,7 @@ std::string fit_json(const Findings& findings, const Files& others) {
                {"group_parameters", json_of(values.groups)},
                {"standard_errors", json_of(errors.shared)},
                {"group_standard_errors", json_of(errors.groups)},
+               {"covariance", json_of(problem, fit.covariance)},
                {"converged", fit.stop == StopReason::converged},
                {"warnings", findings.warnings},
                {"history", fit.history},

@@ -12,7 +12,8 @@ struct Findings;
 
 std::string solution_json(const Study& study, const Rows& rows, const Result& result,
                           const std::vector<std::string>& warnings);
-std::string gradient_json(const Study& study, const Evaluation& evaluation, const FittedValues& gradient);
+std::string gradient_json(const Problem& problem, const Evaluation& evaluation, const FittedValues& gradient,
+                          const ParameterMatrix& hessian);
 std::string comparison_json(const Study& study, const SensitivityComparison& comparison);
 std::string devices_json();
 /// `others` are the results that are written beside it.

@@ -65,6 +65,8 @@ Balance::Balance(const Relaxation& relaxation) : size_(rows_of(relaxation.target
   const ExprMatrix jacobian = ExprMatrix::jacobian(ordered, f.y, whole_pattern(ordered, f.y).with_diagonal());
   const Expr unknown = graph_->input(f.y.shape());
   const Expr root = root_of(substitute({&ordered, 1}, {&f.y, 1}, {&unknown, 1})[0], unknown, f.y);
+  leaves_ = {f.t, f.x, f.y};
+  found_ = root;
   const Expr lasting = solve_with(jacobian, gather(inertia, matching.row_of_column));
   root_.emplace(*graph_, Signature{inputs, {{root}, {lasting}}}, workspace_);
   const Expr weights = -solve_with(jacobian, given, true);
@@ -94,6 +96,27 @@ std::optional<Balance::Vector> Balance::refined(double t, const double* x, const
 
 void Balance::pull_back(double t, const double* x, const double* y, const double* cotangent, double* result) {
   pullback_->run(1, {&t, x, y, cotangent}, {result});
+}
+
+void Balance::prepare_tangent() {
+  if (tangent_pullback_) return;
+  const Expr &t = leaves_[0], &x = leaves_[1], &y = leaves_[2];
+  const Expr direction = graph_->input(x.shape()), cotangent = graph_->input(y.shape());
+  const Exprs both{x, direction}, tangent = jvp({&found_, 1}, {&x, 1}, {&direction, 1});
+  tangent_.emplace(*graph_, Signature{{{t}, both, {y}}, {tangent}}, workspace_);
+  tangent_pullback_.emplace(
+      *graph_, Signature{{{t}, both, {y}, {cotangent}}, {vjp(tangent, both, {&cotangent, 1})}}, workspace_);
+}
+
+void Balance::push_forward(double t, const double* both, const double* y, double* tangent) {
+  prepare_tangent();
+  tangent_->run(1, {&t, both, y}, {tangent});
+}
+
+void Balance::pull_back_tangent(double t, const double* both, const double* y, const double* cotangent,
+                                double* result) {
+  prepare_tangent();
+  tangent_pullback_->run(1, {&t, both, y, cotangent}, {result});
 }
 
 }  // namespace costate::detail

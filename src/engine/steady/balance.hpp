@@ -24,12 +24,21 @@ class Balance {
   std::optional<Vector> refined(double t, const double* x, const double* y, const double* sizes);
   /// At such a root.
   void pull_back(double t, const double* x, const double* y, const double* cotangent, double* result);
+  /// The root's tangent, for `both`, which is x followed by a direction; and the pullback of that to `both`.
+  void push_forward(double t, const double* both, const double* y, double* tangent);
+  void pull_back_tangent(double t, const double* both, const double* y, const double* cotangent,
+                         double* result);
 
  private:
+  void prepare_tangent();
+
   std::size_t size_;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
   Workspace workspace_{std::make_shared<Layout>(std::vector<Block>())};
-  std::optional<Program> rates_, root_, pullback_;  // The last two only if the pattern allows a root.
+  std::optional<Program> rates_, root_, pullback_;     // The last two only if the pattern allows a root.
+  std::optional<Program> tangent_, tangent_pullback_;  // Made on first use.
+  std::vector<Expr> leaves_;                           // t, x and y.
+  Expr found_;                                         // The root, as a function of those.
 };
 
 }  // namespace costate::detail

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "src/engine/steady/balance.hpp"
+#include "src/engine/steady/solve_curvature.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/routine.hpp"
 #include "src/graph/subgraph.hpp"
@@ -35,8 +36,8 @@ class Finder {
       : size_(rows_of(relaxation.targets)),
         rtol_(rtol),
         parameters_(relaxation.model.parameters()),
-        solver_(relaxation.model,
-                {.sensitivity = Sensitivity::discrete, .rtol = rtol, .max_steps = most_steps}),
+        model_(relaxation.model),
+        solver_(model_, options()),
         balance_(relaxation) {}
 
   bool value(External::In x, External::Out y) {
@@ -65,7 +66,38 @@ class Finder {
     return gradient.ok();
   }
 
+  /// `both` is the arguments, and then a direction.
+  bool tangent(External::In both, External::Out result) {
+    const std::lock_guard lock(mutex_);
+    const External::In x = both.first(both.size() / 2);
+    const Rest& rest = find(x);
+    if (rest.state.empty()) return false;
+    if (rest.is_isolated)
+      return balance_.push_forward(rest.time, both.data(), rest.state.data(), result.data()), true;
+    const Jacobian column = solver_.jvp(parameters_.set(x), {rest.time},
+                                        {.parameters = Parameters(parameters_).set(both.last(x.size()))});
+    std::ranges::copy(column.values, result.begin());
+    return column.solution.ok();
+  }
+
+  bool tangent_vjp(External::In both, External::In cotangent, External::Out result) {
+    const External::In x = both.first(both.size() / 2);
+    if (!vjp(x, cotangent, result.last(x.size()))) return false;
+    const std::lock_guard lock(mutex_);
+    const Rest& rest = find(x);
+    if (rest.is_isolated)
+      return balance_.pull_back_tangent(rest.time, both.data(), rest.state.data(), cotangent.data(),
+                                        result.data()),
+             true;
+    if (!curvature_) curvature_.emplace(model_, options());
+    return curvature_->product(rest.time, both, cotangent, result.first(x.size()));
+  }
+
  private:
+  Options options() const {
+    return {.sensitivity = Sensitivity::discrete, .rtol = rtol_, .max_steps = most_steps};
+  }
+
   struct Rest {
     Vector state{};  ///< Empty if there is none.
     double time = 0;
@@ -135,8 +167,10 @@ class Finder {
   double rtol_;
   std::mutex mutex_;
   Parameters parameters_;
+  Model model_;
   Solver solver_;
   Balance balance_;
+  std::optional<SolveCurvature> curvature_;
   std::map<Vector, Rest> known_;
   Vector recorded_at_;
   Solution recording_;
@@ -149,14 +183,19 @@ std::vector<Assignment> steady_state(const Model& model, SteadyOptions options) 
   using namespace detail;
   const Relaxation relaxation(Declarations::of(model), options.holds_time);
   const auto finder = std::make_shared<Finder>(relaxation, options.rtol);
-  const auto routine = std::make_shared<Routine>(
-      External{.name = "steady state",
-               .inputs = rows_of(relaxation.arguments),
-               .outputs = rows_of(relaxation.targets),
-               .value = [finder](External::In x, External::Out y) { return finder->value(x, y); },
-               .vjp = [finder](External::In x, External::In bar,
-                               External::Out out) { return finder->vjp(x, bar, out); }});
+  const auto routine = std::make_shared<Routine>(External{.name = "steady state",
+                                                          .inputs = rows_of(relaxation.arguments),
+                                                          .outputs = rows_of(relaxation.targets),
+                                                          .value = std::bind_front(&Finder::value, finder),
+                                                          .vjp = std::bind_front(&Finder::vjp, finder)});
   routine->finds_steady_state = true;
+  routine->tangent = [finder, inputs = routine->user.inputs, outputs = routine->user.outputs] {
+    return External{.name = "steady state",
+                    .inputs = 2 * inputs,
+                    .outputs = outputs,
+                    .value = std::bind_front(&Finder::tangent, finder),
+                    .vjp = std::bind_front(&Finder::tangent_vjp, finder)};
+  };
 
   std::vector<Expr> arguments = relaxation.arguments;
   for (Expr& argument : arguments) argument = on_host(argument);

@@ -11,6 +11,9 @@ namespace {
 
 using std::numbers::pi;
 
+/// Where the gamma function is lowest.
+constexpr double gamma_minimum = 1.4616321449683623;
+
 Interval hull(const Expr& a, const Expr& b) { return {min(a, b), max(a, b)}; }
 Interval hull(const Interval& a, const Interval& b) { return {min(a.low, b.low), max(a.high, b.high)}; }
 
@@ -87,7 +90,14 @@ Interval enclose(const Expr& y, const std::vector<Interval>& operands) {
     case Op::multiply:
       if (node.operands[0] == node.operands[1]) return {square(a.nearest()), square(a.farthest())};
       return product(a, b);
-    case Op::scale: return product(a, b);
+    case Op::scale:
+    case Op::damp: return product(a, b);
+    case Op::tanh_slope: return product(a, {1 - square(b.farthest()), 1 - square(b.nearest())});
+    case Op::hypot: return monotone(node, {{a.nearest(), a.farthest()}, {b.nearest(), b.farthest()}});
+    case Op::lgamma:
+      return hull(hull(lgamma(a.low), lgamma(a.high)),
+                  hull(lgamma(a.low), lgamma(min(max(a.low, gamma_minimum), a.high))));
+    case Op::polygamma: return hull(apply(node.op, {a.low, b.low}), apply(node.op, {a.high, b.low}));
     case Op::divide: return product(a, reciprocal(b));
     case Op::pow: return power(a, b);
     case Op::square:

@@ -25,13 +25,13 @@ Sign sign_of(const std::vector<double>& numbers) {
 
 bool is_never_negative(Op op) {
   return op == Op::exp || op == Op::cosh || op == Op::sigmoid || op == Op::softplus || op == Op::square ||
-         op == Op::abs || op == Op::relu || op == Op::sqrt || is_comparison(op);
+         op == Op::abs || op == Op::relu || op == Op::sqrt || op == Op::hypot || is_comparison(op);
 }
 
 /// It has the sign of its operand, and rises with it.
 bool is_odd(Op op) {
   return is_identity(op) || op == Op::finite || op == Op::log1p || op == Op::atan || op == Op::sinh ||
-         op == Op::tanh || op == Op::erf || op == Op::sign;
+         op == Op::tanh || op == Op::asinh || op == Op::expm1 || op == Op::erf || op == Op::sign;
 }
 
 bool mixes_entries(Op op) { return op == Op::map || is_product(op) || op == Op::concat; }
@@ -73,6 +73,7 @@ Sign Signs::value_of(const Node& node, const std::vector<Sign>& known) const {
     case Op::subtract: return either(a, opposite(b));
     case Op::multiply:
     case Op::scale:
+    case Op::damp:
     case Op::matmul:
     case Op::convolve: return times(a, b);
     case Op::divide: return times(a, b == zero ? plus : b);
@@ -113,6 +114,7 @@ Sign Signs::slope_of(const Node& node, const std::vector<Sign>& values) const {
     case Op::subtract: return either(da, opposite(db));
     case Op::multiply:
     case Op::scale:
+    case Op::damp:
     case Op::matmul:
     case Op::convolve: return either(times(da, b), times(a, db));
     case Op::divide: return either(times(da, b == zero ? plus : b), opposite(times(a, db)));
@@ -123,6 +125,10 @@ Sign Signs::slope_of(const Node& node, const std::vector<Sign>& values) const {
     case Op::sin:
     case Op::tan: return a == zero ? da : any;
     case Op::cos: return a == zero ? zero : any;
+    case Op::hypot: return either(times(a == zero ? plus : a, da), times(b == zero ? plus : b, db));
+    case Op::tanh_slope:
+    case Op::lgamma:
+    case Op::polygamma: return any;
     case Op::map: return times(sign_of(node.table->values), da);
     default: return is_opaque(node.op) || node.op == Op::lookup ? any : all;
   }

@@ -17,6 +17,7 @@ Degree degree_of(const Node& node, const std::vector<Degree>& known) {
     case Op::subtract: return highest;
     case Op::multiply:
     case Op::scale:
+    case Op::damp:
     case Op::matmul:
     case Op::convolve: return is_constant(0) || is_constant(1) ? highest : Degree::nonlinear;
     case Op::divide: return is_constant(1) ? highest : Degree::nonlinear;
@@ -36,10 +37,12 @@ bool vanishes(const Graph& graph, const Node& node, const std::vector<bool>& kno
   switch (node.op) {
     case Op::add:
     case Op::subtract:
+    case Op::hypot:
     case Op::min:
     case Op::max: return is_zero(0) && is_zero(1);
     case Op::multiply:
     case Op::scale:
+    case Op::damp:
     case Op::matmul:
     case Op::convolve: return at(0) || at(1);
     case Op::select: return at(1) || at(2);
@@ -48,12 +51,15 @@ bool vanishes(const Graph& graph, const Node& node, const std::vector<bool>& kno
     case Op::pow:
     case Op::square:
     case Op::sqrt:
+    case Op::expm1:
     case Op::log1p:
     case Op::sin:
     case Op::tan:
     case Op::atan:
     case Op::sinh:
     case Op::tanh:
+    case Op::tanh_slope:
+    case Op::asinh:
     case Op::erf:
     case Op::abs:
     case Op::relu: return at(0);

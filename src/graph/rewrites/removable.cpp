@@ -102,6 +102,7 @@ struct SimpleZero {
 std::optional<SimpleZero> simple_zero(const Expr& factor) {
   const Op op = node_of(factor).op;
   if (op == Op::sin) return SimpleZero{operand(factor, 0), 1, true};
+  if (op == Op::expm1) return SimpleZero{operand(factor, 0), 1, false};
   if (op != Op::add && op != Op::subtract) return std::nullopt;
   const Terms terms = terms_in(factor);
   if (terms.size() != 2 || !terms.contains(-1)) return std::nullopt;

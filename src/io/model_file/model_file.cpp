@@ -34,6 +34,7 @@ ModelFile ModelFile::parse(std::string_view text, std::string name) {
 const std::string& ModelFile::name() const& { return translation_->name(); }
 const std::string& ModelFile::text() const& { return translation_->syntax->source.text; }
 const Model& ModelFile::model() const& { return translation_->model; }
+Loss ModelFile::loss() const { return translation_->loss; }
 double ModelFile::start() const { return translation_->start.time; }
 const std::vector<Bound>& ModelFile::bounds() const& { return translation_->bounds; }
 const std::vector<ModelFile::Symbol>& ModelFile::symbols() const& { return translation_->symbols; }

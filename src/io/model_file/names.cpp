@@ -15,8 +15,10 @@ class Resolver {
   void resolve() {
     for (const Definition& definition : syntax_.definitions) declare(definition);
     for (int i = 0; i < std::ssize(depths_); ++i) visit(i, 0);
+    for (Definition& definition : syntax_.definitions) visit(definition.layers);
     for (Equality& derivative : syntax_.derivatives) visit(derivative);
     for (Equality& equation : syntax_.equations) visit(equation);
+    separate_derivatives();
     for (EventLine& event : syntax_.events) {
       for (Term& head : event.heads) visit(head, 0);
       if (event.condition) visit(*event.condition, 0);
@@ -27,6 +29,7 @@ class Resolver {
       if (match.condition) visit(*match.condition, 0);
     }
     for (Term& penalty : syntax_.penalties) visit(penalty, 0);
+    for (Term& integral : syntax_.integrals) visit(integral, 0);
     if (syntax_.start && syntax_.start->time) visit(*syntax_.start->time, 0);
   }
 
@@ -42,6 +45,32 @@ class Resolver {
     if (!is_new)
       source_.fail(definition.at, "line {} has defined '{}' already",
                    source_.line(syntax_.definitions[found->second].at), name);
+  }
+
+  bool has_rate_of_state(const Term& term) const {
+    return (term.kind == Term::rate &&
+            (term.definition < 0 || syntax_.definitions[term.definition].kind != Definition::input)) ||
+           std::ranges::any_of(term.parts, [&](const Term& part) { return has_rate_of_state(part); });
+  }
+
+  /// A line such as x' = a*u' gives a plain derivative if u is an input, which its form does not show.
+  void separate_derivatives() {
+    for (Equality& line : std::exchange(syntax_.equations, {})) {
+      Term& name = line.target.kind == Term::index ? line.target.parts[0] : line.target;
+      const bool is_derivative =
+          name.kind == Term::rate && has_rate_of_state(name) && !has_rate_of_state(line.value);
+      if (is_derivative) name.kind = Term::name;
+      (is_derivative ? syntax_.derivatives : syntax_.equations).push_back(std::move(line));
+    }
+  }
+
+  void visit(std::vector<LayerLine>& layers) {
+    for (LayerLine& layer : layers) {
+      for (LayerLine::Argument& argument : layer.arguments) {
+        if (argument.value) visit(*argument.value, 0);
+      }
+      visit(layer.layers);
+    }
   }
 
   void visit(Equality& equality) {

@@ -7,11 +7,14 @@
 
 namespace costate::detail::modelfile {
 
+std::string Recorder::past_the_limit() {
+  return fmt::format("by here the file's values have more than {:.0f} entries together, which is the limit",
+                     limits::entries);
+}
+
 void Recorder::spend(std::size_t at, double entries) {
   entries_ += entries;
-  if (entries_ > limits::entries)
-    source().fail(at, "by here the file's values have more than {:.0f} entries together, which is the limit",
-                  limits::entries);
+  if (entries_ > limits::entries) source().report(at, past_the_limit());
 }
 
 void Recorder::make_room(std::size_t at, double rows, double columns) {
@@ -105,10 +108,20 @@ Expr Recorder::named(const Term& name) {
 }
 
 Expr Recorder::rate(const Term& name) {
+  if (const auto input = entries_of_inputs.find(name.definition); input != entries_of_inputs.end()) {
+    std::vector<Expr> rates;
+    for (const Expr& entry : input->second)
+      rates.push_back(source().locate(name.begin, [&] { return model_.rate(entry); }));
+    return reshape(joined(name.begin, rates), values.at(name.definition).shape());
+  }
   if (name.definition < 0 || syntax_.definitions[name.definition].kind != Definition::state)
     source().fail(name.begin, "'{}' is no state, so it has no derivative", name.spelling);
   if (syntax_.definitions[name.definition].is_algebraic)
     source().fail(name.begin, "'{}' is algebraic, so it has no derivative; declare it with 'state'",
+                  name.spelling);
+  if (!is_in_equation)
+    source().fail(name.begin,
+                  "the derivative of the state '{}' can stand only in an equation; use its right side here",
                   name.spelling);
   return model_.rate(values.at(name.definition));
 }
@@ -183,63 +196,28 @@ Selection Recorder::selection(const Term& index, Shape array) {
   return result;
 }
 
-Expr Recorder::array_function(const Term& call) {
-  const std::string& name = call.spelling;
-  const std::vector<Term>& parts = call.parts;
-  if (name == "concat") return joined(call.begin, values_of(parts));
-  if (name == "squared_weights") {
-    if (parts[0].kind != Term::name || !networks.contains(parts[0].definition))
-      source().fail(parts[0].begin, "'squared_weights' takes the name of a network");
-    return networks.at(parts[0].definition).network.squared_weights();
-  }
-  const Expr a = value(parts[0]);
-  const Shape shape = a.shape();
-  make_room(call.begin, shape.rows, shape.columns);
-  if (name == "sum") return sum(recorded(a));
-  if (name == "mean") return sum(recorded(a)) / a.size();
-  if (name == "matmul") return product(call.begin, a, value(parts[1]));
-  if (name == "solve") return source().locate(call.begin, [&] { return solve(a, value(parts[1])); });
-  if (name == "dot") {
-    const Expr b = value(parts[1]);
-    if (b.shape() != shape)
-      source().fail(call.begin, "arrays of {} and {} do not match", describe(shape), describe(b.shape()));
-    return sum(recorded(a * b));
-  }
-  if (name == "reshape") {
-    const Shape wanted{numbers_.whole(parts[1]), parts.size() > 2 ? numbers_.whole(parts[2]) : 1};
-    return source().locate(call.begin, [&] { return reshape(a, wanted); });
-  }
-  if (name == "linspace") {
-    const Expr first = fitted(parts[0].begin, a, {}, "an end"),
-               last = fitted(parts[1].begin, value(parts[1]), {}, "an end");
-    const int count = numbers_.whole(parts[2]);
-    if (count < 2) source().fail(parts[2].begin, "'linspace' makes at least 2 numbers");
-    spend(call.begin, 4.0 * count);
-    // Dividing last keeps whole numbers whole, so that they can be the times of events.
-    return first + (last - first) * model_.array(linspace(0, count - 1, count), {count, 1}) / (count - 1);
-  }
-  std::vector<int> transposed(a.size());
-  for (int i = 0; i < a.size(); ++i) transposed[i] = i % shape.rows * shape.columns + i / shape.rows;
-  return reshape(gather(a, transposed), {shape.columns, shape.rows});
-}
-
 Expr Recorder::declared_call(const Term& call) {
   const std::vector<Expr> arguments = values_of(call.parts);
   const Expr input = arguments.size() == 1 ? recorded(arguments[0]) : joined(call.begin, arguments);
-  const std::vector<Term>& widths = syntax_.definitions[call.definition].sizes;
-  const int inputs = numbers_.whole(widths[0]);
+  const Definition& definition = syntax_.definitions[call.definition];
+  const bool is_sequence = !definition.layers.empty();
+  const int inputs = is_sequence ? networks.at(call.definition).inputs : numbers_.whole(definition.sizes[0]);
   const bool is_vector = input.shape() == Shape{inputs, 1};
-  if (!is_vector && (arguments.size() > 1 || input.shape().columns != inputs))
+  if (!is_vector && (arguments.size() > 1 || (!is_sequence && input.shape().columns != inputs)))
     source().fail(call.begin, "'{}' takes {} input{}, but is given {}", call.spelling, inputs,
                   inputs == 1 ? "" : "s",
                   input.shape().columns == 1 ? std::to_string(input.size()) : describe(input.shape()));
   const int rows = input.size() / inputs;
-  for (const Term& width : widths) spend(call.begin, 1.0 * rows * numbers_.whole(width));
-  make_room(call.begin, rows, numbers_.whole(widths.back()));
+  if (!is_sequence) {
+    for (const Term& width : definition.sizes) spend(call.begin, 1.0 * rows * numbers_.whole(width));
+  }
+  make_room(call.begin, rows,
+            is_sequence ? networks.at(call.definition).outputs : numbers_.whole(definition.sizes.back()));
   if (externals.contains(call.definition)) return externals.at(call.definition)(input);
 
   CalledNet& net = networks.at(call.definition);
-  CalledNet::Call record{input, net.network(input), {}};
+  const auto apply = [&] { return net.network(input); };
+  CalledNet::Call record{input, is_sequence ? within_limit(call.begin, apply) : apply(), {}};
   const bool is_new =
       std::ranges::none_of(net.calls, [&](const auto& other) { return same(other.input, input); });
   if (!is_new || (call.uses & uses_cell) != 0) return record.output;

@@ -3,6 +3,7 @@
 
 #include <costate/model_file.hpp>
 
+#include "src/graph/size_limit.hpp"
 #include "src/io/model_file/terms.hpp"
 
 namespace costate::detail::modelfile {
@@ -44,8 +45,19 @@ class Recorder : public TermWalk {
   /// Until the next call, terms may use cells, and their data are added to `row_values`. Null forbids them.
   void use_rows(std::vector<RowValue>* row_values);
 
-  /// The derivative of the state that a term names.
+  /// The derivative of the state or the input that a term names.
   Expr rate(const Term& name);
+  bool is_in_equation = false;                         ///< Only there has a state's derivative a meaning.
+  std::map<int, std::vector<Expr>> entries_of_inputs;  ///< Each is an input of the model.
+
+  /// Has the library record something whose size the file does not show, within what is left of the limit.
+  template <class Action>
+  auto within_limit(std::size_t at, const Action& action) {
+    const SizeLimit limit(limits::entries - entries_, past_the_limit());
+    auto result = source().locate(at, action);
+    entries_ = limits::entries - limit.left();
+    return result;
+  }
   Shape shape_of(const Definition& definition);
   /// `value` repeated to a shape if it is a scalar; any other must have that shape.
   Expr fitted(std::size_t at, const Expr& value, Shape shape, std::string_view what);
@@ -61,11 +73,15 @@ class Recorder : public TermWalk {
   Expr root(const Term& term);
   Expr row_value(const Term& term);
   Expr list(const Term& term);
+  // These three are in array_functions.cpp.
   Expr array_function(const Term& call);
+  Expr with_numbers(const Term& call, const Expr& a);
+  std::vector<int> indices_of(const Term& list);
   Expr declared_call(const Term& call);
   std::vector<Expr> values_of(const std::vector<Term>& terms);
   std::vector<int> span_of(const Term& subscript, int extent);
   void spend(std::size_t at, double entries);
+  static std::string past_the_limit();
 
   const ModelSyntax& syntax_;
   Model& model_;
@@ -73,7 +89,7 @@ class Recorder : public TermWalk {
   std::vector<RowValue>* row_values_ = nullptr;
   std::map<int, Expr> values_in_row_;
   std::map<std::size_t, Expr> unknowns_;  // By where their roots begin.
-  int data_count_ = 0;
+  int data_count_ = 0, noise_count_ = 0;
   double entries_ = 0;
 };
 

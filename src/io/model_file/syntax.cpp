@@ -86,7 +86,11 @@ class TermParser {
     return indexed(finished(std::move(name)));
   }
 
-  bool allows_rates_ = false;
+  void descend() {
+    if (++nesting_ > limits::nesting)
+      source_.fail(peek().begin, "this is nested more than {} deep, which is the limit", limits::nesting);
+  }
+  void ascend() { --nesting_; }
 
  private:
   enum Level { either, both, comparison, sum, product };
@@ -95,11 +99,6 @@ class TermParser {
   Term finished(Term term) const {
     term.end = tokens_[next_ - 1].end;
     return term;
-  }
-
-  void descend() {
-    if (++nesting_ > limits::nesting)
-      source_.fail(peek().begin, "this is nested more than {} deep, which is the limit", limits::nesting);
   }
 
   bool sees_operator(int level) const {
@@ -139,7 +138,7 @@ class TermParser {
     take();
     descend();
     result.parts.push_back(chain(level));
-    --nesting_;
+    ascend();
     return finished(std::move(result));
   }
 
@@ -153,14 +152,14 @@ class TermParser {
     take_operator(power);
     descend();
     power.parts.push_back(signed_power());
-    --nesting_;
+    ascend();
     return finished(std::move(power));
   }
 
   /// The derivative of a part of an array is that part of its derivative.
   Term with_prime(Term term) {
     Term& name = term.kind == Term::index ? term.parts[0] : term;
-    if (!allows_rates_ || name.kind != Term::name || !accept("'")) return term;
+    if (name.kind != Term::name || !accept("'")) return term;
     refuse_second_prime();
     name.kind = Term::rate;
     return finished(std::move(term));
@@ -173,7 +172,7 @@ class TermParser {
     descend();
     do result.parts.push_back(subscript());
     while (accept(","));
-    --nesting_;
+    ascend();
     expect("]");
     if (sees("[")) source_.fail(peek().begin, "an entry of a matrix is written A[i, j]");
     return finished(std::move(result));
@@ -190,7 +189,7 @@ class TermParser {
   std::vector<Term> bracketed(std::string_view close) {
     descend();
     std::vector<Term> parts = terms();
-    --nesting_;
+    ascend();
     if (!close.empty()) expect(close);
     return parts;
   }
@@ -202,7 +201,7 @@ class TermParser {
       call.spelling = call.parts[1].spelling;
       descend();
       call.parts[1] = term();
-      --nesting_;
+      ascend();
     }
     expect(")");
   }
@@ -212,7 +211,7 @@ class TermParser {
     if (accept("(")) {
       descend();
       Term inner = term();
-      --nesting_;
+      ascend();
       expect(")");
       return inner;
     }
@@ -283,18 +282,21 @@ class FileParser : TermParser {
 
   void statement() {
     // The first words are in the order of Definition::Kind.
-    static const Words keywords{"state",  "param", "const", "input", "observe", "let",   "column",   "net",
-                                "extern", "at",    "when",  "match", "penalty", "start", "algebraic"};
+    static const Words keywords{"state",   "param", "const",     "input",   "observe", "let",
+                                "column",  "net",   "extern",    "at",      "when",    "match",
+                                "penalty", "start", "algebraic", "integral"};
     const std::size_t at = peek().begin;
     if (sees_derivative()) return derivative();
     const auto keyword = std::ranges::find_if(keywords, [&](const std::string& word) { return sees(word); });
-    if ((keyword == keywords.end() || sees("*", 1) || sees("'", 1)) && sees_equation()) return equation();
+    if ((keyword == keywords.end() || sees("integral") || sees("*", 1) || sees("'", 1)) && sees_equation())
+      return equation();
     if (keyword == keywords.end()) refuse_statement(keywords);
     take();
     if (*keyword == "at") return timed_event(at);
     if (*keyword == "when") return crossing(at);
     if (*keyword == "match") return match(at);
     if (*keyword == "penalty") return syntax_.penalties.push_back(term());
+    if (*keyword == "integral") return syntax_.integrals.push_back(term());
     if (*keyword == "start") return start_line(at);
     const bool is_algebraic = *keyword == "algebraic";
     do {
@@ -328,11 +330,9 @@ class FileParser : TermParser {
   }
 
   void equation() {
-    allows_rates_ = true;
     Term left = term();
     expect("=");
     syntax_.equations.push_back({std::move(left), term()});
-    allows_rates_ = false;
   }
 
   void definition(Definition::Kind kind) {
@@ -344,14 +344,14 @@ class FileParser : TermParser {
     if (kind == Definition::column) return;
     if (kind == Definition::network) return network(result);
     if (kind == Definition::external) return external(result);
+    if (accept("[")) {
+      result.sizes = terms();
+      expect("]");
+    }
     if (kind == Definition::input) {
       if (peek().kind == Token::name)
         result.interpolation = static_cast<Interpolation>(one_of({"held", "linear", "cubic"}));
       return;
-    }
-    if (accept("[")) {
-      result.sizes = terms();
-      expect("]");
     }
     expect("=");
     result.value = term();
@@ -367,12 +367,13 @@ class FileParser : TermParser {
 
   void network(Definition& result) {
     // The first words are in the order of Activation.
-    static const Words options{"tanh",     "relu",  "sigmoid", "softplus", "swish",           "gelu",
-                               "gaussian", "float", "double",  "seed",     "last_layer_scale"};
+    static const Words options{"tanh",  "relu",     "sigmoid", "softplus",        "swish",
+                               "gelu",  "gaussian", "elu",     "leaky_relu",      "sine",
+                               "float", "double",   "seed",    "last_layer_scale"};
     expect("=");
-    one_of({"mlp"});
+    const bool is_sequence = one_of({"mlp", "sequence"}) == 1;
     expect("(");
-    result.sizes = terms();
+    is_sequence ? sequence(result) : void(result.sizes = terms());
     bool has_activation = false;
     for (bool more = accept(";"); more; more = accept(",")) {
       const std::size_t at = peek().begin, option = one_of(options);
@@ -385,11 +386,53 @@ class FileParser : TermParser {
       } else if (options[option] == "last_layer_scale") {
         result.options.last_layer_scale = setting();
       } else {
+        if (is_sequence) source().fail(at, "in a sequence, an activation stands among the layers");
         if (std::exchange(has_activation, true)) source().fail(at, "a network has one activation");
         result.activation = static_cast<Activation>(option);
       }
     }
     expect(")");
+  }
+
+  void sequence(Definition& result) {
+    if (!sees("input"))
+      source().fail(peek().begin, "a sequence starts with its input, as in input(3) or input(1, 28, 28)");
+    take();
+    expect("(");
+    result.sizes = terms();
+    expect(")");
+    expect(",");
+    layer_count_ = 0;
+    result.layers = layers();
+  }
+
+  std::vector<LayerLine> layers() {
+    std::vector<LayerLine> all;
+    do {
+      if (peek().kind != Token::name) expected("a layer", " there");
+      if (++layer_count_ > 2 * limits::layers)
+        source().fail(peek().begin, "this sequence has more than {} layers, which is the limit",
+                      2 * limits::layers);
+      const Token& name = take();
+      LayerLine& layer = all.emplace_back(LayerLine{name.spelling, name.begin});
+      if (!accept("(") || accept(")")) continue;
+      descend();
+      layer.name == "residual" ? void(layer.layers = layers()) : arguments(layer);
+      ascend();
+      expect(")");
+    } while (accept(","));
+    return all;
+  }
+
+  void arguments(LayerLine& layer) {
+    do {
+      LayerLine::Argument& argument = layer.arguments.emplace_back(LayerLine::Argument{"", peek().begin, {}});
+      const bool is_flag = sees("periodic") || sees("no_bias") || sees("over_rows");
+      if (is_flag || (peek().kind == Token::name && sees("=", 1))) argument.name = take().spelling;
+      if (is_flag) continue;
+      if (!argument.name.empty()) expect("=");
+      argument.value = term();
+    } while (accept(","));
   }
 
   double setting() {
@@ -470,6 +513,7 @@ class FileParser : TermParser {
   }
 
   ModelSyntax& syntax_;
+  std::size_t layer_count_ = 0;  // In the latest sequence.
 };
 
 }  // namespace

@@ -54,12 +54,26 @@ struct Term {
   unsigned uses = 0;
 };
 
+/// A layer of a `sequence`, such as conv(8, 3, padding = 1, periodic).
+struct LayerLine {
+  struct Argument {
+    std::string name;  ///< Empty if it is known by its place.
+    std::size_t at;
+    std::optional<Term> value;  ///< None for a flag.
+  };
+
+  std::string name;
+  std::size_t at = 0;
+  std::vector<Argument> arguments{};
+  std::vector<LayerLine> layers{};  ///< Of a residual.
+};
+
 struct Definition {
   enum Kind { state, parameter, constant, input, observable, let, column, network, external };
   Kind kind = let;
   std::string name{};
   std::size_t at = 0;
-  /// An array's extents, a network's widths, or an external call's inputs and outputs.
+  /// An array's extents, an mlp's widths, a sequence's input, or an external call's inputs and outputs.
   std::vector<Term> sizes{};
   std::optional<Term> value{};
   std::vector<Term> bounds{};
@@ -67,6 +81,7 @@ struct Definition {
   bool is_algebraic = false;  ///< Of a state.
   Interpolation interpolation = Interpolation::held;
   Activation activation = Activation::tanh;
+  std::vector<LayerLine> layers{};  ///< Of a sequence.
   NetworkOptions options{.last_layer_scale = 0.1};
 
   /// A `const` that is computed from others becomes a `let`.
@@ -106,7 +121,7 @@ struct ModelSyntax {
   std::vector<Equality> equations{};  ///< Constraints, and those with derivatives inside a term.
   std::vector<EventLine> events{};
   std::vector<MatchLine> matches{};
-  std::vector<Term> penalties{};
+  std::vector<Term> penalties{}, integrals{};
   std::optional<StartLine> start{};
 
   std::string excerpt(const Term& term) const { return source.excerpt(term.begin, term.end); }

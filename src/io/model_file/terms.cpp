@@ -25,8 +25,6 @@ Expr folded(Arguments x) {
   return result;
 }
 
-Expr arcsine(const Expr& x) { return 2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))); }
-
 const std::vector<Function>& functions() {
   static const std::vector<Function> all{
       {"sqrt", 1, 1, one<sqrt>},
@@ -35,18 +33,23 @@ const std::vector<Function>& functions() {
       {"exp", 1, 1, one<exp>},
       {"log", 1, 1, one<log>},
       {"ln", 1, 1, one<log>},
-      {"log10", 1, 1, [](Arguments x) { return log(x[0]) / std::numbers::ln10; }},
-      {"log2", 1, 1, [](Arguments x) { return log(x[0]) / std::numbers::ln2; }},
+      {"log10", 1, 1, one<log10>},
+      {"log2", 1, 1, one<log2>},
+      {"expm1", 1, 1, one<expm1>},
       {"log1p", 1, 1, one<log1p>},
       {"sin", 1, 1, one<sin>},
       {"cos", 1, 1, one<cos>},
       {"tan", 1, 1, one<tan>},
-      {"asin", 1, 1, one<arcsine>},
-      {"acos", 1, 1, [](Arguments x) { return std::numbers::pi / 2 - arcsine(x[0]); }},
+      {"asin", 1, 1, one<asin>},
+      {"acos", 1, 1, one<acos>},
+      {"atan2", 2, 2, folded<atan2>},
       {"atan", 1, 1, one<atan>},
       {"sinh", 1, 1, one<sinh>},
       {"cosh", 1, 1, one<cosh>},
       {"tanh", 1, 1, one<tanh>},
+      {"asinh", 1, 1, one<asinh>},
+      {"hypot", 2, many, folded<hypot>},
+      {"lgamma", 1, 1, one<lgamma>},
       {"erf", 1, 1, one<erf>},
       {"sigmoid", 1, 1, one<sigmoid>},
       {"softplus", 1, 1, one<softplus>},
@@ -58,7 +61,7 @@ const std::vector<Function>& functions() {
       {"max", 2, many, folded<max>},
       {"sign", 1, 1, one<sign>},
       {"floor", 1, 1, one<floor>},
-      {"ceil", 1, 1, [](Arguments x) { return -floor(-x[0]); }},
+      {"ceil", 1, 1, one<ceil>},
       {"mod", 2, 2, folded<mod>},
       {"select", 3, 3, [](Arguments x) { return select(x[0], x[1], x[2]); }},
       {"piecewise", 3, 3, [](Arguments x) { return piecewise(x[0], x[1], x[2]); }},
@@ -71,6 +74,21 @@ const std::vector<Function>& functions() {
       {"reshape", 2, 3, nullptr},
       {"concat", 1, many, nullptr},
       {"linspace", 3, 3, nullptr},
+      {"broadcast", 2, 3, nullptr},
+      {"gather", 2, 2, nullptr},
+      {"scatter_add", 3, 3, nullptr},
+      {"sparse_matmul", 3, 3, nullptr},
+      {"softmax", 1, 1, nullptr},
+      {"fft", 1, 1, nullptr},
+      {"ifft", 1, 1, nullptr},
+      {"variable", 1, 1, nullptr},
+      {"grad", 2, 2, nullptr},
+      {"jvp", 3, 3, nullptr},
+      {"vjp", 3, 3, nullptr},
+      {"jacobian", 2, 2, nullptr},
+      {"hessian", 2, 2, nullptr},
+      {"divergence", 2, 3, nullptr},
+      {"noise", 1, 2, nullptr},
       {"squared_weights", 1, 1, nullptr}};
   return all;
 }

@@ -8,7 +8,9 @@
 
 #include "src/base/fail.hpp"
 #include "src/graph/build.hpp"
+#include "src/io/model_file/layers.hpp"
 #include "src/model/declarations.hpp"
+#include "src/model/layers/blueprint.hpp"
 
 namespace costate::detail {
 
@@ -42,7 +44,9 @@ class Translator {
     }
     row_event();
     for (const MatchLine& line : syntax_.matches) match(line);
-    for (const Term& term : syntax_.penalties) result_.penalties.push_back(fixed(term, "a penalty"));
+    for (const Term& term : syntax_.penalties)
+      result_.loss.penalty += sum(result_.penalties.emplace_back(fixed(term, "a penalty")));
+    for (const Term& term : syntax_.integrals) result_.loss.integral += sum(value(term));
     start();
     for (auto& [index, net] : recorder_.networks) result_.networks.push_back(std::move(net));
     for (const int index : numbers_.constants()) result_.settled.insert(syntax_.definitions[index].name);
@@ -81,13 +85,27 @@ class Translator {
     switch (definition.kind) {
       case Definition::parameter:
       case Definition::constant: recorder_.values[index] = parameter(definition); break;
-      case Definition::input:
-        recorder_.values[index] = model_.input(definition.name, {{0}, {0}}, definition.interpolation);
-        break;
+      case Definition::input: recorder_.values[index] = input(index); break;
       case Definition::network: recorder_.networks.emplace(index, network(definition)); break;
       case Definition::external: recorder_.externals.emplace(index, external(definition)); break;
       default: break;
     }
+  }
+
+  /// Each entry of an array is an input of its own, since its column may have other rows.
+  Expr input(int index) {
+    const Definition& definition = syntax_.definitions[index];
+    const Shape shape = recorder_.shape_of(definition);
+    if ((input_entries_ += shape.size()) > limits::names)
+      source_.fail(definition.at, "the file's inputs have more than {} entries, which is the limit",
+                   limits::names);
+    std::vector<Expr>& entries = recorder_.entries_of_inputs[index];
+    for (int i = 0; i < shape.size(); ++i) {
+      const std::string name =
+          shape.size() == 1 ? definition.name : fmt::format("{}[{}]", definition.name, i);
+      entries.push_back(model_.input(name, {{0}, {0}}, definition.interpolation));
+    }
+    return reshape(concat(entries), shape);
   }
 
   /// Adds the numbers of a list, or of a list of lists, and returns their shape.
@@ -139,21 +157,32 @@ class Translator {
     return widths;
   }
 
-  CalledNet network(const Definition& definition) {
-    const std::size_t at = definition.sizes[0].begin;
-    if (definition.sizes.size() < 2)
-      source_.fail(at, "give at least two widths, of the input and of the output");
-    if (definition.sizes.size() > limits::layers + 1)
-      source_.fail(at, "this network has more than {} layers, which is the limit", limits::layers);
-    const std::vector<int> widths = widths_of(definition);
-    for (std::size_t i = 1; i < widths.size(); ++i) weights_ += (widths[i - 1] + 1.0) * widths[i];
+  void count_weights(std::size_t at, double weights) {
+    weights_ += weights;
     if (weights_ > limits::weights)
       source_.fail(at, "the file's networks have {:.0f} weights, which is past the limit of {:.0f}", weights_,
                    limits::weights);
-    const Network made = source_.locate(at, [&] {
-      return model_.network(definition.name, mlp(widths, definition.activation, definition.options));
-    });
-    return {{definition.name, made, widths.front(), widths.back()}};
+  }
+
+  CalledNet network(const Definition& definition) {
+    const std::size_t at = definition.sizes[0].begin;
+    const bool is_mlp = definition.layers.empty();
+    if (is_mlp && definition.sizes.size() < 2)
+      source_.fail(at, "give at least two widths, of the input and of the output");
+    if (definition.sizes.size() > limits::layers + 1)
+      source_.fail(at, "this network has more than {} layers, which is the limit", limits::layers);
+    const std::vector<int> sizes = widths_of(definition);
+    for (std::size_t i = 1; is_mlp && i < sizes.size(); ++i)
+      count_weights(at, (sizes[i - 1] + 1.0) * sizes[i]);
+    const Sequence layers =
+        is_mlp ? mlp(sizes, definition.activation, definition.options)
+               : Sequence{sizes, layers_of(definition.layers, source_, numbers_), definition.options};
+    const Blueprint blueprint =
+        recorder_.within_limit(at, [&] { return Blueprint(definition.name, layers); });
+    recorder_.make_room(at, blueprint.inputs, 1);
+    for (const Blueprint::Slot& slot : blueprint.slots) count_weights(at, is_mlp ? 0 : slot.shape.size());
+    const Network made = source_.locate(at, [&] { return model_.network(definition.name, layers); });
+    return {{definition.name, made, blueprint.inputs, blueprint.outputs}};
   }
 
   External external(const Definition& definition) {
@@ -185,8 +214,13 @@ class Translator {
     if (definition.kind > Definition::let) return;
     if (definition.kind == Definition::let && (definition.value->uses & uses_cell) != 0) return;
     const Expr symbol = definition.is_computed() ? recorder_.computed(index) : recorder_.values.at(index);
-    result_.symbols.push_back(
-        {definition.name, static_cast<ModelFile::Kind>(definition.kind), recorder_.recorded(symbol)});
+    const bool has_entries = definition.kind == Definition::input && symbol.size() > 1;
+    const auto kind =
+        has_entries ? ModelFile::Kind::definition : static_cast<ModelFile::Kind>(definition.kind);
+    result_.symbols.push_back({definition.name, kind, recorder_.recorded(symbol)});
+    for (int i = 0; has_entries && i < symbol.size(); ++i)
+      result_.symbols.push_back({fmt::format("{}[{}]", definition.name, i), ModelFile::Kind::input,
+                                 recorder_.entries_of_inputs[index][i]});
   }
 
   /// Checks that the target is of a kind up to `last`, and adds the value to its pieces.
@@ -236,11 +270,13 @@ class Translator {
   void derivatives() {
     std::map<int, Pieces> all;
     for (const Equality& line : syntax_.derivatives) add_piece(all, line, Definition::state);
+    recorder_.is_in_equation = true;
     for (const Equality& line : syntax_.equations) equation(line, value(line.target));
     int unknowns = 0;
     for (int i = 0; i < std::ssize(syntax_.definitions); ++i) {
       if (syntax_.definitions[i].kind == Definition::state) unknowns += give_derivative(i, std::move(all[i]));
     }
+    recorder_.is_in_equation = false;
     if (unknowns == equations_) return;
     const auto first = std::ranges::find_if(syntax_.definitions, &Definition::is_algebraic);
     source_.fail(syntax_.equations.empty() ? first->at : syntax_.equations.back().target.begin,
@@ -384,6 +420,7 @@ class Translator {
   NumberWalk numbers_{syntax_};
   Recorder recorder_{syntax_, model_, numbers_};
   double weights_ = 0;
+  std::size_t input_entries_ = 0;
   int equations_ = 0;  // Their entries.
 };
 

@@ -50,6 +50,7 @@ struct Translation {
   Expr which_action;
   std::vector<Match> matches;
   std::vector<Expr> penalties;
+  Loss loss;  ///< The sums of those and of the `integral` lines.
 
   const std::string& name() const { return syntax->source.name; }
   std::size_t line_of(const RowRule& rule) const { return syntax->source.line(rule.at); }

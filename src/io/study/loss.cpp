@@ -36,6 +36,7 @@ class LossBuilder {
     }
     for (const Translation::Match& match : file_.matches) compare_match(match);
     for (const Expr& penalty : file_.penalties) add_penalty(penalty);
+    result_.loss.integral = file_.loss.integral;
     count_cells(candidates);
     return std::move(result_);
   }
@@ -96,7 +97,7 @@ class LossBuilder {
     }
     log_.summary +=
         fmt::format("{} cells compared{}{}\n", cells, counts.empty() ? "" : ": ", fmt::join(counts, ", "));
-    if (cells > 0) return;
+    if (cells > 0 || !file_.syntax->integrals.empty()) return;
     result_.objection = fmt::format(
         "nothing is compared: {}",
         !file_.matches.empty() ? "no row meets a 'match' line's condition and has its value"

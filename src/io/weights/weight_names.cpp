@@ -45,25 +45,36 @@ bool has_part(const std::string& path, const std::string& part) {
   return ('.' + path + '.').find('.' + part + '.') != std::string::npos;
 }
 
-void add_tensor(std::vector<StoredLayer>& layers, const std::string& name, const Extents& shape) {
+void add_tensor(std::vector<StoredLayer>& layers, const Block& block, const std::string& name,
+                const Extents& shape) {
   auto [path, last] = parted(name);
   // A batch norm's statistics count, so that it is not taken for a layer norm. Other buffers do not.
-  if (!last.starts_with("weight") && !last.starts_with("bias") && !last.starts_with("running_")) return;
+  const auto is_namesake = [&last = last](const Declarations::Tensor& own) {
+    return parted(own.name).second == last;
+  };
+  if (!last.starts_with("weight") && !last.starts_with("bias") && !last.starts_with("running_") &&
+      std::ranges::none_of(block.tensors, is_namesake))
+    return;
   if (last.ends_with("_l0")) last.resize(last.size() - 3);  // nn.GRU with one layer is a cell.
-  if (layers.empty() || layers.back().path != path) layers.push_back({path, {}, {}});
-  layers.back().shapes[last] = shape;
-  layers.back().names[last] = name;
+  // A custom layer may come back to its own path after one below it.
+  auto layer = std::ranges::find_if(layers.rbegin(), layers.rend(), [&path = path](const StoredLayer& other) {
+    return other.path == path || !lies_in(other.path, path);
+  });
+  StoredLayer& own =
+      layer != layers.rend() && layer->path == path ? *layer : layers.emplace_back(StoredLayer{path, {}, {}});
+  own.shapes[last] = shape;
+  own.names[last] = name;
 }
 
 /// In the order of their paths, with "2" before "10".
-std::vector<StoredLayer> layers_in(const TensorReader& file, const std::string& scope) {
+std::vector<StoredLayer> layers_in(const TensorReader& file, const Block& block, const std::string& scope) {
   std::vector<std::pair<std::string, const std::string*>> names;
   for (const auto& [name, entry] : file.entries)
     if (lies_in(name, scope)) names.emplace_back(parted(name).first, &name);
   std::ranges::stable_sort(
       names, [](const auto& a, const auto& b) { return strverscmp(a.first.c_str(), b.first.c_str()) < 0; });
   std::vector<StoredLayer> layers;
-  for (const auto& [path, name] : names) add_tensor(layers, *name, file.entries.at(*name).shape);
+  for (const auto& [path, name] : names) add_tensor(layers, block, *name, file.entries.at(*name).shape);
   return layers;
 }
 
@@ -76,8 +87,9 @@ std::string stem_of(std::string path) {
 class Matcher {
  public:
   Matcher(const Block& block, const TensorReader& file, const std::string& scope)
-      : block_(block), stored_(layers_in(file, scope)) {
-    for (const Declarations::Tensor& tensor : block.tensors) add_tensor(wanted_, tensor.name, tensor.shape);
+      : block_(block), stored_(layers_in(file, block, scope)) {
+    for (const Declarations::Tensor& tensor : block.tensors)
+      add_tensor(wanted_, block, tensor.name, tensor.shape);
     // Where the file uses the network's name, it means nothing else.
     const auto is_named = [&](const StoredLayer& layer) {
       return has_part(std::string(below(layer.path, scope)), block.name);
@@ -194,13 +206,13 @@ std::string find_parameter(const TensorReader& file, const Block& block, const s
 }
 
 /// Throws if a Sequential of the file goes on beyond the network's layers, or one of them has more tensors.
-void refuse_further_layers(const TensorReader& file, const FoundTensors& found) {
+void refuse_further_layers(const TensorReader& file, const Block& block, const FoundTensors& found) {
   const std::set<std::string> used(found.names.begin(), found.names.end());
   if (!std::ranges::all_of(used, [&](const std::string& name) { return file.entries.contains(name); }))
     return;
   std::set<std::string> paths;
   for (const std::string& name : used) paths.insert(parted(name).first);
-  for (const StoredLayer& layer : layers_in(file, found.scope.value_or(""))) {
+  for (const StoredLayer& layer : layers_in(file, block, found.scope.value_or(""))) {
     const bool is_numbered = found.scope &&
                              stem_of(std::string(below(layer.path, *found.scope).substr(0, 1))).empty() &&
                              layer.path != *found.scope;
@@ -254,7 +266,7 @@ FoundTensors find_tensors(const TensorReader& file, const Block& block, const We
           block.name, block.layers, some_tensors(file),
           dotted(block.name, parted(block.tensors[0].name).first));
   }
-  refuse_further_layers(file, found);
+  refuse_further_layers(file, block, found);
   return found;
 }
 

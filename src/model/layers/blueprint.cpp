@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "src/base/fail.hpp"
+#include "src/model/layers/custom_weights.hpp"
 #include "src/model/layers/description.hpp"
 #include "src/model/layers/windows.hpp"
 
@@ -27,6 +28,9 @@ Expr activate(Activation activation, const Expr& x) {
     case Activation::swish: return x * sigmoid(x);
     case Activation::gelu: return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
     case Activation::gaussian: return exp(-square(x));
+    case Activation::elu: return relu(x) + expm1(min(x, 0));
+    case Activation::leaky_relu: return leaky(x, 0.01);
+    case Activation::sine: return sin(x);
   }
   fail("{} is not an activation", static_cast<int>(activation));
 }
@@ -146,7 +150,8 @@ class Designer {
   Function operator()(const LayerNorm& norm) {
     if (!(norm.epsilon > 0 && std::isfinite(norm.epsilon)))
       fail("{}: epsilon is {}; it must be positive and finite", where(), norm.epsilon);
-    const std::size_t gain = add(Slot::gain, "weight", extents_, {1, entries()});
+    const std::size_t gain = add(Slot::bias, "weight", extents_, {1, entries()});
+    out_.slots[gain].limit = 1;
     const std::size_t bias = add(Slot::bias, "bias", extents_, {1, entries()});
     return [=](const Expr& x, const Slots& slots) {
       const Expr centred = x - row_means(x);
@@ -198,6 +203,22 @@ class Designer {
     return [=](const Expr& x, const Slots& slots) { return x + inner(x, slots); };
   }
 
+  /// It is tried on a graph of its own, to learn its arrays and the extents of its result.
+  Function operator()(const CustomLayer& layer) {
+    if (layer.name.empty() || !layer.apply) fail("{}: a custom layer needs a name and a function", where());
+    const std::size_t first = out_.slots.size();
+    const CustomUse use{layer, where(), layer_ + ".", extents_};
+    extents_ = use.declare(out_.slots);
+    entries();
+    const std::vector<Slot> own(out_.slots.begin() + static_cast<std::ptrdiff_t>(first), out_.slots.end());
+    if (std::ranges::count(own, Slot::weight, &Slot::kind) > 0) last_drawn_ = first;
+    return [use, own, first, extents = extents_](const Expr& x, const Slots& slots) {
+      return use.apply(x, own, std::span(slots).subspan(first), extents);
+    };
+  }
+
+  int entries() const { return entries_of(where(), extents_); }
+
   void scale_last_drawn_layer(double factor) {
     for (std::size_t i = last_drawn_; i < out_.slots.size(); ++i)
       out_.slots[i].limit *= out_.slots[i].kind == Slot::weight ? factor : 1;
@@ -207,7 +228,6 @@ class Designer {
   std::string where() const {
     return fmt::format("network '{}'{}{}", out_.name, layer_.empty() ? "" : ", layer ", layer_);
   }
-  int entries() const { return entries_of(where(), extents_); }
 
   int features() const {
     if (extents_.size() > 1)
@@ -258,6 +278,7 @@ Blueprint::Blueprint(std::string network, const Sequence& sequence)
       sequence.layers.size() == 1 ? std::get_if<Recurrent>(sequence.layers.data()) : nullptr;
   apply = alone != nullptr ? designer(*alone) : designer.sequence(sequence.layers, "");
   designer.scale_last_drawn_layer(sequence.options.last_layer_scale);
+  outputs = designer.entries();
   description = describe(sequence);
 }
 

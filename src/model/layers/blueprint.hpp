@@ -11,12 +11,12 @@ namespace costate::detail {
 struct Blueprint {
   /// An array that a layer uses.
   struct Slot {
-    enum Kind { weight, bias, gain, mask };
+    enum Kind { weight, bias, fixed, mask };
     Kind kind;
     std::string name;          ///< As in a state_dict: "0.weight". A mask has its layer's: "2".
     std::vector<int> extents;  ///< As in PyTorch.
     Shape shape;               ///< In the graph.
-    double limit = 0;          ///< A weight starts within it; a mask has this rate.
+    double limit = 0;  ///< A weight starts within it, a mask has this rate, and all else starts at it.
   };
   /// Maps each row of `x` to a row, given a value for each slot.
   using Function = std::function<Expr(const Expr& x, const std::vector<Expr>& slots)>;
@@ -29,7 +29,7 @@ struct Blueprint {
   /// this text and are compared by it, so its words never change.
   std::string description;
   std::vector<int> input;
-  int inputs = 0;  ///< Its entries.
+  int inputs = 0, outputs = 0;  ///< The entries of a row.
   std::vector<Slot> slots;
   Function apply;
 };

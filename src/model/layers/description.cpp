@@ -11,7 +11,8 @@ namespace {
 std::string text_of(const std::vector<Layer>& layers);
 
 std::string text_of(Activation activation) {
-  constexpr std::array names{"tanh", "relu", "sigmoid", "softplus", "swish", "gelu", "gaussian"};
+  constexpr std::array names{"tanh", "relu",     "sigmoid", "softplus",   "swish",
+                             "gelu", "gaussian", "elu",     "leaky_relu", "sine"};
   return names.at(static_cast<std::size_t>(activation));
 }
 
@@ -53,6 +54,8 @@ std::string text_of(const Residual& residual) {
   return fmt::format("residual ({})", text_of(residual.layers));
 }
 
+std::string text_of(const CustomLayer& layer) { return layer.name; }
+
 std::string text_of(const std::vector<Layer>& layers) {
   std::vector<std::string> texts;
   texts.reserve(layers.size());
@@ -64,6 +67,9 @@ std::string text_of(const std::vector<Layer>& layers) {
 }
 
 }  // namespace
+
+std::string describe(const Conv& conv) { return text_of(conv); }
+std::string describe(PerAxis numbers) { return text_of(numbers); }
 
 std::string describe(const Sequence& sequence) {
   return fmt::format("input {}, {}", fmt::join(sequence.input, " x "), text_of(sequence.layers));

@@ -8,5 +8,8 @@ namespace costate::detail {
 
 /// For Blueprint::description. The layers must be valid.
 std::string describe(const Sequence& sequence);
+/// Parts of that.
+std::string describe(const Conv& conv);
+std::string describe(PerAxis numbers);
 
 }  // namespace costate::detail

@@ -23,9 +23,7 @@ std::vector<double> first_values(const Blueprint& blueprint, std::uint64_t seed)
   std::vector<double> values;
   for (const Slot& slot : blueprint.slots) {
     for (int i = 0; slot.kind != Slot::mask && i < slot.shape.size(); ++i) {
-      values.push_back(slot.kind == Slot::weight ? slot.limit * (2 * random.uniform() - 1)
-                       : slot.kind == Slot::gain ? 1
-                                                 : 0);
+      values.push_back(slot.limit * (slot.kind == Slot::weight ? 2 * random.uniform() - 1 : 1));
     }
   }
   return values;
@@ -33,11 +31,11 @@ std::vector<double> first_values(const Blueprint& blueprint, std::uint64_t seed)
 
 }  // namespace
 
-Sequence mlp(const std::vector<int>& widths, Activation activation, NetworkOptions options) {
+Sequence mlp(const std::vector<int>& widths, const Layer& activation, NetworkOptions options) {
   if (widths.size() < 2) fail("mlp: give at least two widths, of the input and of the output");
   Sequence sequence{{widths[0]}, {}, options};
   for (std::size_t i = 1; i < widths.size(); ++i) {
-    if (i > 1) sequence.layers.emplace_back(activation);
+    if (i > 1) sequence.layers.push_back(activation);
     sequence.layers.emplace_back(Dense{widths[i]});
   }
   return sequence;
@@ -63,7 +61,7 @@ Network Model::network(std::string name, const Sequence& layers, Device device, 
     if (slot.kind == Slot::mask) {
       model.check_new_name(name_of_mask(slot));
     } else {
-      tensors.push_back({slot.name, {slot.extents.begin(), slot.extents.end()}});
+      tensors.push_back({slot.name, {slot.extents.begin(), slot.extents.end()}, slot.kind == Slot::fixed});
     }
   }
   if (tensors.empty()) fail("network '{}' has no layer with weights", blueprint.name);
@@ -123,6 +121,17 @@ Expr Network::operator()(const Expr& input) const {
   graph->network_calls.insert({plan.name, detail::id_of(input), detail::id_of(x), plan.inputs});
   x = cast(detail::move_to(x, outside.place, memory_), outside.precision);
   return in_rows ? x : reshape(x, x.size() == input.size() ? shape : Shape{x.size(), 1});
+}
+
+Tensor Network::weights(std::string_view name) const {
+  const std::vector<Slot>& slots = blueprint().slots;
+  std::vector<std::string_view> names;
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i].kind == Slot::mask) continue;
+    const Expr array = slots[i].kind == Slot::fixed ? detail::detach(slots_[i]) : slots_[i];
+    if (names.emplace_back(slots[i].name) == name) return {detail::on_host(array), slots[i].extents};
+  }
+  fail("network '{}' has no array '{}'; it has {}", blueprint().name, name, fmt::join(names, ", "));
 }
 
 Expr Network::squared_weights() const {

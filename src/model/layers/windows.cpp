@@ -7,6 +7,8 @@
 
 #include "src/base/fail.hpp"
 #include "src/graph/convolution.hpp"
+#include "src/graph/derivatives.hpp"
+#include "src/graph/size_limit.hpp"
 
 namespace costate::detail {
 
@@ -19,6 +21,7 @@ int entries_of(std::string_view where, const std::vector<int>& extents) {
            fmt::join(extents, " x "));
     }
   }
+  SizeLimit::check(static_cast<double>(count));
   return static_cast<int>(count);
 }
 
@@ -81,6 +84,37 @@ Expr convolve_rows(const Windows& windows, int groups, const Expr& x, const Expr
   std::vector<int> channels(y.shape().rows);
   for (int i = 0; i < std::ssize(channels); ++i) channels[i] = i % outputs;
   return reshape(graph_of(bias) != nullptr ? y + gather(bias, channels) : y, {rows, size / rows});
+}
+
+std::vector<int> transposed_extents(const std::vector<int>& input, const Conv& layer,
+                                    PerAxis output_padding) {
+  if (input.size() < 2 || input.size() > 4) fail("it needs channels followed by one to three extents");
+  if (layer.groups < 1 || input[0] % layer.groups != 0 || layer.channels % layer.groups != 0)
+    fail("{} groups do not divide both the {} channels that it gets and the {} that it gives", layer.groups,
+         input[0], layer.channels);
+  std::vector<int> extents{layer.channels};
+  for (int i = 0; i + 1 < std::ssize(input); ++i) {
+    if (output_padding[i] < 0 || output_padding[i] >= layer.stride[i])
+      fail("its output padding is {}; it must be at least 0, and less than the stride", output_padding[i]);
+    const double cells = (input[i + 1] - 1.0) * layer.stride[i] - 2.0 * layer.padding[i] +
+                         (layer.size[i] - 1.0) * layer.dilation[i] + output_padding[i] + 1;
+    if (cells < 1 || cells > INT_MAX) fail("its result would have {} cells along an axis", cells);
+    extents.push_back(static_cast<int>(cells));
+  }
+  return extents;
+}
+
+Expr convolve_back(const Windows& windows, int groups, const Tensor& x, const Tensor& kernel,
+                   const std::vector<int>& extents) {
+  Graph& graph = *graph_of(x.entries());
+  const int rows = extents[0], channels = x.extents()[1];
+  const Type type = type_of(x.entries()).with({rows, entries_of("its result", extents) / rows});
+  // A convolution is linear, so its pullback does not read these images.
+  const Expr images = graph.add({.op = Op::input, .type = type, .symbol = graph.new_symbol()});
+  const Expr results = convolve_rows(
+      windows, groups, images, reshape(kernel.entries(), {channels, kernel.entries().size() / channels}), 0);
+  const Expr cotangent = reshape(x.entries(), results.shape());
+  return vjp({&results, 1}, {&images, 1}, {&cotangent, 1})[0];
 }
 
 namespace {

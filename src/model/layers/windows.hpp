@@ -20,6 +20,13 @@ std::vector<int> kernel_extents(const Windows& windows, const std::vector<int>& 
 
 /// `weight` has a row for each channel of the result, and `bias` is a column or zero.
 Expr convolve_rows(const Windows& windows, int groups, const Expr& x, const Expr& weight, const Expr& bias);
+/// The extents of the images that a convolution with the windows of `layer` takes to those of `input`, with
+/// the channels of `layer`. Throws unless there are such.
+std::vector<int> transposed_extents(const std::vector<int>& input, const Conv& layer, PerAxis output_padding);
+/// The transpose of that convolution, applied to `x`. The first axis of `x` and of `extents` counts the rows.
+Expr convolve_back(const Windows& windows, int groups, const Tensor& x, const Tensor& kernel,
+                   const std::vector<int>& extents);
+
 Expr largest_in_windows(const Windows& windows, const Expr& x);
 Expr mean_in_windows(const Windows& windows, const Expr& x);
 

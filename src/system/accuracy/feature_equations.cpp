@@ -40,12 +40,14 @@ Expr has_excursion(const Points& at) {
 Expr is_rough(const Expr& y, const std::vector<Interval>& operands, const Interval& result) {
   const Interval& a = operands[0];
   switch (node_of(y).op) {
-    case Op::exp: return a.width() > 3 && a.high > -700;
+    case Op::exp:
+    case Op::expm1: return a.width() > 3 && a.high > -700;
     case Op::sinh:
     case Op::cosh:
     case Op::sin:
     case Op::cos: return a.width() > 3;
     case Op::tan: return a.width() > 1;
+    case Op::asinh:
     case Op::atan: return a.width() > 3 + 2 * a.nearest();
     case Op::divide: return operands[1].width() > 4 * operands[1].nearest();
     case Op::sqrt:
@@ -122,6 +124,8 @@ class Transformation {
       case Op::sqrt:
       case Op::log: return reads_time_[id];
       case Op::exp:
+      case Op::expm1:
+      case Op::asinh:
       case Op::sinh:
       case Op::cosh:
       case Op::sin:
@@ -207,7 +211,8 @@ class Transformation {
     const auto product = [&](const Interval& b, const Expr& of_b) {
       return or_zero(scale(hidden[0], b.farthest()) + scale(of_b, operands[0].farthest()));
     };
-    if (node.op == Op::multiply) return product(operands[1], hidden[1]);
+    if (node.op == Op::multiply || node.op == Op::scale || node.op == Op::damp)
+      return product(operands[1], hidden[1]);
     if (node.op == Op::divide) {
       const Interval inverse = reciprocal(operands[1]);
       if (inverse.is_point()) return product(inverse, hidden[1] * square(inverse.low));

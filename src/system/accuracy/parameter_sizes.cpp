@@ -40,13 +40,17 @@ Expr size_of(const Expr& y, const Exprs& operands) {
     case Op::softplus:
     case Op::abs: return a;
     case Op::subtract:
+    case Op::hypot:
     case Op::min:
     case Op::max: return a + b;
     case Op::select: return (operands[1] + b) * bounded(a);
+    case Op::tanh_slope: return a * bounded(b);
     case Op::pow: return pow(a, operand(y, 1));
     case Op::log: return bounded(a / detach(or_one(a)));
     case Op::add:
     case Op::multiply:
+    case Op::scale:
+    case Op::damp:
     case Op::divide:
     case Op::square:
     case Op::sqrt:

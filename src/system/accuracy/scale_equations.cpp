@@ -78,7 +78,9 @@ class Depths {
     const Depth singular = vanishes_[from] ? Depth::full : Depth::far;
     if (!is_elementwise(node.op)) return is_opaque(node.op) ? Depth::far : Depth::peak;
     switch (node.op) {
-      case Op::log: return singular;
+      case Op::log:
+      case Op::lgamma:
+      case Op::polygamma: return singular;
       case Op::sqrt: return may_be_negative_[from] ? singular : Depth::far;
       case Op::pow: {
         const double exponent = graph_[node.operands[1]].value;
@@ -90,7 +92,10 @@ class Depths {
         [[fallthrough]];
       case Op::multiply: return is_data_[other] && !moves_[other] ? Depth::far : Depth::peak;  // A weight.
       case Op::exp:
+      case Op::expm1:
       case Op::log1p:
+      case Op::asinh:
+      case Op::hypot:
       case Op::atan:
       case Op::tanh:
       case Op::erf:

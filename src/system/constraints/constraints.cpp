@@ -157,6 +157,12 @@ void Constraints::place(const Expr& constraints, const std::function<std::string
   system_->rhs = with_algebraic_part(system_->rhs, gather(constraints, matching.row_of_column));
 }
 
+void Constraints::add_tangents(const Exprs& leaves) {
+  for (const int row : std::vector(algebraic_)) algebraic_.push_back(rows_of(states_) + row);
+  states_ = joined(states_, leaves);
+  system_->stepping.algebraic_rows = algebraic_;
+}
+
 Expr Constraints::algebraic_part(const Exprs& values) const {
   return gather(concat({values.begin(), values.begin() + std::ssize(states_)}), algebraic_);
 }

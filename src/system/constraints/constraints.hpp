@@ -23,6 +23,10 @@ class Constraints {
 
   bool any() const { return !algebraic_.empty(); }
 
+  /// Says that the tangents of all its rows follow them, with the tangents of the residual as theirs. After
+  /// that, `consistent` is of no use.
+  void add_tangents(const Exprs& leaves);
+
   // These take a list for the system's first rows, and change those of the model's states and the hidden
   // ones.
 

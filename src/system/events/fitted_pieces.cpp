@@ -45,7 +45,19 @@ Expr solution_of(SplineEquations equations, const Expr& means) {
   return right_side / graph_of(means)->table(diagonal, type_of(right_side));
 }
 
-}  // namespace
+/// Of one entry of the input.
+class FittedPieces {
+ public:
+  FittedPieces(const Declarations::Input& input, const Expr& values);
+  std::vector<Expr> operator()(const Expr& piece) const;
+
+ private:
+  Interpolation interpolation_;
+  Expr values_, slopes_;
+  // For each piece: the knots at its ends, which are the same outside the knots, and there zero for 1 / its
+  // width.
+  Expr left_, right_, inverse_width_;
+};
 
 FittedPieces::FittedPieces(const Declarations::Input& input, const Expr& values)
     : interpolation_(input.interpolation), values_(reshape(values, {values.size(), 1})) {
@@ -79,6 +91,21 @@ std::vector<Expr> FittedPieces::operator()(const Expr& piece) const {
   const Expr first = select(left < right, entry_at(slopes_, left), 0);
   const auto [second, third] = higher_coefficients(mean, first, entry_at(slopes_, right), inverse_width);
   return {value, first, second, third};
+}
+
+}  // namespace
+
+std::vector<Expr> fitted_piece(const Declarations::Input& input, const Expr& values, const Expr& piece) {
+  const int entries = input.symbol.size();
+  std::vector<std::vector<Expr>> parts(piece_coefficients(input.interpolation));
+  for (int entry = 0; entry < entries; ++entry) {
+    const Tensor own = Tensor(values, {values.size() / entries, entries}).slice(1, entry, 1);
+    for (std::size_t power = 0; const Expr& coefficient : FittedPieces(input, own.entries())(piece))
+      parts[power++].push_back(typed_like(coefficient, piece));
+  }
+  std::vector<Expr> coefficients(parts.size());
+  std::ranges::transform(parts, coefficients.begin(), concat);
+  return coefficients;
 }
 
 }  // namespace costate::detail

@@ -55,26 +55,29 @@ SplineEquations spline_equations(const Numbers& widths) {
 }
 
 Numbers pieces_of(const Series& series, Interpolation interpolation) {
-  const auto& [times, values] = series;
-  const std::size_t knots = times.size(), size = piece_size(interpolation);
-  Numbers pieces((knots + 1) * size), h, mean;
+  const Numbers& times = series.times;
+  const std::size_t knots = times.size(), entries = series.values.size() / knots;
+  const std::size_t size = piece_size(interpolation, static_cast<int>(entries));
+  Numbers pieces((knots + 1) * size), h, mean(knots - 1);
   for (std::size_t piece = 0; piece <= knots; ++piece) {
     const std::size_t left = std::max<std::size_t>(piece, 1) - 1;
     pieces[piece * size + size - 1] = times[left];
-    pieces[piece * size] = values[left];
+    std::copy_n(&series.values[left * entries], entries, &pieces[piece * size]);
   }
   if (interpolation == Interpolation::held || knots == 1) return pieces;
-
-  for (std::size_t i = 0; i + 1 < knots; ++i) {
-    h.push_back(times[i + 1] - times[i]);
-    mean.push_back((values[i + 1] - values[i]) / h[i]);
-  }
-  const Numbers slopes = interpolation == Interpolation::cubic ? spline_slopes(h, mean) : mean;
-  for (std::size_t i = 0; i + 1 < knots; ++i) {
-    double* piece = &pieces[(i + 1) * size];
-    piece[1] = slopes[i];
-    if (interpolation == Interpolation::linear) continue;
-    std::tie(piece[2], piece[3]) = higher_coefficients(mean[i], slopes[i], slopes[i + 1], 1 / h[i]);
+  for (std::size_t i = 0; i + 1 < knots; ++i) h.push_back(times[i + 1] - times[i]);
+  for (std::size_t entry = 0; entry < entries; ++entry) {
+    const double* values = &series.values[entry];
+    for (std::size_t i = 0; i + 1 < knots; ++i)
+      mean[i] = (values[(i + 1) * entries] - values[i * entries]) / h[i];
+    const Numbers slopes = interpolation == Interpolation::cubic ? spline_slopes(h, mean) : mean;
+    for (std::size_t i = 0; i + 1 < knots; ++i) {
+      double* piece = &pieces[(i + 1) * size + entry];
+      piece[entries] = slopes[i];
+      if (interpolation == Interpolation::linear) continue;
+      std::tie(piece[2 * entries], piece[3 * entries]) =
+          higher_coefficients(mean[i], slopes[i], slopes[i + 1], 1 / h[i]);
+    }
   }
   return pieces;
 }

@@ -7,10 +7,14 @@
 
 namespace costate::detail {
 
-/// The numbers that describe a piece: its coefficients from the constant on, then, unless it is held, the
-/// time from which its powers are taken.
-constexpr int piece_size(Interpolation interpolation) {
-  return interpolation == Interpolation::held ? 1 : interpolation == Interpolation::linear ? 3 : 5;
+constexpr int piece_coefficients(Interpolation interpolation) {
+  return interpolation == Interpolation::held ? 1 : interpolation == Interpolation::linear ? 2 : 4;
+}
+
+/// The numbers that describe a piece: its coefficients from the constant on, each with all entries of the
+/// input; then, unless it is held, the time from which its powers are taken.
+constexpr int piece_size(Interpolation interpolation, int entries) {
+  return piece_coefficients(interpolation) * entries + (interpolation == Interpolation::held ? 0 : 1);
 }
 
 /// The equations for the slopes s at the knots of the not-a-knot spline. Row i is below[i] s[i - 1] +

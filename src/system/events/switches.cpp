@@ -88,7 +88,8 @@ Switches::Value Switches::freeze_node(Id id, const std::vector<Value>& operands)
   return value;
 }
 
-std::vector<Expr> Switches::freeze_kinks(const std::vector<Expr>& rates, std::span<const Expr> weights) {
+std::vector<Expr> Switches::freeze_kinks(const std::vector<Expr>& rates, std::span<const Expr> weights,
+                                         bool all) {
   const std::vector<bool> used = on_value_path(graph_, rates), moves = graph_.dependents(ids_of(moving_));
   const std::vector<bool> stays_loose = graph_.dependents(
       ids_of(joined({moving_.begin() + 1, moving_.end()}, {weights.begin(), weights.end()})));
@@ -104,7 +105,7 @@ std::vector<Expr> Switches::freeze_kinks(const std::vector<Expr>& rates, std::sp
       return with_operands(y, inside);
     }
     if (smoothness_of(node) != Smoothness::kink) return std::nullopt;
-    if (node.size() == 1 || !stays_loose[id]) return freeze_kink(y, operands);
+    if (all || node.size() == 1 || !stays_loose[id]) return freeze_kink(y, operands);
     loose_kinks.push_back(operands.size() == 1 ? operands[0] : operands[0] - operands[1]);
     return std::nullopt;
   });

@@ -30,8 +30,9 @@ class Switches {
   /// The expressions with their jumps replaced.
   std::vector<Expr> freeze_jumps(const std::vector<Expr>& exprs);
   /// Rates that have no jumps left, with their kinks replaced. That leaves out arrays of kinks that depend on
-  /// a state or on `weights`: a relu layer or a flux limiter would have an event in nearly every step.
-  std::vector<Expr> freeze_kinks(const std::vector<Expr>& rates, std::span<const Expr> weights);
+  /// a state or on `weights`: a relu layer or a flux limiter would have an event in nearly every step. But a
+  /// second derivative needs `all`.
+  std::vector<Expr> freeze_kinks(const std::vector<Expr>& rates, std::span<const Expr> weights, bool all);
 
   std::vector<Switch> found;
   std::vector<Expr> loose_kinks;  ///< For each array of kinks that is left, the value that passes zero.

@@ -6,9 +6,11 @@
 #include "src/engine/error_estimate.hpp"
 #include "src/engine/placement.hpp"
 #include "src/model/declarations.hpp"
+#include "src/model/draws.hpp"
 #include "src/train/archive.hpp"
 #include "src/train/distributed/rank_sync.hpp"
 #include "src/train/distributed/share.hpp"
+#include "src/train/objective/curvature.hpp"
 #include "src/train/objective/objective_use.hpp"
 
 namespace costate {
@@ -47,6 +49,10 @@ struct Objective::State {
   Evaluation over_ranks(Job job, const Parameters& parameters);
   /// `run`, with the estimate of Options::check.
   Evaluation run_checked(Job job, const Parameters& parameters);
+  detail::Curvature& curvature_of(const Objective& objective) {
+    if (!curvature) curvature = std::make_unique<detail::Curvature>(objective);
+    return *curvature;
+  }
 
   Model model;
   Batch batch;
@@ -58,6 +64,7 @@ struct Objective::State {
   std::unique_ptr<Engine> engine{};
   std::optional<Objective> own{};
   std::optional<Objective> tighter{};
+  std::unique_ptr<detail::Curvature> curvature{};
   std::uintptr_t user = 0;
 };
 
@@ -75,6 +82,7 @@ void Objective::State::prepare(const Batch& given) {
   if (ranks.size > 1) prepare_share(given);
 
   // Nothing can fail from here on.
+  if (fresh) curvature.reset();
   if (fresh) engine = std::move(fresh);
   if (placed) {
     engine->device_reason = std::move(reason);
@@ -161,13 +169,14 @@ Objective::~Objective() = default;
 void Objective::set_batch(const Batch& batch) {
   State& state = State::of(state_);
   const detail::ObjectCall call(state.user, "Objective");
-  if (state.ranks.size == 1) return state.prepare(batch);
+  const Batch whole = detail::with_noise(state.model, batch, state.options.seed);
+  if (state.ranks.size == 1) return state.prepare(whole);
   const Batch former = state.batch;
   const bool has_former = state.engine != nullptr;
   try {
     detail::together(state.ranks, "Objective", "their batches; give each rank the whole batch", [&] {
-      state.prepare(batch);
-      return detail::digest_of(batch);
+      state.prepare(whole);
+      return detail::digest_of(whole);
     });
   } catch (...) {
     // The fault may be another rank's alone.
@@ -182,6 +191,22 @@ Evaluation Objective::evaluate(const Parameters& parameters) {
 
 Evaluation Objective::value(const Parameters& parameters) {
   return State::of(state_).run_checked(Job::loss, parameters);
+}
+
+Gradient Objective::hessian_product(const Parameters& parameters, const Parameters& direction) {
+  State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Objective");
+  return state.curvature_of(*this).product(parameters, state.batch, direction);
+}
+
+ParameterMatrix Objective::hessian(const Parameters& parameters) {
+  State& state = State::of(state_);
+  const detail::ObjectCall call(state.user, "Objective");
+  std::string failure;
+  std::optional<ParameterMatrix> hessian =
+      state.curvature_of(*this).hessian(parameters, state.batch, failure);
+  if (!hessian) detail::fail("there is no Hessian: {}", failure);
+  return *std::move(hessian);
 }
 
 detail::ObjectiveUse::ObjectiveUse(Objective& objective)

@@ -5,10 +5,7 @@
 
 namespace costate::detail {
 
-ObjectiveCopy::ObjectiveCopy(const Objective& objective)
-    : model(objective.model()),
-      loss(objective.loss()),
-      batch(*BatchData::on_host(BatchData::of(objective.batch()))) {
+ObjectiveCopy::ObjectiveCopy(const Objective& objective) : model(objective.model()), loss(objective.loss()) {
   Declarations& declared = Declarations::edit(model);
   declared.graph = declared.graph->clone();
   const auto move = [&](auto&... exprs) { ((exprs = own(exprs)), ...); };
@@ -24,6 +21,7 @@ ObjectiveCopy::ObjectiveCopy(const Objective& objective)
   for (Declarations::Input& input : declared.inputs) {
     move(input.symbol);
     if (input.values) move(*input.values);
+    if (input.rate) move(*input.rate);
   }
   for (Declarations::Event& event : declared.events) {
     move(event.symbol);
@@ -31,8 +29,14 @@ ObjectiveCopy::ObjectiveCopy(const Objective& objective)
     if (event.crossing) move(event.crossing->value);
     if (event.moving_times) move(*event.moving_times);
   }
-  for (BatchData::Column& column : batch.columns) move(column.symbol);
-  for (BatchData::Schedule& schedule : batch.schedules) move(schedule.symbol);
+  batch = own(objective.batch());
+}
+
+BatchData ObjectiveCopy::own(const Batch& given) const {
+  BatchData copy = *BatchData::on_host(BatchData::of(given));
+  for (BatchData::Column& column : copy.columns) column.symbol = own(column.symbol);
+  for (BatchData::Schedule& schedule : copy.schedules) schedule.symbol = own(schedule.symbol);
+  return copy;
 }
 
 Expr ObjectiveCopy::own(const Expr& expr) const {

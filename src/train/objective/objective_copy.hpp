@@ -13,6 +13,8 @@ struct ObjectiveCopy {
 
   /// This graph's copy of an expression of the objective's model.
   Expr own(const Expr& expr) const;
+  /// The same for a batch, in double on the host.
+  BatchData own(const Batch& given) const;
   /// Multiplies each of the loss's terms that belong to members.
   void weigh(const Expr& factor);
 

@@ -5,6 +5,7 @@
 #include "src/engine/error_estimate.hpp"
 #include "src/engine/network_inputs.hpp"
 #include "src/model/declarations.hpp"
+#include "src/model/draws.hpp"
 #include "src/train/objective/predictor.hpp"
 
 namespace costate {
@@ -58,7 +59,8 @@ Prediction predict(const Model& model, const Parameters& parameters, const Batch
                    Options options) {
   const detail::DefaultArithmetic arithmetic;
   detail::Declarations::of(model).check_own("predict", expr);
-  Prediction prediction = detail::Predictor(model, batch, expr, options)(parameters, batch);
+  const Batch whole = detail::with_noise(model, batch, options.seed);
+  Prediction prediction = detail::Predictor(model, whole, expr, options)(parameters, whole);
   if (!options.check) return prediction;
   const Prediction tight =
       predict(detail::in_double(model), parameters, batch, expr, detail::much_tighter(std::move(options)));

@@ -208,6 +208,15 @@ Residuals::Residuals(const Objective& objective)
 
 Residuals::~Residuals() = default;
 
+bool is_sum_of_squares(const Objective& objective) {
+  try {
+    const Residuals residuals(objective);
+    return true;
+  } catch (const NoSquares&) {
+    return false;
+  }
+}
+
 Linearisation Residuals::at(const Parameters& parameters, const Batch& whole, const Ranks& ranks) {
   const Share share(ranks, whole.members());
   if (share.count == 0) return {};

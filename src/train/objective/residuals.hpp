@@ -38,4 +38,7 @@ class Residuals {
   std::unique_ptr<State> state_;
 };
 
+/// Whether Residuals takes it.
+bool is_sum_of_squares(const Objective& objective);
+
 }  // namespace costate::detail

@@ -122,10 +122,10 @@ Squares squares_of(const System& system, std::string_view name, const Expr& term
 }
 
 void refuse_as_squares(std::string_view name, std::string_view reason) {
-  fail(
+  throw NoSquares(fmt::format(
       "{} is not a sum of squares: {}. Least squares takes terms such as square(r) or squared_error, with "
       "weights that no parameter moves; for any other loss use L-BFGS",
-      name, reason);
+      name, reason));
 }
 
 }  // namespace costate::detail

@@ -1,6 +1,8 @@
 // Recognises a weighted sum of squares in a system's graph.
 #pragma once
 
+#include <costate/error.hpp>
+
 #include "src/system/system.hpp"
 
 namespace costate::detail {
@@ -14,6 +16,10 @@ struct Squares {
 /// Throws, with advice, if the sum of the term's entries has no such form. `name` is for the message.
 Squares squares_of(const System& system, std::string_view name, const Expr& term);
 
+/// What that throws.
+struct NoSquares : Error {
+  using Error::Error;
+};
 [[noreturn]] void refuse_as_squares(std::string_view name, std::string_view reason);
 
 }  // namespace costate::detail

@@ -23,7 +23,17 @@ void decay_networks(Parameters& parameters, const Parameters& gradient, double s
     if (!parameters.blocks()[i].is_network) continue;
     const detail::Numbers weights = Vectors::block(parameters, i);
     const detail::OnDevice on(weights.device);
-    if (on->largest(Vectors::block(gradient, i)) > 0) on->combine(1 - share, weights, 0, weights);
+    if (!(on->largest(Vectors::block(gradient, i)) > 0)) continue;
+    std::size_t first = 0;
+    const auto decay_up_to = [&](std::size_t end) {
+      const detail::Numbers part = weights.part(first, end - first);
+      if (part.size > 0) on->combine(1 - share, part, 0, part);
+    };
+    for (const auto& [fixed, size] : parameters.blocks()[i].fixed) {
+      decay_up_to(fixed);
+      first = fixed + size;
+    }
+    decay_up_to(weights.size);
   }
 }
 

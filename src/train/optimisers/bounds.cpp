@@ -66,6 +66,18 @@ void Bounds::chain(const Parameters& values, Parameters& derivatives) const {
   }
 }
 
+void Bounds::add_curvature(const Parameters& gradient, const Parameters& direction,
+                           Parameters& product) const {
+  for (const Range& range : ranges_) {
+    if (!range.given.log) continue;
+    const std::vector<double> slopes = Vectors::read(gradient, range.block),
+                              moves = Vectors::read(direction, range.block);
+    std::vector<double> entries = Vectors::read(product, range.block);
+    for (std::size_t i = 0; i < entries.size(); ++i) entries[i] += slopes[i] * moves[i];
+    Vectors::write(product, range.block, entries);
+  }
+}
+
 std::vector<double> Bounds::slopes(const Parameters& values) const {
   Parameters ones = values;
   chain(values, ones.set(std::vector(values.size(), 1.0)));

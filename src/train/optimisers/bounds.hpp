@@ -27,6 +27,8 @@ class Bounds {
   Parameters values(Parameters unknowns) const;
   /// Turns derivatives by the values into derivatives by the unknowns.
   void chain(const Parameters& values, Parameters& derivatives) const;
+  /// Adds what the curvature of the logarithms gives to a product with the Hessian by the unknowns.
+  void add_curvature(const Parameters& gradient, const Parameters& direction, Parameters& product) const;
   /// The derivative of each value by its unknown.
   std::vector<double> slopes(const Parameters& values) const;
 

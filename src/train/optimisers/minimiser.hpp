@@ -39,6 +39,9 @@ class Minimiser {
 /// Nothing where the derivatives cannot be had.
 using Linearise = std::function<std::optional<NormalEquations>(const Parameters& unknowns)>;
 
+/// The Hessian at a point times a direction, or nothing where that cannot be had.
+using Multiply = std::function<std::optional<Parameters>(const Point& point, const Parameters& direction)>;
+
 // These throw at a bad setting. They keep a reference to the bounds.
 std::unique_ptr<Minimiser> make_adam(const Adam& settings, const Bounds& bounds, int iterations);
 std::unique_ptr<Minimiser> make_lbfgs(const Lbfgs& settings, const Bounds& bounds);
@@ -46,10 +49,14 @@ std::unique_ptr<Minimiser> make_lbfgs(const Lbfgs& settings, const Bounds& bound
 std::unique_ptr<Minimiser> make_marquardt(const LevenbergMarquardt& settings, const Bounds& bounds,
                                           Linearise linearise);
 
+std::unique_ptr<Minimiser> make_newton(const Newton& settings, const Bounds& bounds, Multiply multiply);
+
 inline std::unique_ptr<Minimiser> make_minimiser(const Optimiser& optimiser, const Bounds& bounds,
-                                                 int iterations, Linearise linearise) {
+                                                 int iterations, Linearise linearise, Multiply multiply) {
   if (const auto* adam = std::get_if<Adam>(&optimiser)) return make_adam(*adam, bounds, iterations);
   if (const auto* lbfgs = std::get_if<Lbfgs>(&optimiser)) return make_lbfgs(*lbfgs, bounds);
+  if (const auto* newton = std::get_if<Newton>(&optimiser))
+    return make_newton(*newton, bounds, std::move(multiply));
   return make_marquardt(std::get<LevenbergMarquardt>(optimiser), bounds, std::move(linearise));
 }
 

@@ -157,14 +157,14 @@ double NormalEquations::gain(std::span<const double> step) const {
   return -change;
 }
 
-NormalEquations::Inverse NormalEquations::inverse() const {
+NormalEquations::Inverse NormalEquations::inverse(std::span<const std::size_t> part) const {
   // The matrix is scaled to a unit diagonal, and a small ridge is added. An entry that depends on the size of
   // the ridge is not the data's. Each direction with no curvature adds 1 / ridge to the inverse's trace.
   constexpr double ridge = 1e-11;
   std::vector<double> scales = diagonal();
   for (double& scale : scales) scale = scale > 0 ? 1 / std::sqrt(scale) : 0;
+  Factors factors;
   const auto with = [&](double added) {
-    Factors factors;
     return !scales.empty() && factorise(factors, lower, scales, std::vector(scales.size(), added))
                ? inverse_diagonal(factors)
                : std::vector(scales.size(), HUGE_VAL);
@@ -174,7 +174,16 @@ NormalEquations::Inverse NormalEquations::inverse() const {
   for (std::size_t i = 0; i < result.size(); ++i)
     result[i] = result[i] < 2 * coarse[i] ? result[i] * scales[i] * scales[i] : HUGE_VAL;
   const double flat = ridge * std::accumulate(coarse.begin(), coarse.end(), 0.0);
-  return {result, std::round(static_cast<double>(result.size()) - flat)};
+  std::vector<double> entries;
+  for (const std::size_t i : part) {
+    Eigen::VectorXd column = Eigen::VectorXd::Unit(std::ssize(scales), static_cast<Eigen::Index>(i));
+    if (std::isfinite(result[i])) column = factors.solve(column).eval();
+    for (const std::size_t j : part) {
+      const double entry = column[static_cast<Eigen::Index>(j)] * scales[i] * scales[j];
+      entries.push_back(i == j ? result[i] : std::isfinite(result[i] + result[j]) ? entry : NAN);
+    }
+  }
+  return {result, std::round(static_cast<double>(result.size()) - flat), entries};
 }
 
 }  // namespace costate::detail

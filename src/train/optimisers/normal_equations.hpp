@@ -36,9 +36,10 @@ struct NormalEquations {
   struct Inverse {
     std::vector<double> diagonal;  ///< Infinite for an unknown that others can stand in for.
     double rank;
+    std::vector<double> part;  ///< The rows and columns that were asked for.
   };
   /// Of J'J.
-  Inverse inverse() const;
+  Inverse inverse(std::span<const std::size_t> part) const;
 
   std::vector<SparseEntry> lower;  ///< Of J'J. Entries at one place add up.
   std::vector<double> slopes;      ///< J'r

@@ -33,6 +33,7 @@ class Workload:
     end: float = 1
     tol: float = 1e-4
     gradient: int = 1
+    gpu: int = 1  # JAX takes the GPU if it sees one.
     steps: int = 64  # For which diffrax has room, so that it takes none again.
 
     @classmethod
@@ -58,7 +59,8 @@ class Workload:
         """The rates of a chain, or each layer's weights and biases."""
         if self.family == "chain":
             return [10 ** (self.decades * uniform(self.state, 3))]
-        ends = {"cells": (1, 1), "oscillator": (2, 1)}.get(self.family, (self.shape()[0],) * 2)
+        own = {"cells": (1, 1), "oscillator": (2, 1), "hamiltonian": (self.state, 1), "flow": (self.state - 1,) * 2}
+        ends = own.get(self.family, (self.shape()[0],) * 2)
         window = (3, 3) if self.family == "conv" else ()
         arrays = []
         for layer, (inputs, outputs) in enumerate(pairwise([ends[0], self.width, self.width, ends[1]])):
@@ -90,6 +92,15 @@ def jax_rates(family: str, _: Array, y: Array, p: list[Array]) -> Array:
     if family == "oscillator":
         place, speed = y[..., 0], y[..., 1]
         return jnp.stack([speed, 0.1 * network(y)[..., 0] - place - 0.1 * place**2 * speed], -1)
+    if family == "hamiltonian":
+        by_place, by_momentum = jnp.split(jax.grad(lambda x: network(x).sum())(y), 2, -1)
+        return jnp.concatenate([by_momentum, -by_place], -1)
+    if family == "flow":
+        place = y[..., :-1]
+        velocity, change = jax.linearize(network, place)
+        axes = jnp.eye(place.shape[-1], dtype=y.dtype)
+        trace = jax.vmap(lambda axis: change(jnp.broadcast_to(axis, place.shape)) @ axis)(axes).sum(0)
+        return jnp.concatenate([velocity, -trace[..., None]], -1)
     if family == "chain":
         outflow = p[0] * y * (1 + jnp.roll(y, -1, -1))
         return jnp.roll(outflow, 1, -1) - outflow
@@ -147,7 +158,7 @@ def torch_rates(p: list[Array], y: Array) -> Array:
 
 def in_torchdiffeq(workload: Workload) -> dict[str, Call]:
     """It is of no use on the families with many members or steps."""
-    if workload.family not in ("mlp", "conv") or not workload.gradient:
+    if workload.family not in ("mlp", "conv") or not workload.gradient or not workload.gpu:
         return {}
     import torch
     import torchdiffeq

@@ -27,6 +27,8 @@ WORKLOADS = [
     "cells,cells=262144,width=16,outputs=4,end=2",
     "oscillator,width=64,members=65536,outputs=10,end=10",
     "oscillator,width=16,members=16384,outputs=100,end=1000,tol=1e-6,steps=8192",
+    "hamiltonian,state=4,width=64,members=256,outputs=20,end=10",
+    "flow,state=3,width=64,members=512",
     "chain,state=24,decades=1,members=65536,outputs=4,tol=1e-6",
     "chain,state=20,decades=5,members=4096,outputs=4,tol=1e-6,steps=256",
     "chain,state=20,decades=5,members=4096,outputs=4,tol=1e-6,gradient=0,steps=256",

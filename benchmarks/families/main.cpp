@@ -144,6 +144,24 @@ Workload oscillator(const Settings& settings) {
   return w;
 }
 
+/// The first half of the state has the places, and the second the momenta.
+Workload hamiltonian(const Settings& settings) {
+  const int states = settings.count("state"), half = states / 2;
+  Workload w(settings, states);
+  const cs::Expr slope = grad(w.perceptron(states, 1)(w.y), w.y);
+  w.model.derivative(w.y, cs::concat({slice(slope, half, half), -slice(slope, 0, half)}));
+  return w;
+}
+
+/// The last entry of the state is the logarithm of the density.
+Workload flow(const Settings& settings) {
+  const int dimensions = settings.count("state") - 1;
+  Workload w(settings, dimensions + 1);
+  const cs::Expr place = slice(w.y, 0, dimensions), velocity = w.perceptron(dimensions, dimensions)(place);
+  w.model.derivative(w.y, cs::concat({velocity, -divergence(velocity, place)}));
+  return w;
+}
+
 Workload chain(const Settings& settings) {
   const int species = settings.count("state");
   Workload w(settings, species);
@@ -158,9 +176,14 @@ Workload chain(const Settings& settings) {
 }
 
 void run(const std::string& argument) {
-  const std::map<std::string, Workload (*)(const Settings&)> families{
-      {"mlp", mlp},    {"conv", conv}, {"plate", plate}, {"cells", cells}, {"oscillator", oscillator},
-      {"chain", chain}};
+  const std::map<std::string, Workload (*)(const Settings&)> families{{"mlp", mlp},
+                                                                      {"conv", conv},
+                                                                      {"plate", plate},
+                                                                      {"cells", cells},
+                                                                      {"oscillator", oscillator},
+                                                                      {"chain", chain},
+                                                                      {"hamiltonian", hamiltonian},
+                                                                      {"flow", flow}};
   const Settings settings(argument);
   if (!families.contains(settings.family))
     throw std::invalid_argument("there is no family " + settings.family);
@@ -191,6 +214,15 @@ void run(const std::string& argument) {
     result = differentiates ? objective->evaluate(parameters) : objective->value(parameters);
   });
   if (!result.ok()) throw std::runtime_error(result.failure());
+  if (settings.count("gradient") == 2) {
+    const auto multiply = [&] {
+      const cs::Gradient product = objective->hessian_product(parameters, result.by_parameters());
+      if (!product.ok()) throw std::runtime_error(product.failure());
+    };
+    const bench::Timing product = bench::measure(multiply);
+    return bench::report(argument, "costate, a product with the Hessian", product,
+                         {{"gradients", product.seconds / timing.seconds}});
+  }
 
   double squares = 0;
   for (const double entry : differentiates ? result.by_parameters().values() : Values{})

@@ -125,7 +125,8 @@ struct Fit {
   /// After Levenberg-Marquardt or Newton, for each fitted parameter; the members' own lie member after
   /// member. Infinite where the data do not determine it.
   std::map<std::string, std::vector<double>> standard_errors;
-  /// Its diagonal has their squares. It is empty for more than 500 fitted values.
+  /// Its diagonal has their squares. It is empty for more than 500 fitted values. Newton gives neither for
+  /// more than 200 shared values, or under a horizon, shooting or constraints.
   ParameterMatrix covariance;
   /// How far the worst constraint lies outside its limits, in the measure of Constraint::tolerance.
   double violation = 0;

@@ -439,7 +439,9 @@ class Builder {
     lowering_.add_own_rows();
   }
 
-  void describe_guards() {
+  /// Gives the paces of SecondOrder::Timing.
+  Exprs describe_guards() {
+    Exprs paces;
     out_.slopes = jvp(margins_, joined({system_.time}, live_), joined({1}, out_.before));
     std::map<Id, Expr> errors;
     for (std::size_t i = 0; i < live_.size(); ++i) errors[id_of(live_[i])] = out_.before[i];
@@ -447,12 +449,14 @@ class Builder {
     for (std::size_t i = 0; i < crossings_.size(); ++i) {
       // A state may come to rest on a switch across which its rate is continuous, as in sign(d) sqrt(abs(d)).
       const Expr pace = -1 / out_.slopes[i];
-      const Expr own = scale(margins_[i] - detach(margins_[i]),
-                             detach(crossings_[i].is_switch() ? apply(Op::finite, {pace}) : pace));
+      const Expr fixed = detach(crossings_[i].is_switch() ? apply(Op::finite, {pace}) : pace);
+      const Expr own = scale(margins_[i] - detach(margins_[i]), fixed);
+      if (graph_of(fixed) != nullptr) paces.push_back(fixed);
       // A kink changes the rate only if an event has moved it. But the rate of a tangent jumps there.
       const bool is_smooth = crossings_[i].is_kink && !model_.direction;
       crossings_[i].shift = select(cue(cue_follows), out_.lag, is_smooth ? 0 : own);
     }
+    return paces;
   }
 
   /// The new values of an event. All events are one function, which is evaluated for each of them. But a
@@ -470,7 +474,7 @@ class Builder {
 
   SecondOrder::Timing compose_values() {
     for (Id id = 0; id < graph_.size(); ++id) has_calls_ = has_calls_ || is_external(graph_[id].op);
-    describe_guards();
+    const Exprs paces = describe_guards();
     std::map<Id, std::size_t> places;
     for (std::size_t i = 0; i < system_.state.size(); ++i) places[id_of(system_.state[i])] = i;
     Expr shift, at_kink;
@@ -498,7 +502,7 @@ class Builder {
     if (!out_.cue.empty()) out_.act = constraints_.consistent(system_.rhs, system_.state, out_.act);
 
     out_.times_move = system_.symbols->times_move = !is_zero(shift) || !out_.guards.empty();
-    return {shift, at_kink};
+    return {shift, at_kink, paces};
   }
 
   void compose_derivative(const SecondOrder::Timing& timing) {

@@ -79,9 +79,10 @@ Exprs SecondOrder::after_jump(const Timing& timing, const Exprs& rates) const {
   if (is_zero(timing.shift)) return tangents(events.act);
   // The pace of a crossing is held fixed in a first derivative, but not in a second.
   const Expr fixed_pace = tangent(timing.shift);
-  const std::vector<bool> is_pace = system_->graph->dependents(ids_of(events.before));
+  std::set<Id> paces;
+  for (const Expr& pace : timing.paces) paces.insert(id_of(pace));
   const Exprs free_pace = rewrite({&fixed_pace, 1}, [&](const Expr& y, const Exprs& operands) {
-    return node_of(y).op == Op::detach && is_pace[id_of(y)] ? operands[0] : std::optional<Expr>();
+    return node_of(y).op == Op::detach && paces.contains(id_of(y)) ? operands[0] : std::optional<Expr>();
   });
   const Expr delay = substitute(free_pace, events.before, rates)[0];
 

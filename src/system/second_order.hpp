@@ -27,6 +27,7 @@ class SecondOrder {
   struct Timing {
     Expr shift;    ///< Its value is zero, and its derivative is d.
     Expr at_kink;  ///< Not zero if the jump is a kink, which leaves the lag as it is.
+    Exprs paces;   ///< The values of -1 / g' that `shift` holds fixed.
   };
 
   /// Gives the tangents rows in a system that lacks only the derivative of its jumps, and whose `rhs` still

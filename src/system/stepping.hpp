@@ -67,6 +67,7 @@ struct Stepping {
   int tangent_rows = 0;             ///< The last rows.
   bool probes = false;              ///< Those only steer the steps, and are dropped if they are not finite.
   int most_lanes = INT_MAX;         ///< The members that are stepped side by side.
+  int fewest_lanes = 2;             ///< Fewer members go one at a time.
   /// Multiplies the probe's error. Its slope jumps at each kink that is not located, and there an estimate
   /// tells only a small part of the error.
   int probe_weight = 1;

@@ -114,7 +114,8 @@ struct Standing {
   /// The largest change of a shift, over its tolerance. It also counts a constraint that is kept by too wide
   /// a margin.
   double change = 0;
-  bool is_feasible = true, has_new_times = false;
+  double at_new_times = 0;  ///< The same for the violation at times that are enforced from now on.
+  bool is_feasible = true;
 };
 
 class Rounds {
@@ -157,7 +158,7 @@ class Rounds {
       }
       if (scale == 0 && fit.loss != 0) {  // Only now has the loss a size.
         set_weight(10 * (scale = std::abs(fit.loss)));
-      } else if (standing.change > change / 4 && !standing.has_new_times) {
+      } else if (standing.change > std::max(change, standing.at_new_times) / 4) {
         set_weight(10 * weight_);
       }
       change = standing.change;
@@ -291,7 +292,8 @@ class Rounds {
           standing.change =
               std::max(standing.change, std::abs(shift - std::exchange(group->shifts[i], shift)) / tolerance);
         } else if (broken(i) > std::max({tolerance, broken(i - width)}) && broken(i) >= broken(i + width)) {
-          group->is_enforced[i / width] = standing.has_new_times = true;
+          group->is_enforced[i / width] = true;
+          standing.at_new_times = std::max(standing.at_new_times, broken(i) / tolerance);
         }
       }
     }

@@ -168,6 +168,25 @@ TEST(Hessian, IsRightAtACrossingOfAStiffState) {
   EXPECT_TRUE(has_hessian(model, {2.0}, {total}, formula, {}, 1e-4));
 }
 
+TEST(Hessian, IsRightAtACrossingThatReadsOnlyTheTime) {
+  Model model;
+  const Expr period = model.parameter("period", 1.3), level = model.parameter("level", 2), t = model.time();
+  const Expr x = model.state("x", 0.0), y = model.state("y", 0.0);
+  model.derivative(x, select(t / period > 1, 1, 0));
+  model.derivative(y, 0);
+  model.when(rises(square(t), level), {{y, pow(t, 3)}});
+  EXPECT_TRUE(has_hessian(model, {3.0}, {square(x) + y},
+                          [](const auto& p) { return std::pow(3 - p[0], 2) + std::pow(p[1], 1.5L); }));
+}
+
+TEST(Hessian, IsFoundWhereOnlyTheLossHasSecondDerivatives) {
+  Model model;
+  const Expr lag = model.parameter("lag", 0.7), x = model.state("x", 0.0);
+  model.derivative(x, sqrt(relu(model.time() - lag)));
+  EXPECT_TRUE(has_hessian(
+      model, {2.0}, {x}, [](const auto& p) { return std::pow(2 - p[0], 1.5L) / 1.5L; }, {}, 1e-3));
+}
+
 TEST(Hessian, PassesThroughSteadyStates) {
   Model isolated;
   const Expr source = isolated.parameter("source", 2), k = isolated.parameter("k", 0.5),

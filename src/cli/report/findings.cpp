@@ -120,7 +120,8 @@ void warn_of_residuals(Findings& findings) {
                       "rest. Make it a param.",
                       name, score.scatter));
   }
-  if (const std::size_t unknowns = weights + findings.estimates.size(); unknowns >= cells && !findings.test)
+  if (const std::size_t unknowns = weights + findings.estimates.size();
+      unknowns >= cells && cells > 0 && !findings.test)
     warn(fmt::format("{} numbers were fitted to {} measurements, so a low loss proves little. Use --test{}.",
                      unknowns, cells,
                      weights > 0 && problem.file.text().find("penalty") == std::string::npos
@@ -130,7 +131,7 @@ void warn_of_residuals(Findings& findings) {
     return;
   warn(weights > 0 ? "A network can stand in for the parameters beside it, so they get no standard errors."
                    : "There are no standard errors: they need a sum of squares with up to 300 shared values, "
-                     "or 'match' lines with up to 200 values.");
+                     "or 'match' lines with up to 200 values and a loss that has second derivatives.");
 }
 
 Assessment assess_test(const Problem& test, std::vector<std::string>& warnings) {

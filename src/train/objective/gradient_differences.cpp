@@ -32,7 +32,8 @@ void subtract(const ResultData& ahead, const ResultData& behind, double width) {
 bool GradientDifferences::are_needed(const Result& product) {
   const ResultData& record = *Results::record(product);
   const Totals totals = record.totals();
-  return product.ok() && record.symbols->times_move && totals.stats.events > 0 &&
+  if (!product.ok() || totals.failed > 0) return true;
+  return record.symbols->times_move && totals.stats.events > 0 &&
          (totals.stiff > 0 || totals.stats.factorisations > 0 || record.choices.method == Method::esdirk);
 }
 
@@ -100,9 +101,11 @@ Gradient GradientDifferences::confirmed(const Gradient& exact, const Parameters&
   };
 
   const std::optional<Gradient> wide = quotient(relative_step / reach);
-  if (!wide || distance(exact, *wide) <= uncertainty) return exact;
+  if (!wide) return exact;
+  const double apart = exact.ok() ? distance(exact, *wide) : 0.1;
+  if (apart <= uncertainty) return exact;
   const std::optional<Gradient> narrow = quotient(relative_step / reach / 4);
-  if (!narrow || 4 * distance(*narrow, *wide) > distance(exact, *wide)) return exact;
+  if (!narrow || !(4 * distance(*narrow, *wide) <= apart)) return exact;
   const auto record = std::const_pointer_cast<ResultData>(Results::record(*wide));
   Parameters product = Vectors::zeros_like(parameters);
   product.set(record->gradient.values());

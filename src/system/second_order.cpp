@@ -115,7 +115,8 @@ void SecondOrder::add_rows(Dynamics& dynamics, const Exprs& jumped) {
                list.begin() + static_cast<std::ptrdiff_t>(live));
     insert(list, coupled_, live_part(of_live));
   };
-  const Exprs initial = tangents(system.initial, {}, {}), residual = tangents(live_part(system.rhs));
+  // The given tangents are zero, but the derivative by the start needs their costates.
+  const Exprs initial = tangents(system.initial), residual = tangents(live_part(system.rhs));
   for (auto row = rows_.rbegin(); row->first >= live; ++row) {
     const auto& [place, leaf] = *row;
     insert(system.state, own, {leaf});

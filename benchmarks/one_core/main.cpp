@@ -158,15 +158,36 @@ Values glorot(const std::vector<int>& widths, std::size_t window = 1) {
   return weights;
 }
 
-Workload network() {
-  constexpr std::size_t members = 128, states = 64;
-  const std::vector<int> widths{64, 256, 256, 64};
-  Workload w({}, {}, 10, 10, members);
+/// Members of one state, whose rates `equations` makes of it and of a tanh network in float.
+Workload with_network(const std::vector<int>& widths, std::size_t states, double end, std::size_t outputs,
+                      cs::Expr (*equations)(const cs::Network&, const cs::Expr&)) {
+  constexpr std::size_t members = 128;
+  Workload w({}, {}, end, outputs, members);
   w.y = {w.model.state("y", Values(states))};
-  w.set_rates({w.model.network("net", cs::mlp(widths, cs::Activation::tanh, {cs::Precision::f32}))(w.y[0])});
+  w.set_rates({equations(w.model.network("net", cs::mlp(widths, cs::Activation::tanh, {cs::Precision::f32})),
+                         w.y[0])});
   w.batch.set(w.y[0], drawn(members * states, 9, -1, 1));
   w.weights = glorot(widths);
   return w;
+}
+
+Workload network() {
+  return with_network({64, 256, 256, 64}, 64, 10, 10,
+                      [](const cs::Network& net, const cs::Expr& y) { return net(y); });
+}
+
+Workload hamiltonian() {
+  return with_network({2, 64, 64, 1}, 2, 100, 20, [](const cs::Network& energy, const cs::Expr& y) {
+    const cs::Expr slope = grad(energy(y), y);
+    return cs::concat({slope[1], -slope[0]});
+  });
+}
+
+Workload flow() {
+  return with_network({2, 64, 64, 2}, 3, 10, 1, [](const cs::Network& net, const cs::Expr& y) {
+    const cs::Expr place = slice(y, 0, 2), velocity = net(place);
+    return cs::concat({velocity, -divergence(velocity, place)});
+  });
 }
 
 /// Periodic 3 x 3 convolutions of the workload's state, with tanh between them.
@@ -231,6 +252,8 @@ int main(int argc, char** argv) try {
       {"species", species},
       {"brusselator", brusselator},
       {"network", network},
+      {"hamiltonian", hamiltonian},
+      {"flow", flow},
       {"convolutions", convolutions},
       {"closure", closure}};
   if (argc < 3 || !workloads.contains(argv[1]))

@@ -33,6 +33,8 @@ RACES = [
     ("hires", 1e-6, 1e-11, ["pydiffsol, bdf, forward", "pydiffsol, bdf, adjoint"]),
     ("akzo-nobel", 1e-6, 1e-11, IDAS),
     ("network", 1e-4, 1e-7, ["diffrax, Tsit5"]),
+    ("hamiltonian", 1e-4, 1e-7, ["diffrax, Tsit5"]),
+    ("flow", 1e-4, 1e-7, ["diffrax, Tsit5"]),
     ("pleiades", 1e-10, 1e-14, ["heyoka, compact", "diffrax, Dopri8"]),
     ("species", 1e-5, 1e-9, ["pydiffsol, sparse bdf, adjoint"]),
     ("brusselator", 1e-5, 1e-8, ["pydiffsol, sparse bdf, forward"]),

@@ -149,21 +149,51 @@ def glorot(widths: Sequence[int], window: int = 1) -> Doubles:
     return np.concatenate(blocks)
 
 
+def perceptron(widths: Sequence[int], flat: Any, y: Any) -> Any:
+    """It takes JAX's arrays, as the next three workloads do."""
+    for layer, (inputs, outputs) in enumerate(pairwise(widths)):
+        weights, bias, flat = (
+            flat[: inputs * outputs],
+            flat[inputs * outputs :][:outputs],
+            flat[(inputs + 1) * outputs :],
+        )
+        y = y @ weights.reshape(outputs, inputs).T + bias
+        y = y.__array_namespace__().tanh(y) if layer < 2 else y
+    return y
+
+
+def members_of(states: int) -> Doubles:
+    return drawn(128 * states, 9, -1, 1).reshape(128, states)
+
+
 def network() -> Workload:
-    """Its right-hand side takes JAX's arrays."""
+    return Workload(members_of(64), glorot(WIDTHS), 10, 10, lambda y, p: perceptron(WIDTHS, p, y))
+
+
+def hamiltonian() -> Workload:
+    import jax
+
+    widths = 2, 64, 64, 1
 
     def rates(y: Any, flat: Any) -> Any:
-        for layer, (inputs, outputs) in enumerate(pairwise(WIDTHS)):
-            weights, bias, flat = (
-                flat[: inputs * outputs],
-                flat[inputs * outputs :][:outputs],
-                flat[(inputs + 1) * outputs :],
-            )
-            y = y @ weights.reshape(outputs, inputs).T + bias
-            y = y.__array_namespace__().tanh(y) if layer < 2 else y
-        return y
+        slope = jax.grad(lambda x: perceptron(widths, flat, x).sum())(y)
+        return jax.numpy.stack([slope[:, 1], -slope[:, 0]], 1)
 
-    return Workload(drawn(128 * 64, 9, -1, 1).reshape(128, 64), glorot(WIDTHS), 10, 10, rates)
+    return Workload(members_of(2), glorot(widths), 100, 20, rates)
+
+
+def flow() -> Workload:
+    import jax
+
+    widths = 2, 64, 64, 2
+
+    def rates(y: Any, flat: Any) -> Any:
+        place = y[:, :2]
+        velocity, change = jax.linearize(lambda x: perceptron(widths, flat, x), place)
+        trace = sum(change(jax.numpy.zeros_like(place).at[:, i].set(1))[:, i] for i in range(2))
+        return jax.numpy.column_stack([velocity, -trace])
+
+    return Workload(members_of(3), glorot(widths), 10, 1, rates)
 
 
 def convolutions() -> Workload:
@@ -184,6 +214,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "species": species,
     "brusselator": brusselator,
     "network": network,
+    "hamiltonian": hamiltonian,
+    "flow": flow,
     "convolutions": convolutions,
     "closure": closure,
 }

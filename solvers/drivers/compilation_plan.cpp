@@ -15,8 +15,10 @@ namespace {
 constexpr std::size_t most_compiled_cost = 60000;
 
 /// A network that costs more in lanes is faster for one member at a time, which fills the vectors with its
-/// layers. And one that costs more even then is faster as large matrix products of all members.
+/// layers, unless there are enough members for matrix products. One that costs more even alone is always
+/// faster as products of all members.
 constexpr std::size_t most_network_cost_in_lanes = 150, most_network_cost_alone = 1000;
+constexpr int fewest_lanes_for_products = 12, lanes_for_products = 64;
 
 /// Beyond this a member is so much work that a few of them are worth a thread.
 constexpr std::size_t most_cheap_cost = 1000;
@@ -39,13 +41,16 @@ CompilationPlan plan_compilation(const System& system, const Options& options) {
       std::ranges::any_of(nodes, [&](Id id) { return graph[id].per_lane && is_product(graph[id].op); });
   // A large network's time is in its products, which are the library's either way.
   if (!alone) return {.compiles = !has_network || system.devices.size() > 1};
-  int lanes = 1;
+  int lanes = 1, fewest = 2;
   if (in_lanes && (!has_network || *in_lanes <= most_network_cost_in_lanes)) {
     lanes = *in_lanes <= most_cheap_cost ? cheap_lanes : costly_lanes;
   } else if (has_network && *alone > most_network_cost_alone) {
     lanes = INT_MAX;
+  } else if (has_network) {
+    lanes = lanes_for_products;
+    fewest = fewest_lanes_for_products;
   }
-  return {true, true, system.stepping.is_runge_kutta() ? lanes : 1};
+  return {true, true, system.stepping.is_runge_kutta() ? lanes : 1, fewest};
 }
 
 }  // namespace costate::detail

@@ -15,6 +15,7 @@ struct CompilationPlan {
   /// Otherwise all go together, so that the interpreter's dispatch or a GPU's round trip is paid once for
   /// all.
   int most_lanes = INT_MAX;
+  int fewest_lanes = 2;  ///< A batch with fewer members takes them one at a time.
 
   std::string note{};  ///< Why nothing is compiled, if that was asked for.
 };

@@ -48,6 +48,7 @@ Stepping PreparedModel::stepping(std::vector<double> atol) const {
   Stepping result = system.stepping;
   result.atol = std::move(atol);
   result.most_lanes = compilation.most_lanes;
+  result.fewest_lanes = compilation.fewest_lanes;
   result.model_rows = system.coupled_rows;
   return result;
 }
@@ -111,7 +112,8 @@ void PreparedModel::begin_timelines(const LoadedBatch& loaded, MemberRange range
 void PreparedModel::begin(const LoadedBatch& loaded, MemberRange range, bool dense, bool moves_end) {
   const BatchData& batch = *loaded.batch;
   const std::size_t members = range.count;
-  workspace.side_by_side = batch.count > 1 && compilation.most_lanes > 1;
+  workspace.side_by_side =
+      std::cmp_greater_equal(batch.count, compilation.fewest_lanes) && compilation.most_lanes > 1;
   begin_timelines(loaded, range, dense);
   load_members(system, batch, range.first, members, run.given, run.context);
   run.sizes.clear();

@@ -128,7 +128,8 @@ void Integrator::visit(Problem& problem) {
 }
 
 Method Integrator::choose_lanes(Problem& problem) {
-  const std::size_t most = stepping_.is_runge_kutta() ? stepping_.most_lanes : 1;
+  const std::size_t most =
+      stepping_.is_runge_kutta() && std::ssize(jobs.t) >= stepping_.fewest_lanes ? stepping_.most_lanes : 1;
   lanes_.jobs.clear();
   for (int job = jobs.first_open; job < std::ssize(jobs.t) && lanes_.jobs.size() < most; ++job) {
     if (can_step(jobs.control[job], jobs.t[job])) lanes_.jobs.push_back(job);

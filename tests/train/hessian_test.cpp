@@ -222,6 +222,15 @@ TEST(Hessian, PassesThroughAnExternalCall) {
   }
 }
 
+TEST(Hessian, PassesThroughAKinkBeforeAnExternalCall) {
+  const External twice{"twice", 1, 1, [](External::In x, External::Out y) { return y[0] = 2 * x[0], true; }};
+  Model model;
+  const Expr lag = model.parameter("lag", 0.7), x = model.state("x", 0.0);
+  model.derivative(x, twice({relu(model.time() - lag)}));
+  EXPECT_TRUE(has_hessian(
+      model, {2.0}, {x}, [](const auto& p) { return std::pow(2 - p[0], 2); }, {}, 1e-4));
+}
+
 TEST(Hessian, FollowsTheBatchAndReportsFailures) {
   Model model;
   const Expr u = model.state("u", 1);

@@ -98,7 +98,13 @@ std::vector<Expr> Switches::freeze_kinks(const std::vector<Expr>& rates, std::sp
     const Id id = id_of(y);
     // A kink often keeps a value inside a domain, as in sqrt(max(x, 0)). Where a stage beyond it would leave
     // that, or nothing is known of it, the value stays as it was written. The steps still end at the kink.
-    if (!used[id] || !moves[id] || is_external(node.op)) return y;
+    if (!used[id] || !moves[id] || (is_external(node.op) && !all)) return y;
+    if (is_external(node.op) && !same(operands[0], operand(y, 0))) {
+      // The rate of a tangent must still take its side from the switch.
+      std::vector<Expr> as_written = operands;
+      as_written[0] = detach(operand(y, 0)) + (operands[0] - detach(operands[0]));
+      return with_operands(y, as_written);
+    }
     if (has_own_domain(graph_, node) && !same(operands[0], operand(y, 0))) {
       std::vector<Expr> inside = operands;
       inside[0] = select(operands[0] > (node.op == Op::log1p ? -1 : 0), operands[0], operand(y, 0));

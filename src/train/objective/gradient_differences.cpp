@@ -12,6 +12,8 @@ using Values = std::vector<double>;
 
 /// The longest relative step, and the relative error that it and the tolerances leave.
 constexpr double relative_step = 4e-3, uncertainty = 5e-5;
+/// Each takes a quarter of the step before.
+constexpr int most_tries = 4;
 
 /// Turns the gradient `ahead`, which nobody else has, into the difference quotient.
 void subtract(const ResultData& ahead, const ResultData& behind, double width) {
@@ -100,17 +102,20 @@ Gradient GradientDifferences::confirmed(const Gradient& exact, const Parameters&
     return apart / largest;
   };
 
-  const std::optional<Gradient> wide = quotient(relative_step / reach);
-  if (!wide) return exact;
-  const double apart = exact.ok() ? distance(exact, *wide) : 0.1;
-  if (apart <= uncertainty) return exact;
-  const std::optional<Gradient> narrow = quotient(relative_step / reach / 4);
-  if (!narrow || !(4 * distance(*narrow, *wide) <= apart)) return exact;
-  const auto record = std::const_pointer_cast<ResultData>(Results::record(*wide));
-  Parameters product = Vectors::zeros_like(parameters);
-  product.set(record->gradient.values());
-  record->gradient = std::move(product);
-  return *wide;
+  double step = relative_step / reach;
+  std::optional<Gradient> wide = quotient(step);
+  for (int tries = 0; wide && tries < most_tries; ++tries) {
+    const double apart = exact.ok() ? distance(exact, *wide) : relative_step;
+    if (apart <= uncertainty) break;
+    std::optional<Gradient> narrow = quotient(step /= 4);
+    if (narrow && 4 * distance(*narrow, *wide) <= apart) {
+      Parameters& product = const_cast<ResultData&>(*Results::record(*wide)).gradient;
+      product = Vectors::zeros_like(parameters).set(product.values());  // In the caller's precision.
+      return *wide;
+    }
+    wide = std::move(narrow);
+  }
+  return exact;
 }
 
 }  // namespace costate::detail

@@ -50,7 +50,7 @@ GpuAdjoint::GpuAdjoint(PreparedModel& prepared, GpuSpace& space, GpuMembers& mem
   arrays_.costate = space.take((1 + (interpolates_ ? 1 : space.method.stages)) * plane);
   arrays_.slopes_bar = arrays_.costate + plane;
   arrays_.bar = space.take(plane);
-  arrays_.states = system_.symbols->states;
+  arrays_.states = system_.coupled_rows;
   arrays_.faults = static_cast<double*>(faults_.entrance());
   const GpuReversal::Context context{prepared, space, members, pass_, arrays_};
   reversal_ = interpolates_ ? interpolating_reversal(context) : discrete_reversal(context, pullback_);

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "src/base/fail.hpp"
+#include "src/device/transfer.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/system/computed_weights.hpp"
 
 namespace costate::detail {
 namespace {
@@ -26,12 +28,17 @@ Signature initial_pullback(const System& system) {
           .gradients = system.parameter_cotangents(system.initial, bar)};
 }
 
+Signature signature_of(const ComputedWeightsPullback& pullback) {
+  return {.inputs = {pullback.sums}, .gradients = pullback.gradients};
+}
+
 }  // namespace
 
 Pullback::Pullback(PreparedModel& prepared)
     : prepared_(prepared),
-
-      initial_(*prepared.system.graph, initial_pullback(prepared.system), prepared.workspace) {}
+      initial_(*prepared.system.graph, initial_pullback(prepared.system), prepared.workspace),
+      computed_weights_(*prepared.system.graph, signature_of(ComputedWeightsPullback(prepared.system)),
+                        prepared.workspace) {}
 
 void Pullback::forward(const LoadedBatch& loaded, MemberRange members, const Parameters& like) {
   std::unique_ptr<Mode>& mode = modes_[prepared_.sensitivity];
@@ -73,11 +80,12 @@ std::shared_ptr<ResultData> Pullback::backward(const Seed& seed) {
   Workspace& workspace = prepared_.workspace;
   std::shared_ptr<ResultData> record = gradient_record(prepared_, [&](ResultData& sums) {
     workspace.wait();
-    Vectors::zero(workspace.gradient());
+    workspace.zero_gradient();
     costate_.assign(prepared_.run.initial.size(), 0);
     const double* cotangents = seed(sums);
     mode_->backward(cotangents, sums.outcomes, costate_.data());
     through_initial(sums);
+    through_computed_weights();
     if (sums.by_initial) through_span(cotangents, sums);
   });
   record->choices.probe = mode_->has_probe();
@@ -85,6 +93,22 @@ std::shared_ptr<ResultData> Pullback::backward(const Seed& seed) {
   prepared_.describe_method(*record);
   record->set_gradient(Vectors::placed("pullback", workspace.gradient(), layout_));
   return record;
+}
+
+void Pullback::through_computed_weights() {
+  const std::vector<Expr>& all = prepared_.system.computed_weights;
+  if (all.empty() || prepared_.sensitivity == Sensitivity::forward) return;
+  Workspace& workspace = prepared_.workspace;
+  workspace.wait();
+  sums_.resize(rows_of(all));
+  for (std::size_t first = 0; const Expr& weights : all) {
+    const Numbers sum = workspace.gradient_of(node_of(weights), device_of(type_of(weights).place));
+    copy(sum, numbers(sums_).part(first, sum.size));
+    first += sum.size;
+  }
+  computed_weights_.discard_gradient();
+  computed_weights_.run(1, {sums_.data()}, {});
+  computed_weights_.finish_gradient();
 }
 
 void Pullback::through_initial(ResultData& record) {

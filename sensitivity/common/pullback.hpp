@@ -23,14 +23,15 @@ class Pullback {
 
  private:
   void through_initial(ResultData& record);
+  void through_computed_weights();
   void through_span(const double* cotangents, ResultData& record);
 
   PreparedModel& prepared_;
   std::map<Sensitivity, std::unique_ptr<Mode>> modes_;
   Mode* mode_ = nullptr;  // Of the current run.
-  Program initial_;
+  Program initial_, computed_weights_;
   std::shared_ptr<const Layout> layout_;  // Of the caller's parameters.
-  std::vector<double> costate_, at_start_;
+  std::vector<double> costate_, at_start_, sums_;
 };
 
 /// The record of a solved run's gradient, which `pass(record)` adds up from zero. A member that fails on the

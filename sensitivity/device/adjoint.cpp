@@ -6,6 +6,7 @@
 #include "sensitivity/common/pullback.hpp"
 #include "sensitivity/forward/tangent_pass.hpp"
 #include "src/graph/build.hpp"
+#include "src/system/computed_weights.hpp"
 
 namespace costate::detail {
 namespace {
@@ -55,6 +56,13 @@ GpuAdjoint::GpuAdjoint(PreparedModel& prepared, GpuSpace& space, GpuMembers& mem
   const GpuReversal::Context context{prepared, space, members, pass_, arrays_};
   reversal_ = interpolates_ ? interpolating_reversal(context) : discrete_reversal(context, pullback_);
   if (system_.events.any()) jumps_.emplace(prepared);
+  if (!system_.computed_weights.empty()) {
+    const ComputedWeightsPullback pullback(system_);
+    fused::Function function;
+    function.reads(pullback.sums).gradients = pullback.gradients;
+    computed_weights_ = &space.compile(std::move(function), 1);
+    sums_ = space.take(rows_of(pullback.sums));
+  }
   space.want<on_gpu::AddOutputs>();
   if (prepared.options.by_initial) space.want<on_gpu::WeighSlopes>();
 }
@@ -108,6 +116,7 @@ void GpuAdjoint::backward(const double* cotangents, ResultData& record) {
   reversal_->finish(record.outcomes);
   if (jumps_) jumps_->finish();
   through_initial();
+  if (computed_weights_ != nullptr) through_computed_weights();
 
   space_.wait();
   faults_.deliver(faults.size());
@@ -146,6 +155,17 @@ void GpuAdjoint::through_initial() {
   initial_.enqueue(arrays_.lanes,
                    {{members_.starts, members_.given, members_.context, arrays_.costate, arrays_.bar}});
   initial_.finish_gradient();
+}
+
+void GpuAdjoint::through_computed_weights() {
+  for (double* next = sums_; const Expr& weights : system_.computed_weights) {
+    const Numbers sum = space_.workspace.gradient_of(node_of(weights), space_.device);
+    space_.move(sum, space_.on_device(next, sum.size));
+    next += sum.size;
+  }
+  computed_weights_->begin_gradient();
+  computed_weights_->enqueue(1, {{sums_}});
+  computed_weights_->finish_gradient();
 }
 
 // As Pullback::through_span does. The outputs at either end of a span follow one another.

@@ -26,6 +26,7 @@ class GpuAdjoint {
   void reverse(const GpuTape::Entry& entry, std::vector<Outcome>& outcomes);
   void undo_jumps(const GpuTape::Entry& entry, const std::vector<Outcome>& outcomes);
   void through_initial();
+  void through_computed_weights();
   void through_span(ResultData& record);
 
   PreparedModel& prepared_;
@@ -38,6 +39,8 @@ class GpuAdjoint {
   double *given_tangent_, *initial_tangent_, *end_slopes_;
   GpuPass pass_;
   fused::Program& initial_;
+  fused::Program* computed_weights_ = nullptr;
+  double* sums_ = nullptr;  // What that reads.
   Checkpoints<GpuPass> checkpoints_{pass_};
   std::optional<JumpAdjoint> jumps_;
   Channel faults_;

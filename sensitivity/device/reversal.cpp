@@ -10,7 +10,7 @@ fused::Function pullback_of(const System& system, const std::vector<Expr>& value
   function.reads(system.state);
   if (from_frame) function.in_frame();
   function.reads(system.context).reads(bar).writes(vjp(values, system.state, bar));
-  function.gradients = system.parameter_cotangents(values, bar);
+  function.gradients = system.parameter_cotangents(values, bar, system.computed_weights);
   return function;
 }
 

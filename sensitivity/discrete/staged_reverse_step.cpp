@@ -49,7 +49,7 @@ Signature pullback_of(const System& system, const std::vector<Expr>& values) {
   const std::vector<Expr> bar = system.like_state();
   return {.inputs = {{system.time}, system.state, system.context, bar},
           .outputs = {vjp(values, system.state, bar)},
-          .gradients = system.parameter_cotangents(values, bar)};
+          .gradients = system.parameter_cotangents(values, bar, system.computed_weights)};
 }
 
 struct StagedReverseStep::Step {

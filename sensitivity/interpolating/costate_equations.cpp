@@ -25,16 +25,15 @@ Expr project(const Expr& cotangent, const Expr& direction) {
 CostateEquations::CostateEquations(const System& system, std::uint64_t seed, bool has_factors) {
   const std::vector<Expr> lambda = system.like_state();
   quadrature = {.inputs = {{system.time}, system.state, system.context, lambda},
-                .gradients = system.parameter_cotangents(system.rhs, lambda)};
+                .gradients = system.parameter_cotangents(system.rhs, lambda, system.computed_weights)};
   std::vector<Expr> rates;
   for (const Expr& bar : vjp(system.rhs, system.state, lambda)) rates.push_back(-bar);
   const Seeds seeds = probe_seeds(system, seed, has_factors ? &factors : nullptr);
-  for (const auto& [leaf, cotangent] : quadrature.gradients) {
-    const auto own = std::ranges::find(seeds.parameters, id_of(leaf),
-                                       [](const System::Trainable& p) { return id_of(p.leaf); });
-    rates.push_back(
-        typed_like(project(cotangent, seeds.tangents[own - seeds.parameters.begin()]), system.time));
-  }
+  std::vector<Expr> leaves;
+  for (const ParameterCotangent& gradient : quadrature.gradients) leaves.push_back(gradient.leaf);
+  const std::vector<Expr> directions = Tangent(system, seeds, lambda).of(leaves);
+  for (std::size_t i = 0; i < leaves.size(); ++i)
+    rates.push_back(typed_like(project(quadrature.gradients[i].cotangent, directions[i]), system.time));
   backward = {.inputs = {{system.time}, system.state, joined(system.context, seeds.context), lambda},
               .outputs = {rates}};
 }

@@ -222,7 +222,7 @@ void Program::discard_gradient() {
 void Program::finish_gradient() {
   for (const std::unique_ptr<Parts>& parts : parts_) {
     if (parts) parts->deferred.flush();
-    if (parts && !parts->terms.accumulated.empty()) parts->blocks->finish_gradient(workspace_.gradient());
+    if (parts && !parts->terms.accumulated.empty()) parts->blocks->finish_gradient(workspace_);
   }
 }
 

@@ -13,7 +13,7 @@ WeightGradientBuffer::WeightGradientBuffer(Workspace& workspace,
                                            const std::vector<ParameterCotangent>& cotangents)
     : workspace_(workspace) {
   for (const auto& [leaf, cotangent] : cotangents) {
-    const Numbers target = Vectors::entries(workspace.gradient(), node_of(leaf).offset, leaf.size());
+    const Numbers target = workspace.gradient_of(node_of(leaf), device_of(type_of(leaf).place));
     for (const Term& term : terms_of(cotangent)) {
       if (!term.is_product && is_kernel_gradient(term.left) && type_of(term.left).place == host) {
         kernels_.push_back(term.left);

@@ -1,5 +1,7 @@
 #include "src/backend/workspace.hpp"
 
+#include "src/device/transfer.hpp"
+
 namespace costate::detail {
 
 Workspace::Workspace(std::shared_ptr<const Layout> layout, bool allows_resident)
@@ -25,6 +27,17 @@ void Workspace::follow(const Workspace& other) {
   load("follow", other.values_);
   if (other.direction_.size() > 0) load_direction("follow", other.direction_, 1);
   followed_ = other.version_;
+}
+
+Numbers Workspace::gradient_of(const Node& leaf, Device device) {
+  if (leaf.op == Op::parameter) return Vectors::entries(gradient(), leaf.offset, leaf.size());
+  const auto size = static_cast<std::size_t>(leaf.size());
+  return numbers(computed_gradients_.try_emplace(&leaf, size, leaf.type.precision, device).first->second);
+}
+
+void Workspace::zero_gradient() {
+  Vectors::zero(gradient());
+  for (const auto& [node, sum] : computed_gradients_) zero(numbers(sum));
 }
 
 Numbers Workspace::entries_of(const Node& leaf) {

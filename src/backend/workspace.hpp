@@ -26,6 +26,10 @@ class Workspace {
 
   const Parameters& values() const { return values_; }
   Parameters& gradient() { return made(gradient_); }
+  /// Where a parameter's leaf has its gradient. One of System::computed_weights gets an array on `device`.
+  Numbers gradient_of(const Node& leaf, Device device);
+  /// Clears those arrays too.
+  void zero_gradient();
   Numbers entries_of(const Node& leaf);
   /// Where those lie among the parameters that have the same device and precision.
   std::size_t bytes_before(const Node& leaf) const;
@@ -53,6 +57,7 @@ class Workspace {
   Parameters& made(Parameters& vector);
 
   Parameters values_, direction_, gradient_;
+  std::map<const Node*, Buffer> computed_gradients_;
   std::size_t version_ = 1, followed_ = 0;  // The second is the other one's.
   bool allows_resident_;
   std::map<Place, GpuStream> streams_;

@@ -1,10 +1,12 @@
 // The derivatives that users write in their equations, in terms of the graph's own jvp and vjp.
 #include <algorithm>
+#include <array>
 #include <costate/derivatives.hpp>
 #include <map>
 #include <set>
 
 #include "src/base/fail.hpp"
+#include "src/graph/analysis/inner_layers.hpp"
 #include "src/graph/analysis/sparsity.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
@@ -14,6 +16,10 @@ namespace detail {
 namespace {
 
 using Exprs = std::vector<Expr>;
+
+/// A divergence takes a closed form that spares so many. Below that it gains little, and its matrix would
+/// keep the model out of an ensemble's kernel.
+constexpr int least_spared_multiplications = 4000;
 
 /// An entry of a node.
 using Entry = std::pair<Id, int>;
@@ -84,7 +90,7 @@ class Derivative {
       tangents.push_back(like(reshape(slice(all, first, leaf.size()), leaf.shape()), leaf));
       first += leaf.size();
     }
-    return forward(tangents);
+    return tangent(f_, tangents);
   }
 
   Expr backward(const Expr& weights) const {
@@ -125,9 +131,18 @@ class Derivative {
     require_square();
     const Pattern colours = colour_columns(pattern().with_diagonal());
     Expr total;
+    Exprs held;
+    for (const InnerLayer& layer : inner_layers(f_, leaves_)) {
+      if ((colours.columns() - 1LL) * layer.matrix.size() < least_spared_multiplications) continue;
+      if (const std::optional<Expr> share = trace_through(layer)) {
+        total = *share;
+        held = {layer.product};
+        break;
+      }
+    }
     for (int colour = 0; colour < colours.columns(); ++colour) {
       const std::span<const int> entries = colours.column(colour);
-      total += sum(gather(along(entries), {entries.begin(), entries.end()}));
+      total += sum(gather(tangent(f_, seeds(entries), held), {entries.begin(), entries.end()}));
     }
     return total;
   }
@@ -164,10 +179,18 @@ class Derivative {
       fail("{}: the function has {} entries, but the second argument has {}", where_, f_.size(), x_.size());
   }
 
-  Expr forward(const Exprs& tangents) const { return as_equation(jvp({&f_, 1}, leaves_, tangents)[0]); }
+  /// Nothing passes through the nodes that are `held`.
+  Expr tangent(const Expr& value, Exprs of_leaves, const Exprs& held = {}) const {
+    of_leaves.resize(leaves_.size() + held.size());
+    return as_equation(jvp({&value, 1}, joined(leaves_, held), of_leaves)[0]);
+  }
 
-  /// The sum of some columns of the Jacobian. Each leaf has a table of its own, so that its zeros fold.
-  Expr along(std::span<const int> entries) const {
+  /// The sum of some columns of the Jacobian.
+  Expr along(std::span<const int> entries) const { return tangent(f_, seeds(entries)); }
+
+  /// The tangents of the leaves, if these entries of x have 1. Each leaf has a table of its own, so that its
+  /// zeros fold.
+  Exprs seeds(std::span<const int> entries) const {
     std::vector<double> seed(size_);
     for (const int entry : entries) seed[columns_[entry]] = 1;
     Exprs tangents;
@@ -175,14 +198,41 @@ class Derivative {
       tangents.push_back(graph_of(leaf)->table({first, first + leaf.size()}, type_of(leaf)));
       first += leaf.size();
     }
-    return forward(tangents);
+    return tangents;
+  }
+
+  /// A cotangent of f, in which these entries are 1.
+  Expr ones_at(std::span<const int> entries) const {
+    std::vector<double> seed(f_.size());
+    for (const int entry : entries) seed[entry] = 1;
+    return graph_of(f_)->table(std::move(seed), type_of(f_));
   }
 
   /// The sum of some rows.
-  Expr against(std::span<const int> entries) const {
-    std::vector<double> seed(f_.size());
-    for (const int entry : entries) seed[entry] = 1;
-    return backward(graph_of(f_)->table(std::move(seed), type_of(f_)));
+  Expr against(std::span<const int> entries) const { return backward(ones_at(entries)); }
+
+  /// What passes through the layer is B diag(s) W diag(r) A, with the slopes r and s of its activations. Its
+  /// trace is s' (W * (A B)') r, where * is entrywise. That takes one product in place of one for each entry
+  /// of x, provided that all lanes share A and B, as they do in a network with two hidden layers.
+  std::optional<Expr> trace_through(const InnerLayer& layer) const {
+    Exprs columns, rows;
+    for (int i = 0; i < x_.size(); ++i) {
+      columns.push_back(tangent(layer.before, seeds({&i, 1})));
+      rows.push_back(as_equation(vjp({&f_, 1}, {&layer.after, 1}, std::array{ones_at({&i, 1})})[0]));
+      if (node_of(columns.back()).per_lane || node_of(rows.back()).per_lane) return std::nullopt;
+    }
+    const auto stacked = [&](const Exprs& parts) {
+      return reshape(concat(parts), {x_.size(), parts[0].size()});
+    };
+    const auto slope = [](const Expr& value, const Expr& by) {
+      return as_equation(jvp({&value, 1}, {&by, 1}, std::array{Expr(1)})[0]);
+    };
+    if (!layer.has_row_for_each_output) std::swap(rows, columns);
+    const Expr matrix = layer.matrix * matmul(stacked(rows), stacked(columns), {.a = true});
+    const Expr r = reshape(slope(layer.vector, layer.before), {1, layer.vector.size()});
+    return like(dot(slope(layer.after, layer.product),
+                    reshape(matmul(r, matrix, {.b = layer.has_row_for_each_output}), layer.after.shape())),
+                f_);
   }
 
   Pattern pattern() const {

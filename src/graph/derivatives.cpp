@@ -95,6 +95,13 @@ class Cotangent {
   int size_ = 0;
 };
 
+/// For each node of the graph, whether it is one of these.
+std::vector<bool> among(const Graph& graph, std::span<const Expr> nodes) {
+  std::vector<bool> found(graph.size());
+  for (const Id id : ids_of(nodes)) found[id] = true;
+  return found;
+}
+
 }  // namespace
 
 Expr tangent_of(const Expr& y, std::vector<Expr> d) {
@@ -134,7 +141,9 @@ std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> input
   std::vector<Expr> tangent(graph.size());
   for (std::size_t i = 0; i < inputs.size(); ++i)
     tangent[id_of(inputs[i])] = typed_like(tangents[i], inputs[i]);
+  const std::vector<bool> is_input = among(graph, inputs);
   for (const Id id : order) {
+    if (is_input[id]) continue;
     std::vector<Expr> d;
     for (const Id from : graph[id].operands) d.push_back(tangent[from]);
     if (!std::ranges::all_of(d, is_zero)) tangent[id] = tangent_of(graph.expr(id), std::move(d));
@@ -149,12 +158,12 @@ std::vector<Expr> vjp(std::span<const Expr> outputs, std::span<const Expr> input
   if (inputs.empty()) return {};
   Graph& graph = *graph_of(inputs[0]);
   const std::vector<Id> order = graph.reachable(ids_of(outputs));
-  const std::vector<bool> active = graph.dependents(ids_of(inputs));
+  const std::vector<bool> active = graph.dependents(ids_of(inputs)), is_input = among(graph, inputs);
   std::vector<Cotangent> cotangent(graph.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) cotangent[id_of(outputs[i])].add(cotangents[i]);
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    if (!active[*id] || node.operands.empty()) continue;
+    if (!active[*id] || is_input[*id]) continue;
     const Expr y = graph.expr(*id), d = cotangent[*id].finish(y);
     if (is_zero(d)) continue;
     for (int i = 0, first = 0; i < std::ssize(node.operands); first += graph[node.operands[i++]].size()) {

@@ -12,16 +12,17 @@ namespace costate::detail {
 /// The tangent of one node, given the tangents d of its operands.
 Expr tangent_of(const Expr& y, std::vector<Expr> d);
 
-/// The tangents of `outputs`, given those of the leaves `inputs`.
+/// The tangents of `outputs`, given those of `inputs`. In both directions an input may be any node, and then
+/// counts as a leaf.
 std::vector<Expr> jvp(std::span<const Expr> outputs, std::span<const Expr> inputs,
                       std::span<const Expr> tangents);
 
-/// The cotangents of the leaves `inputs`, given those of `outputs`. They are per lane, for a parameter too:
+/// The cotangents of `inputs`, given those of `outputs`. They are per lane, for a parameter too:
 /// summing over lanes is the runtime's work.
 std::vector<Expr> vjp(std::span<const Expr> outputs, std::span<const Expr> inputs,
                       std::span<const Expr> cotangents);
 
-/// A parameter's leaf, and its cotangent in each lane.
+/// A parameter's leaf, or one of System::computed_weights, and its cotangent in each lane.
 struct ParameterCotangent {
   Expr leaf, cotangent;
 };

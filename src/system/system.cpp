@@ -7,6 +7,7 @@
 #include "src/graph/analysis/structure.hpp"
 #include "src/graph/build.hpp"
 #include "src/graph/derivatives.hpp"
+#include "src/system/computed_weights.hpp"
 #include "src/system/dynamics.hpp"
 #include "src/system/first_steps.hpp"
 #include "src/system/lowering.hpp"
@@ -142,6 +143,7 @@ System::System(const Model& model, const BatchData& batch, const Loss& loss, con
   if (stepping.automatic_atol && uses_tolerance)
     scales = scales_of(*this, dynamics.moving, dynamics.readers, dynamics.positive, dynamics.constraints);
   check_precision(*this);
+  computed_weights = computed_weights_of(*this);
   stepping.suits_high_order = dynamics.loose_kinks.empty() && suits_high_order(*this, options);
 
   devices = {Device::cpu()};
@@ -190,9 +192,12 @@ std::vector<System::Trainable> System::trainable_in(std::span<const Expr> exprs)
 }
 
 std::vector<ParameterCotangent> System::parameter_cotangents(std::span<const Expr> exprs,
-                                                             std::span<const Expr> cotangents) const {
-  std::vector<Expr> leaves;
-  for (const Trainable& parameter : trainable_in(exprs)) leaves.push_back(parameter.leaf);
+                                                             std::span<const Expr> cotangents,
+                                                             std::span<const Expr> cuts) const {
+  const std::vector<Id> used = graph->reachable(ids_of(exprs), ids_of(cuts));
+  std::vector<Expr> leaves(cuts.begin(), cuts.end());
+  for (const Trainable& parameter : trainable) leaves.push_back(parameter.leaf);
+  std::erase_if(leaves, [&](const Expr& leaf) { return !std::ranges::binary_search(used, id_of(leaf)); });
   const std::vector<Expr> bars = vjp(exprs, leaves, cotangents);
   std::vector<ParameterCotangent> result;
   result.reserve(leaves.size());

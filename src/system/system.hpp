@@ -74,9 +74,10 @@ struct System {
   std::vector<int> differentiated_rows(bool by_initial) const;
   /// The trainable leaves that these depend on.
   std::vector<Trainable> trainable_in(std::span<const Expr> exprs) const;
-  /// The cotangents of those leaves, given the cotangents of `exprs`.
+  /// The cotangents of those leaves, given the cotangents of `exprs`. The nodes `cuts` count as such leaves.
   std::vector<ParameterCotangent> parameter_cotangents(std::span<const Expr> exprs,
-                                                       std::span<const Expr> cotangents) const;
+                                                       std::span<const Expr> cotangents,
+                                                       std::span<const Expr> cuts = {}) const;
   bool has_constraints() const { return !stepping.algebraic_rows.empty(); }
   /// Whether the right-hand side has a root or a power of a state.
   bool has_roots() const;
@@ -109,6 +110,7 @@ struct System {
 
   std::vector<Trainable> trainable;
   std::vector<Expr> weights;                 ///< The leaves of all networks, frozen ones too.
+  std::vector<Expr> computed_weights;        ///< See computed_weights.hpp.
   std::vector<NetworkInput> network_inputs;  ///< In the equations and the loss, as at an output.
   std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>();
   std::vector<Expr> columns, schedules;

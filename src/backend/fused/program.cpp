@@ -124,7 +124,7 @@ void Program::finish_gradient() {
   const OnDevice current(kernels_.device());
   for (std::size_t i = 0; i < plan_.partials.size(); ++i) {
     const auto& [leaf, precision, parts] = plan_.partials[i];
-    const Numbers sum = Vectors::entries(workspace_.gradient(), graph_[leaf].offset, graph_[leaf].size());
+    const Numbers sum = workspace_.gradient_of(graph_[leaf], kernels_.device());
     const PartsToAdd task{static_cast<std::byte*>(partials_.data()) + places_.partials[i].bytes,
                           sum.data,
                           sum.size,

@@ -249,9 +249,9 @@ void CompiledBlocks::compile() {
   sums_.resize(static_cast<std::size_t>(sum_rows_) * layout_.width);
 }
 
-void CompiledBlocks::finish_gradient(Parameters& gradient) {
+void CompiledBlocks::finish_gradient(Workspace& workspace) {
   for (const Sum& sum : targets_) {
-    const Numbers target = Vectors::entries(gradient, sum.leaf->offset, sum.leaf->size());
+    const Numbers target = workspace.gradient_of(*sum.leaf, Device::cpu());
     with_type(target.precision, [&]<class T>(T) {
       const double* row = &sums_[static_cast<std::size_t>(sum.first_row) * layout_.width];
       for (const int entry : sum.entries) {

@@ -51,7 +51,7 @@ class CompiledBlocks {
   /// Forgets what Step::accumulate has summed.
   void discard_gradient() { std::ranges::fill(sums_, 0); }
   /// Adds it to the gradient, and forgets it.
-  void finish_gradient(Parameters& gradient);
+  void finish_gradient(Workspace& workspace);
 
  private:
   /// The argument of a block. Each field takes eight bytes.

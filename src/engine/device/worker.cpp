@@ -130,7 +130,7 @@ std::shared_ptr<ResultData> GpuWorker::backward(const std::function<void(ResultD
   const bool has_jumps = prepared_.system.events.any();
   std::shared_ptr<ResultData> record = gradient_record(prepared_, [&](ResultData& sums) {
     space_.wait();
-    Vectors::zero(workspace.gradient());
+    workspace.zero_gradient();
     if (has_jumps) of_jumps.wait(), Vectors::zero(of_jumps.gradient());
     seed(sums);
     adjoint_->backward(static_cast<const double*>(cotangents_.data()), sums);

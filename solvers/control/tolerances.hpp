@@ -60,13 +60,15 @@ COSTATE_PORTABLE void allow_for_rounding(Scales& scales, const Member& m) {
   const double taken = ::fabs(m.t_next - m.t), h = m.control.size > 0 ? ::fmin(taken, m.control.size) : taken;
   const bool damps = scales.is_implicit(m) && !m.model.fixed && may_damp(h, m.t);
   const auto rounding = scales.rounding(m);
+  // The rounding of an algebraic state is its own, and no step lessens or damps it. Its tangents share its
+  // tolerance, and their terms can be far larger than its own.
+  const T share_of_algebraic = m.model.width > m.model.rows ? 100 : 1;
   bool matters = false;
   COSTATE_EACH(g, scales.count) {
     const ScaleGroup group = scales.group(g);
-    // The rounding of an algebraic state is its own, and no step lessens or damps it.
     matters |= scales.at(g).allow_for_rounding(
-        largest_in<T>(rounding, group), group.is_algebraic ? 1 : static_cast<T>(h), largest_in<T>(m.y, group),
-        static_cast<T>(m.settings.rtol), damps && !group.is_algebraic);
+        largest_in<T>(rounding, group), group.is_algebraic ? share_of_algebraic : static_cast<T>(h),
+        largest_in<T>(m.y, group), static_cast<T>(m.settings.rtol), damps && !group.is_algebraic);
   }
   scales.watch().found(matters);
 }

@@ -99,6 +99,7 @@ struct OneGroup {
   };
   struct Model {
     bool fixed;
+    static constexpr int rows = 1, width = 1;  // Only constraints read these, and those stay on the host.
   };
   struct Watch {
     COSTATE_PORTABLE void found(bool matters) const {

@@ -46,6 +46,8 @@ class Workload:
     def shape(self) -> tuple[int, ...]:
         if self.family == "conv":
             return (self.channels, self.side, self.side)
+        if self.family == "spectral":
+            return (self.side, self.side)
         return (2,) if self.family == "oscillator" else (self.state or self.cells,)
 
     def starts(self) -> Doubles:
@@ -59,7 +61,7 @@ class Workload:
         """The rates of a chain, or each layer's weights and biases."""
         if self.family == "chain":
             return [10 ** (self.decades * uniform(self.state, 3))]
-        own = {"cells": (1, 1), "oscillator": (2, 1), "hamiltonian": (self.state, 1), "flow": (self.state - 1,) * 2}
+        own = {"cells": (1, 1), "spectral": (1, 1), "oscillator": (2, 1), "hamiltonian": (self.state, 1), "flow": (self.state - 1,) * 2}
         ends = own.get(self.family, (self.shape()[0],) * 2)
         window = (3, 3) if self.family == "conv" else ()
         arrays = []
@@ -89,6 +91,11 @@ def jax_rates(family: str, _: Array, y: Array, p: list[Array]) -> Array:
     network = partial(through_layers, jax_layer, jnp.tanh, p)
     if family == "cells":
         return jnp.roll(y, 1, -1) - 2 * y + jnp.roll(y, -1, -1) + network(y[..., None])[..., 0]
+    if family == "spectral":
+        side = y.shape[-1]
+        rates = 2 * np.pi * np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))
+        diffusion = jnp.fft.irfft2(jnp.fft.rfft2(y) * rates.astype(y.dtype), (side, side))
+        return network(y[..., None])[..., 0] - diffusion
     if family == "oscillator":
         place, speed = y[..., 0], y[..., 1]
         return jnp.stack([speed, 0.1 * network(y)[..., 0] - place - 0.1 * place**2 * speed], -1)

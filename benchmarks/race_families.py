@@ -25,6 +25,7 @@ WORKLOADS = [
     "conv,channels=64,width=64,side=8,members=128,tol=1e-3",
     "conv,channels=2,width=32,side=128,outputs=10,end=2",
     "cells,cells=262144,width=16,outputs=4,end=2",
+    "spectral,side=256,width=16,outputs=4,end=2",
     "oscillator,width=64,members=65536,outputs=10,end=10",
     "oscillator,width=16,members=16384,outputs=100,end=1000,tol=1e-6,steps=8192",
     "hamiltonian,state=4,width=64,members=256,outputs=20,end=10",

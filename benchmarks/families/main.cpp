@@ -135,6 +135,19 @@ Workload cells(const Settings& settings) {
   return w;
 }
 
+/// The square root of the Laplacian, on a torus whose cells have side 1.
+Workload spectral(const Settings& settings) {
+  const int side = settings.count("side");
+  const auto frequency = [&](int i) { return 2 * std::numbers::pi * std::min(i, side - i) / side; };
+  Values rates;
+  for (int i = 0; i < side * side; ++i) rates.push_back(std::hypot(frequency(i / side), frequency(i % side)));
+  Workload w(settings, side * side);
+  const cs::Complex spectrum = fft(fft(cs::Tensor(w.y, {side, side})), 0);
+  const cs::Tensor symbol(w.model.array(rates, w.y.shape()), {side, side});
+  w.model.derivative(w.y, w.perceptron(1, 1)(w.y) - ifft(ifft(spectrum * symbol, 0)).real.entries());
+  return w;
+}
+
 Workload oscillator(const Settings& settings) {
   Workload w(settings, 2);
   const cs::Expr place = w.y[0], speed = w.y[1];
@@ -176,14 +189,12 @@ Workload chain(const Settings& settings) {
 }
 
 void run(const std::string& argument) {
-  const std::map<std::string, Workload (*)(const Settings&)> families{{"mlp", mlp},
-                                                                      {"conv", conv},
-                                                                      {"plate", plate},
-                                                                      {"cells", cells},
-                                                                      {"oscillator", oscillator},
-                                                                      {"chain", chain},
-                                                                      {"hamiltonian", hamiltonian},
-                                                                      {"flow", flow}};
+  const std::map<std::string, Workload (*)(const Settings&)> families{
+      {"mlp", mlp},           {"conv", conv},
+      {"plate", plate},       {"cells", cells},
+      {"spectral", spectral}, {"oscillator", oscillator},
+      {"chain", chain},       {"hamiltonian", hamiltonian},
+      {"flow", flow}};
   const Settings settings(argument);
   if (!families.contains(settings.family))
     throw std::invalid_argument("there is no family " + settings.family);

@@ -9,6 +9,7 @@
 #include "src/c/boundary.hpp"
 #include "src/io/weights/weight_names.hpp"
 #include "src/model/declarations.hpp"
+#include "src/model/layers/description.hpp"
 
 namespace cs = costate;
 using cs::detail::created;
@@ -29,9 +30,8 @@ costate_model::costate_model(cs::ModelFile read, std::map<std::string, cs::Serie
     : file(std::move(read)), inputs(std::move(given)), model(file.model()) {
   for (const cs::ModelFile::Net& net : file.networks()) {
     const cs::Expr input = model.feature("the input of " + net.name, {net.inputs, 1});
-    // A norm over rows is no function of one row.
     if (std::ranges::find(Declarations::of(model).parameters, net.name, &Declarations::Parameter::name)
-            ->layers.find(" over rows") == std::string::npos)
+            ->layers.find(cs::detail::over_rows) == std::string::npos)
       networks.emplace(net.name, Call{input, net.network(input)});
   }
   Declarations& declared = Declarations::edit(model);

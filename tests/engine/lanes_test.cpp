@@ -54,52 +54,47 @@ TEST_P(Lanes, EventsGiveTheClosedForm) {
   }
 }
 
-// Lanes take different numbers of fixed steps, and two members blow up among them.
-TEST_P(Lanes, FixedStepsThroughEveryOperationAreTheInterpreters) {
-  const Expr u = model.state("u", 0.5), p = model.parameter("p", 0.3), s = sin(u + t), c = cos(3 * u);
-  const Expr all = concat({s / (c + 2),
-                           pow(s + 2, c),
-                           sqrt(s + 2),
-                           exp(s),
-                           log(s + 2),
-                           log1p(s / 2),
-                           tan(s),
-                           atan(s),
-                           sinh(s),
-                           cosh(s),
-                           tanh(3 * s),
-                           erf(s),
-                           expm1(s),
-                           asinh(s),
-                           hypot(s, c),
-                           lgamma(s + 2),
-                           sigmoid(s),
-                           softplus(s),
-                           abs(s),
-                           relu(s),
-                           min(s, c),
-                           max(s, c),
-                           piecewise(s <= c, s, c),
-                           -p * s});
-  const Expr w = model.state("w", 0.01);
-  rate(u, sum(all) / 10 - u);
-  rate(w, square(w));
-  std::vector<std::vector<double>> times;
-  for (const double end : linspace(-2, 7, members)) times.push_back({end / 3, end});
-  std::vector<double> starts(members, 0.01);
-  starts[20] = 1, starts[33] = 0.4;
-  const Batch batch = Batch::ragged(times).set(w, starts);
-  options.fixed_step = 0.0625;
-  const Solution packed = checked(solve(model, batch, options));
-  options.ensemble = {};
-  const Solution expected = solve(model, batch, options);
-  ASSERT_EQ(expected.choices().backend, Backend::interpreter);
-  EXPECT_EQ(packed.failed_members(), 2);
-  EXPECT_EQ(packed.stats().steps, expected.stats().steps);
-  for (std::size_t i = 0; i < members; ++i) {
-    EXPECT_EQ(packed.outcome(i).time, expected.outcome(i).time) << i;
-    EXPECT_TRUE(!expected.outcome(i).ok() || agree(packed.states(i), expected.states(i), 1e-12)) << i;
+/// Lanes take different numbers of fixed steps.
+class FixedLanes : public EachSetting {
+ protected:
+  /// Two of the members blow up, unless `growth` is zero.
+  void expect_as_interpreted(const std::vector<Expr>& terms, double growth) {
+    const Expr w = model.state("w", 0.01);
+    rate(u, sum(concat(terms)) / 10 - u);
+    rate(w, growth * square(w));
+    std::vector<std::vector<double>> times;
+    for (const double end : linspace(-2, 7, members)) times.push_back({end / 3, end});
+    std::vector<double> starts(members, 0.01);
+    starts[20] = 1, starts[33] = 0.4;
+    const Batch batch = Batch::ragged(times).set(w, starts);
+    options.fixed_step = 0.0625;
+    const Solution packed = checked(solve(model, batch, options));
+    options.ensemble = {};
+    const Solution expected = solve(model, batch, options);
+    ASSERT_EQ(expected.choices().backend, Backend::interpreter);
+    EXPECT_EQ(packed.failed_members(), growth > 0 ? 2 : 0);
+    EXPECT_EQ(packed.stats().steps, expected.stats().steps);
+    for (std::size_t i = 0; i < members; ++i) {
+      EXPECT_EQ(packed.outcome(i).time, expected.outcome(i).time) << i;
+      EXPECT_TRUE(!expected.outcome(i).ok() || agree(packed.states(i), expected.states(i), 1e-12)) << i;
+    }
   }
+
+  const Expr u = model.state("u", 0.5), s = sin(u + t), c = cos(3 * u);
+};
+INSTANTIATE_TEST_SUITE_P(Kernel, FixedLanes, on_cpu.all(), EachSetting::label);
+
+TEST_P(FixedLanes, AreTheInterpretersThroughEverySmoothOperation) {
+  const Expr p = model.parameter("p", 0.3);
+  expect_as_interpreted({s / (c + 2), pow(s + 2, c), sqrt(s + 2), exp(s), log(s + 2), log1p(s / 2), tan(s),
+                         atan(s), sinh(s), cosh(s), tanh(3 * s), erf(s), expm1(s), asinh(s), hypot(s, c),
+                         lgamma(s + 2), sigmoid(s), softplus(s), -p * s},
+                        1);
+}
+
+// Steps begin anew at a kink, whose time has a rounding error. So would the time of a failure.
+TEST_P(FixedLanes, AreTheInterpretersThroughEveryKink) {
+  expect_as_interpreted({abs(s), relu(s), min(s, c), max(s, c), piecewise(s <= c, s, c)}, 0);
 }
 
 }  // namespace

@@ -205,7 +205,7 @@ TEST_F(FailingHeap, StagesOnTwoThreads) {
 TEST_F(FailingHeap, Training) {
   const Problem problem(Device::cpu(), 1);
   sweep(training(problem, problem.batch(2).set(problem.k, {0.4, 0.6}),
-                 {{Adam{}}, {Lbfgs{}}, {LevenbergMarquardt{}}}));
+                 {{Adam{}}, {Lbfgs{}}, {Newton{}}, {LevenbergMarquardt{}}}));
   sweep(training(problem, Batch{0.1, 0.2, 0.3}, {{.optimiser = Adam{}, .shooting = {.points = 2}}}));
 }
 

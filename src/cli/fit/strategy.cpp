@@ -16,6 +16,7 @@
 #include "src/io/table/table.hpp"
 #include "src/model/declarations.hpp"
 #include "src/train/archive.hpp"
+#include "src/train/objective/residuals.hpp"
 
 namespace costate::cli {
 namespace {
@@ -57,9 +58,7 @@ class Strategy {
     given_.batch = study_.batch();
     std::size_t unknowns = 0;
     for (const Block& block : problem.shared) unknowns += block.size;
-    marquardt_ = !has_network_ && unknowns <= most_for_marquardt && is_allowed("not a sum of squares", [&] {
-      train(objective_, LevenbergMarquardt{}, {.iterations = 0});
-    });
+    marquardt_ = !has_network_ && unknowns <= most_for_marquardt && detail::is_sum_of_squares(objective_);
   }
 
   Search run() {

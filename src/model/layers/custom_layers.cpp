@@ -71,7 +71,7 @@ CustomLayer group_norm(int groups, double epsilon) {
 CustomLayer batch_norm(Statistics statistics, double epsilon) {
   check_epsilon("batch_norm", epsilon);
   const bool is_stored = statistics == Statistics::stored;
-  return {fmt::format("batch norm {:.6e}{}", epsilon, is_stored ? "" : " over rows"),
+  return {fmt::format("batch norm {:.6e}{}", epsilon, is_stored ? "" : detail::over_rows),
           [=](const Tensor& x, LayerWeights& weights) {
             const ChannelScales scaled(x, weights);
             const int channels = x.extents()[1];

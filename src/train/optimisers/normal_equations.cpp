@@ -163,14 +163,15 @@ NormalEquations::Inverse NormalEquations::inverse(std::span<const std::size_t> p
   constexpr double ridge = 1e-11;
   std::vector<double> scales = diagonal();
   for (double& scale : scales) scale = scale > 0 ? 1 / std::sqrt(scale) : 0;
-  Factors factors;
-  const auto with = [&](double added) {
-    return !scales.empty() && factorise(factors, lower, scales, std::vector(scales.size(), added))
-               ? inverse_diagonal(factors)
+  // Factors are not reused, since Eigen frees an array twice if it runs out of memory in resizing it.
+  Factors rough, factors;
+  const auto with = [&](Factors& own, double added) {
+    return !scales.empty() && factorise(own, lower, scales, std::vector(scales.size(), added))
+               ? inverse_diagonal(own)
                : std::vector(scales.size(), HUGE_VAL);
   };
-  const std::vector<double> coarse = with(ridge);
-  std::vector<double> result = with(ridge / 100);
+  const std::vector<double> coarse = with(rough, ridge);
+  std::vector<double> result = with(factors, ridge / 100);
   for (std::size_t i = 0; i < result.size(); ++i)
     result[i] = result[i] < 2 * coarse[i] ? result[i] * scales[i] * scales[i] : HUGE_VAL;
   const double flat = ridge * std::accumulate(coarse.begin(), coarse.end(), 0.0);

@@ -88,7 +88,7 @@ class Scale {
     if (young_ && !comes_of_age(change, times)) return;
     if (in_loop_ && depth_ != Depth::full) watch_for_regrowth(change, magnitude);
     crossed_ = crossed_ || (change.crosses && magnitude > T(1e-3) * size_);
-    if (depth_ == Depth::peak || (depth_ == Depth::far && crossed_)) {
+    if (depth_ == Depth::peak || depth_ == Depth::tangent || (depth_ == Depth::far && crossed_)) {
       size_ = peak_;
     } else if (magnitude > 0) {
       // The rounding of time leaves an error in a state that is about to reach zero, however short the steps.
@@ -133,7 +133,9 @@ class Scale {
   }
 
  private:
-  COSTATE_PORTABLE T margin() const { return depth_ == Depth::full ? T(1e-4) : 1; }
+  COSTATE_PORTABLE T margin() const {
+    return depth_ == Depth::full ? T(1e-4) : depth_ == Depth::tangent ? 30 : 1;
+  }
 
   /// A state that started at zero needs no guess once it has passed that, or rises no faster than t^2.5.
   COSTATE_PORTABLE bool comes_of_age(const Change<T>& change, const StepTimes& times) {
@@ -142,7 +144,7 @@ class Scale {
       return false;
     }
     if (worse(change.before, change.after) < guess_) {
-      if (change.before == 0 || times.start == times.origin) return false;
+      if (depth_ == Depth::tangent || change.before == 0 || times.start == times.origin) return false;
       const auto ratio = static_cast<T>((times.end - times.origin) / (times.start - times.origin));
       const T growth = change.after / change.before;
       if (!(growth * growth <= ratio * ratio * ratio * ratio * ratio)) {

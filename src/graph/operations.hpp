@@ -47,6 +47,7 @@
   X(polygamma,  2, smooth, gamma_derivative(a, b),               scale(d, polygamma(a, b + 1)), 0, 0) \
   X(erf,        1, smooth, ::erf(a),                             scale(d, 1.1283791670955126 * exp(-square(a))), 0, 0) \
   X(sigmoid,    1, smooth, 1 / (1 + elementary::exp(-a)),        scale(d, y * (1 - y)), 0, 0) \
+  X(elu,        1, smooth, a > 0 ? a : ::expm1(a),               damp(d, exp(min(a, 0))), 0, 0) \
   X(softplus,   1, smooth, (a < 0 ? T(0) : a) + ::log1p(elementary::exp(-::fabs(a))), scale(d, sigmoid(a)), 0, 0) \
   X(finite,     1, smooth, choose(a - a == 0, a, T(0)),          d, 0, 0) \
   X(abs,        1, kink,   magnitude(a),                         select(a == 0, 0, scale(d, sign(a))), 0, 0) \

@@ -23,6 +23,9 @@ enum class Depth : unsigned char {
   peak,  ///< By a factor of 100.
   far,   ///< By a further 1e12, unless it has changed its sign.
   full,  ///< As far as the numbers go.
+  /// As `peak`, for the tangent in a product with the Hessian. The probe has the same dynamics, and is
+  /// followed as deep as the state. So this can keep a generous guess of its size while it rises from zero.
+  tangent,
 };
 
 /// Rows that share a scale: a single one, or a field, whose entries are coupled and so have one unit.

@@ -134,6 +134,7 @@ void SecondOrder::add_rows(Dynamics& dynamics, const Exprs& jumped) {
   }
   for (Exprs* list : {&dynamics.readers.rates, &dynamics.smooth_rates})
     extend(*list, tangents(live_part(*list)));
+  dynamics.readers.first_tangent_row = system.coupled_rows;
   dynamics.readers.results = joined(dynamics.readers.results, tangents(dynamics.readers.results));
   for (std::size_t i = 0; i < live; ++i) {
     if (!is_zero(residual[i])) dynamics.moving.push_back(leaf_tangents_[i]);

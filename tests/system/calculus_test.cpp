@@ -55,6 +55,19 @@ TEST_P(Calculus, TheJumpOfAReluSlopeIsLocated) {
   EXPECT_TRUE(agree(result.by_parameters()["k"], 1.5 - 1));
 }
 
+// Its slope is 1 down to zero, and exp(x) below. So exp(-x) = t from t = 1 on.
+TEST_P(Calculus, TheSlopeOfAnEluHasNoJump) {
+  const CustomLayer shift{
+      "shift", [](const Tensor& x, LayerWeights& weights) { return x + weights.bias("bias", {2}); }};
+  const Network elu = model.network("elu", {{2}, {shift, Activation::elu}}, device());
+  const Expr x = model.state("x", Vector{1, 1});
+  model.derivative(x, -grad(sum(elu(x)), x));
+  const Evaluation result = evaluate({3.0}, x[0]);
+  EXPECT_TRUE(agree(result.loss(), -std::log(3)));
+  EXPECT_TRUE(agree(result.of(x, 0), {1.0 / 3, 0}));
+  EXPECT_EQ(result.stats().events, 0);
+}
+
 TEST_P(Calculus, AControlledEquationReadsTheRateOfAnArrayInput) {
   const Expr gains = model.parameter("gains", {0.5, -0.25}, {2, 1}), z = model.state("z", 1);
   const Expr path = model.input("path", {{0}, {0, 0}}, Interpolation::cubic, {2, 1});

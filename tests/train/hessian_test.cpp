@@ -74,6 +74,18 @@ TEST(Hessian, OfADecayHasItsDigitsWithNoOptionSet) {
   EXPECT_TRUE(agree(Objective(model, {1.0}, square(u)).hessian(model.parameters())("k", "k"), 5.886071059));
 }
 
+TEST(Hessian, OfANetworkTakesFewMoreEvaluationsThanItsGradient) {
+  Model model;
+  const Expr y = model.state("y", Vector(4));
+  model.derivative(y, model.network("net", mlp({4, 48, 48, 4}))(y) - 0.3 * y);
+  Vector starts(4 * 16);
+  for (std::size_t i = 0; i < starts.size(); ++i) starts[i] = std::sin(1.7 * static_cast<double>(i + 1));
+  Objective objective(model, Batch(16, {1.0, 3.0}).set(y, starts), sum(square(y)));
+  const Evaluation gradient = objective.evaluate(model.parameters());
+  EXPECT_LT(objective.hessian_product(model.parameters(), gradient.by_parameters()).stats().rhs_evals,
+            2 * gradient.stats().rhs_evals);
+}
+
 TEST(Hessian, HasAllTermsOfALossAndLeavesOutWhatIsFrozen) {
   Model model;
   const Expr c = model.constant("c", 2), k = model.parameter("k", 0.5), u0 = model.parameter("u0", 1.5);

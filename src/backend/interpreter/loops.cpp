@@ -115,19 +115,22 @@ COSTATE_PORTABLE void multiply_each(const Gemm& g, std::ptrdiff_t lanes) {
   }
 }
 
-/// In slices, so that its logarithm can take whole vectors.
-template <class T>
-COSTATE_PORTABLE void softplus_loop(std::size_t count, void* out, const void* a, const void* /*b*/,
-                                    const void* /*c*/) {
-  static const ElementwiseLoop log1p =
-      elementwise_loop(Op::log1p, sizeof(T) == 4 ? Precision::f32 : Precision::f64);
+/// softplus and elu are relu(x) + f(g(x)). They go in slices, so that f, which is the library's, can take
+/// whole vectors.
+template <class T, Op Which>
+COSTATE_PORTABLE void rounded_relu_loop(std::size_t count, void* out, const void* a, const void* /*b*/,
+                                        const void* /*c*/) {
+  constexpr bool is_elu = Which == Op::elu;
+  static const ElementwiseLoop f =
+      elementwise_loop(is_elu ? Op::expm1 : Op::log1p, sizeof(T) == 4 ? Precision::f32 : Precision::f64);
   constexpr std::size_t slice = 128;
   for (std::size_t first = 0; first < count; first += slice) {
     const std::size_t size = std::min(slice, count - first);
     const T* x = static_cast<const T*>(a) + first;
-    T *y = static_cast<T*>(out) + first, decayed[slice];
-    for (std::size_t i = 0; i < size; ++i) decayed[i] = elementary::exp(-std::abs(x[i]));
-    log1p(size, y, decayed, decayed, decayed);
+    T *y = static_cast<T*>(out) + first, g[slice];
+    for (std::size_t i = 0; i < size; ++i)
+      g[i] = is_elu ? op::min(x[i], T(0)) : elementary::exp(-std::abs(x[i]));
+    f(size, y, g, g, g);
     for (std::size_t i = 0; i < size; ++i) y[i] += op::relu(x[i]);
   }
 }
@@ -140,7 +143,8 @@ COSTATE_PORTABLE void softplus_loop(std::size_t count, void* out, const void* a,
 ElementwiseLoop elementwise_loop(Op op, Precision precision) {
   if (const ElementwiseLoop loop = vector_function_loop(op, precision)) return loop;
   return with_type(precision, [&]<class T>(T) -> ElementwiseLoop {
-    if (op == Op::softplus) return Versions<softplus_loop<T>>::best();
+    if (op == Op::softplus) return Versions<rounded_relu_loop<T, Op::softplus>>::best();
+    if (op == Op::elu) return Versions<rounded_relu_loop<T, Op::elu>>::best();
     switch (op) {
       COSTATE_OPERATIONS(COSTATE_LOOP)
       default: return Versions<convert<T, std::conditional_t<sizeof(T) == 4, double, float>>>::best();

@@ -31,7 +31,8 @@ bool is_never_negative(Op op) {
 /// It has the sign of its operand, and rises with it.
 bool is_odd(Op op) {
   return is_identity(op) || op == Op::finite || op == Op::log1p || op == Op::atan || op == Op::sinh ||
-         op == Op::tanh || op == Op::asinh || op == Op::expm1 || op == Op::erf || op == Op::sign;
+         op == Op::tanh || op == Op::asinh || op == Op::expm1 || op == Op::elu || op == Op::erf ||
+         op == Op::sign;
 }
 
 bool mixes_entries(Op op) { return op == Op::map || is_product(op) || op == Op::concat; }

@@ -52,6 +52,7 @@ bool vanishes(const Graph& graph, const Node& node, const std::vector<bool>& kno
     case Op::square:
     case Op::sqrt:
     case Op::expm1:
+    case Op::elu:
     case Op::log1p:
     case Op::sin:
     case Op::tan:

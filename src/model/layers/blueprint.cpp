@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "src/base/fail.hpp"
+#include "src/graph/build.hpp"
 #include "src/model/layers/custom_weights.hpp"
 #include "src/model/layers/description.hpp"
 #include "src/model/layers/windows.hpp"
@@ -28,7 +29,7 @@ Expr activate(Activation activation, const Expr& x) {
     case Activation::swish: return x * sigmoid(x);
     case Activation::gelu: return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
     case Activation::gaussian: return exp(-square(x));
-    case Activation::elu: return relu(x) + expm1(min(x, 0));
+    case Activation::elu: return apply(Op::elu, {x});
     case Activation::leaky_relu: return leaky(x, 0.01);
     case Activation::sine: return sin(x);
   }

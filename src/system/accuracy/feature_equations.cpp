@@ -135,6 +135,7 @@ class Transformation {
       case Op::tanh:
       case Op::erf:
       case Op::sigmoid:
+      case Op::elu:
       case Op::softplus: return true;
       default: return false;
     }

@@ -37,6 +37,7 @@ Expr size_of(const Expr& y, const Exprs& operands) {
     case Op::negate:
     case Op::floor:
     case Op::relu:
+    case Op::elu:
     case Op::softplus:
     case Op::abs: return a;
     case Op::subtract:

@@ -7,6 +7,8 @@
 // as much.
 #pragma once
 
+#include <climits>
+
 #include <vector>
 
 #include "src/graph/graph.hpp"
@@ -33,6 +35,7 @@ struct Readers {
   std::vector<Expr> results;   ///< Loss::observed and Loss::final. If they and the integral are zero, the
                                ///< states are the result.
   std::vector<Assignment> assignments;  ///< Of events.
+  int first_tangent_row = INT_MAX;      ///< The live rows from this one on are those of a SecondOrder.
 };
 
 /// `moving` are the leaves that change between events, with time first.

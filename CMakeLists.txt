@@ -73,7 +73,7 @@ target_compile_options(costate PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-i
 target_compile_definitions(costate PRIVATE Eigen=costate_eigen)
 if(COSTATE_HAS_CUDA)
   target_link_libraries(costate PRIVATE CUDA::cudart_static)
-  # cuBLAS and NVRTC are loaded at run time.
+  # cuBLAS, cuFFT and NVRTC are loaded at run time.
   target_include_directories(costate SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   cmake_path(GET CUDA_nvrtc_LIBRARY PARENT_PATH cuda_libraries)
   set_source_files_properties(src/device/cuda/libraries.cpp PROPERTIES

@@ -56,7 +56,7 @@ install_one_of() {
 install_build_packages() {
   install_missing g++ cmake ninja-build ccache libfmt-dev libcli11-dev nlohmann-json3-dev libeigen3-dev \
     libgtest-dev libgmock-dev libboost-dev libsundials-dev libsuitesparse-dev libzip-dev libexpat1-dev \
-    zlib1g-dev libzstd-dev
+    zlib1g-dev libzstd-dev libfftw3-double3
 
   # LLVM compiles models. Each release of Debian and Ubuntu has its own versions.
   install_one_of llvm-{19,20,21,22,18}-dev

@@ -1,6 +1,5 @@
 #include "solvers/drivers/prepared_model.hpp"
 
-#include "src/backend/cuda/function_text.hpp"
 #include "src/base/fail.hpp"
 #include "src/graph/routine.hpp"
 #include "src/model/declarations.hpp"
@@ -21,9 +20,8 @@ bool allows_resident(const System& system, const Options& options) {
   const auto is_free = [](Device device) {
     return device.is_cpu() || !gpu_driver().limits_of(device.index()).is_callers;
   };
-  return options.resident
-             ? *options.resident
-             : obstacle_to_text(*system.graph).empty() && std::ranges::all_of(system.devices, is_free);
+  return options.resident ? *options.resident
+                          : !has_users_calls(*system.graph) && std::ranges::all_of(system.devices, is_free);
 }
 
 /// BDF keeps its factors over many steps, and so gains on a large model if they are costly. It must start

@@ -2,6 +2,7 @@
 // can put simulated GPUs in its place. The CPU has a Driver too, which makes vector code device-blind.
 #pragma once
 
+#include <compare>
 #include <costate/device.hpp>
 #include <cstddef>
 #include <functional>
@@ -31,14 +32,25 @@ struct Kernel {
   bool starts_early = false;
 };
 
+/// Fourier transforms in place, of complex doubles whose two parts are adjacent. None divides by the length.
+struct FourierBatch {
+  int length;
+  std::size_t count;
+  bool is_strided;  ///< The array is [length, count], and not [count, length].
+
+  auto operator<=>(const FourierBatch&) const = default;
+};
+
 /// Work that runs in order on one GPU, which must be current in every call.
 class Queue {
  public:
   virtual ~Queue() = default;
   virtual void launch(const Kernel& kernel, const Grid& grid, std::span<const std::byte> argument) = 0;
   virtual void gemm(const Gemm& gemm) = 0;
+  /// Each call of the result enqueues the transforms, with that sign of the exponent.
+  virtual std::function<void(void* data, int sign)> plan(const FourierBatch& batch) = 0;
   /// Captures what `enqueue` asks of this queue. Each call of the result enqueues all of it at once. The
-  /// first `gemm` of a queue cannot be captured.
+  /// first `gemm` of a queue cannot be captured, and `enqueue` may be called twice.
   virtual std::function<void()> record(const std::function<void()>& enqueue) = 0;
   virtual bool idle() = 0;
   virtual void wait() = 0;

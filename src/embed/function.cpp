@@ -56,7 +56,7 @@ class Placed {
       : workspace(layout_for(Declarations::of(definition.model), arrays)), place_(place_of(arrays)) {
     const Declarations& model = Declarations::of(definition.model);
     model.graph->note_use();
-    graph_->avoids_fftw = !arrays.is_cpu();
+    if (!arrays.is_cpu()) graph_->largest_staged_transform = std::numeric_limits<int>::max();
     x_ = input(rows_of(definition.inputs));
     const auto retype = [&](Type type) { return placed(model.resolved(type)); };
     std::map<Id, Expr> leaves{{id_of(model.time), move_to(time_, place_, Memory::mapped)}};

@@ -206,7 +206,8 @@ Expr move_to(const Expr& a, Place place, Memory memory) {
 }
 
 Expr rebuild(const Node& node, Type type, const std::vector<Expr>& operands) {
-  if (node.routine && node.routine->fourier && graph_of(operands[0])->avoids_fftw)
+  if (node.routine && node.routine->fourier &&
+      node.routine->fourier->size() <= graph_of(operands[0])->largest_staged_transform)
     return in_stages(*node.routine->fourier, operands[0]);
   if (is_external(node.op)) return call_routine(node.op, node.routine, operands, type.shape);
   switch (node.op) {

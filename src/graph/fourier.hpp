@@ -1,6 +1,6 @@
-// A Fourier transform has two forms. In double on the host it is an external call of FFTW. Anywhere else it
-// is written in stages, as small matrix products with a sparse map between them. Those run in every back end,
-// also inside a kernel or a recorded step, where no library can be called.
+// A Fourier transform has two forms. In double on the host it is an external call of FFTW, for which a fused
+// program has cuFFT. Anywhere else it is written in stages, as small matrix products with a sparse map
+// between them. Those run in every back end, also inside a kernel, where no library can be called.
 #pragma once
 
 #include <costate/expr.hpp>

@@ -107,8 +107,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
   /// A network's layers are ordinary nodes, so this alone shows where it begins.
   std::set<NetworkCall> network_calls;
-  /// All of it may run on a GPU, so a call of FFTW is written in stages when it is copied here.
-  bool avoids_fftw = false;
+  /// A call of a Fourier transform of up to so many numbers is written in stages when it is copied here.
+  int largest_staged_transform = 0;
 
  private:
   void begin_recent_nodes();

@@ -114,7 +114,8 @@ std::vector<double> Symbols::pick(std::string_view where, const Expr& state,
 
 System::System(const Model& model, const BatchData& batch, const Loss& loss, const Options& options)
     : stepping(options) {
-  graph->avoids_fftw = may_use_gpu(Declarations::of(model), options);
+  // On a GPU, small ones fuse with what surrounds them, and fit an ensemble's kernel.
+  if (may_use_gpu(Declarations::of(model), options)) graph->largest_staged_transform = 128;
   Lowering lowering(*this, Declarations::of(model));
   lowering.declare_states();
   for (const BatchData::Column& column : batch.columns) {

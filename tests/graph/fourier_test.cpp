@@ -74,6 +74,32 @@ TEST_P(Spectral, AdvectionMovesAWaveExactly) {
   }
 }
 
+class LargeSpectral : public EachSetting {};
+INSTANTIATE_TEST_SUITE_P(On, LargeSpectral, Settings().only(Method::tsit5).all(), EachSetting::label);
+
+// Each member has a plane wave of its own height on a torus, which moves along both axes. The filter is the
+// transform of a pulse, so it is 1, and is shared by all members.
+TEST_P(LargeSpectral, AdvectionMovesWavesAlongBothAxes) {
+  constexpr int rows = 10, columns = 15, cells = rows * columns;
+  Vector waves, numbers, pulse(cells);
+  for (int i = 0; i < 3 * cells; ++i) {
+    const int member = i / cells, row = i % cells / columns, column = i % columns;
+    waves.push_back((1 + member) *
+                    std::sin(2 * std::numbers::pi * (1.0 * row / rows + 2.0 * column / columns)));
+    if (member == 0)
+      numbers.push_back((2 * row < rows ? row : row - rows) +
+                        (2 * column < columns ? column : column - columns));
+  }
+  pulse[0] = 0.1;
+  const Expr u = model.state("u", Vector(cells)), kernel = model.parameter("kernel", pulse, {cells, 1});
+  const auto spectrum = [](const Expr& field) { return fft(fft(Tensor(field, {rows, columns})), 0); };
+  const Complex slope(0, Tensor(model.array(numbers, {cells, 1}), {rows, columns}));
+  rate(u, -ifft(ifft(slope * spectrum(kernel) * spectrum(u), 0)).real.entries());
+  const Evaluation result = evaluate(Batch(3, {1.0}).set(u, waves), u[0]);
+  EXPECT_TRUE(agree(result.loss(), -6 * std::sin(0.3)));
+  EXPECT_TRUE(agree(result.by_parameters().values()[0], -6 * 3 * std::cos(0.3)));
+}
+
 TEST(Transform, RefusesAnAxisThatIsNotThere) {
   Model model;
   EXPECT_TRUE(refuses([&] { fft({model.state("u", {1, 2})}, 1); }, {"fft", "rank 1", "no axis 1"}));

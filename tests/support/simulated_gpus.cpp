@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "src/base/fail.hpp"
+#include "src/device/cpu/fftw.hpp"
 #include "src/device/cpu/host_driver.hpp"
 #include "tests/support/host_compiler.hpp"
 #include "tests/support/simulated_calls.hpp"
@@ -181,6 +182,22 @@ class SimulatedGpus::Implementation final : public HostDriver {
 
     void gemm(const Gemm& gemm) override {
       submit("gemm", [gemm] { host_gemm(gemm); });
+    }
+
+    std::function<void(void*, int)> plan(const FourierBatch& batch) override {
+      return [this, batch](void* data, int sign) {
+        submit("fourier", [=] {
+          const int count = static_cast<int>(batch.count);
+          const Fourier fourier{batch.is_strided ? 1 : count, batch.length, batch.is_strided ? count : 1,
+                                sign};
+          const std::size_t size = fourier.size();
+          auto* numbers = static_cast<double*>(data);
+          std::vector<double> parts(2 * size);
+          for (std::size_t i = 0; i < 2 * size; ++i) parts[i % 2 * size + i / 2] = numbers[i];
+          fftw_transform(fourier, parts, parts);
+          for (std::size_t i = 0; i < 2 * size; ++i) numbers[i] = parts[i % 2 * size + i / 2];
+        });
+      };
     }
 
     std::function<void()> record(const std::function<void()>& enqueue) override {

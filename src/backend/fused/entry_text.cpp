@@ -5,6 +5,7 @@
 #include "src/base/fail.hpp"
 #include "src/compile/schedule.hpp"
 #include "src/compile/source_text.hpp"
+#include "src/graph/routine.hpp"
 
 namespace costate::detail::fused {
 
@@ -26,6 +27,10 @@ std::string EntryText::functions() const {
     if (value.kind == Value::member && !value.layer && !is_entrywise(graph_[id]))
       define('f', id, formula(id));
     if (!places_.homes.contains(id)) continue;
+    if (value.kind == Value::transformed) {
+      define('v', id, format("return {};", transformed(id, "i")));
+      continue;
+    }
     const std::string body = stored(places_.homes.at(id), graph_[id]);
     define('v', id, body, body.find('%') == std::string::npos ? "unsigned long long" : "Index");
   }
@@ -63,6 +68,12 @@ std::string EntryText::element(const Location& at, const Node& node, bool per_la
       !per_lane || plan_.target.lanes == 1 || at.stride == static_cast<std::size_t>(node.size());
   return format("{}[{}]", pointer_text(at, type_name(node.type.precision)),
                 is_dense ? index : format("({0}) / {1} * {2} + ({0}) % {1}", index, node.size(), at.stride));
+}
+
+std::string EntryText::transformed(Id id, const std::string& index) const {
+  const Fourier& fourier = graph_[id].routine->fourier.value();
+  return format("{}[place_in_batch<{}, {}, {}, Index>({}, {})]", pointer_text(places_.homes.at(id), "double"),
+                fourier.before, fourier.length, fourier.after, index, graph_[id].per_lane ? "x.lanes" : "1");
 }
 
 std::string EntryText::stored(const Location& at, const Node& node) const {

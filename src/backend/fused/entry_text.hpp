@@ -30,6 +30,8 @@ class EntryText {
 
   /// An entry of an array with the node's shape, which can be assigned to.
   std::string element(const Location& at, const Node& node, bool per_lane, const std::string& index) const;
+  /// The same of a transformed node.
+  std::string transformed(Id id, const std::string& index) const;
   /// Statements that give the `first` and the `end` of row `row` of a map.
   std::string row_bounds(Id map, std::string_view row) const;
   /// The term number `at` of a map, whose operand's lane begins at `base`.

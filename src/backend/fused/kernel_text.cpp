@@ -104,6 +104,8 @@ class RowWriter {
       target = format("{0}[packed_place(({1}) / {2} % {3}, ({1}) / {4} % {5}, {5})]",
                       pointer_text(places_.packed.at(write.into), type(write.node)), at, layer.by_input,
                       layer.inputs, layer.by_output, layer.outputs);
+    } else if (write.into >= 0 && plan_.values[write.into].kind == Value::transformed) {
+      target = text_.transformed(write.into, at);
     } else {
       Location to = write.into >= 0 ? places_.homes.at(write.into) : write.to;
       to.bytes += write.into >= 0 ? write.to.bytes : 0;

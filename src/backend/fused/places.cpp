@@ -69,7 +69,9 @@ void Places::keep(const Plan& plan, const std::vector<Id>& later) {
     // A sum of many parts would be too slow to read in place.
     const bool is_there =
         plan.stored.contains(id) || (plan.contracted.contains(id) && parts_of(plan, id, false) <= 8);
-    if (is_there && plan.graph[id].per_lane) candidates.push_back(id);
+    // The library must know an array's address, which a frame's is not.
+    if (is_there && plan.graph[id].per_lane && plan.values[id].kind != Value::transformed)
+      candidates.push_back(id);
   }
   for (const Id id : plan.graph.reachable(later, candidates)) {
     if (!std::ranges::binary_search(candidates, id)) continue;
@@ -91,6 +93,7 @@ void Places::place_the_rest(const Plan& plan) {
     int last;
   };
   std::multimap<int, Need> needs, held;
+  const std::size_t unit = plan.transforms.empty() ? 1 : 2 * sizeof(double);  // Complex numbers are aligned.
   for (const bool is_stored : {true, false}) {
     for (const auto& [id, life] : is_stored ? plan.stored : plan.contracted) {
       const auto [entry, is_new] = (is_stored ? homes : contractions).try_emplace(id);
@@ -98,8 +101,8 @@ void Places::place_the_rest(const Plan& plan) {
       const Node& node = plan.graph[id];
       const int parts = parts_of(plan, id, is_stored);
       Location& at = entry->second;
-      node.per_lane ? void(needs.emplace(life.first, Need{&at, bytes_of(node) * parts, life.last}))
-                    : void(at = share(bytes_of(node) * parts));
+      const std::size_t bytes = round_up(bytes_of(node) * parts, unit);
+      node.per_lane ? void(needs.emplace(life.first, Need{&at, bytes, life.last})) : void(at = share(bytes));
       at.stride = node.size();
       at.parts = parts;
     }

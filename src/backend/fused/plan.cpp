@@ -192,7 +192,7 @@ void Plan::schedule(Id id) {
   const Node& node = graph[id];
   const Value& value = values[id];
   if (value.kind == Value::given) return;
-  if (value.kind == Value::assembled) return assemble(id);
+  if (value.kind == Value::assembled || value.kind == Value::transformed) return assemble(id);
   if (value.contraction) {
     const int level = add({*value.contraction, *value.division, node.type.precision, id}, node.per_lane);
     contracted[id] = {level, level + 1};
@@ -263,6 +263,10 @@ void Plan::gather_launches() {
         if (i % most_tasks == 0) pass.emplace_back();
         pass.back().push_back(std::move(some[i]));
       }
+    }
+    for (const auto& [id, life] : stored) {
+      if (values[id].kind == Value::transformed && level == std::pair(graph[id].per_lane, life.first))
+        transforms.emplace(shared_launches.size() + launches.size() - 1, id);
     }
   }
 }

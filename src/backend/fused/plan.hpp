@@ -16,7 +16,8 @@ namespace costate::detail::fused {
 struct Write {
   Id node;
   Location to;
-  Id into = -1;  ///< An assembled node, within which `to` counts; or the layer whose weights it packs.
+  Id into = -1;  ///< An assembled or transformed node, within which `to` counts; or the layer whose weights
+                 ///< it packs.
 };
 
 /// Adds to a parameter's gradient the outer products of two arrays' rows, or with no `right` the rows of
@@ -69,8 +70,10 @@ class Plan {
   const Target target;
   Values values;
   std::vector<std::vector<Task>> shared_launches, launches;
+  /// The transformed nodes that follow a launch. The shared launches are counted first.
+  std::multimap<std::size_t, Id> transforms;
   std::vector<PartialGradient> partials;
-  std::map<Id, Life> stored;      ///< Members that other tasks read, and assembled nodes.
+  std::map<Id, Life> stored;      ///< Members that other tasks read, and assembled and transformed nodes.
   std::map<Id, Life> contracted;  ///< The results of contractions.
 
  private:

@@ -2,6 +2,7 @@
 
 #include "src/backend/fused/device/add_parts.hpp"
 #include "src/device/transfer.hpp"
+#include "src/graph/routine.hpp"
 
 namespace costate::detail::fused {
 namespace {
@@ -107,8 +108,18 @@ void Program::launch(const std::vector<std::vector<Task>>& pass, std::size_t fir
                                      .threads_x = block_threads,
                                      .shared_bytes = shared_memory_[first]},
                                     bytes_of_argument(own));
+    for (auto [at, end] = plan_.transforms.equal_range(first); at != end; ++at) transform(at->second, lanes);
     ++first;
   }
+}
+
+void Program::transform(Id id, std::size_t lanes) {
+  const auto [before, length, after, sign] = graph_[id].routine->fourier.value();
+  const FourierBatch batch{length, lanes * before * after, after > 1};
+  std::function<void(void*, int)>& plan = fourier_plans_[batch];
+  if (!plan) plan = workspace_.queue(place_).plan(batch);
+  const Location& at = places_.homes.at(id);
+  plan(std::bit_cast<void*>(launch_.arrays[at.array] + at.bytes + at.bytes_for_each * lanes), sign);
 }
 
 void Program::begin_gradient() {

@@ -50,6 +50,7 @@ class Program {
   void allocate();
   void launch(const std::vector<std::vector<Task>>& pass, std::size_t first, std::size_t lanes,
               const Arguments& arguments);
+  void transform(Id id, std::size_t lanes);
 
   const Graph& graph_;
   Workspace& workspace_;
@@ -63,6 +64,7 @@ class Program {
   std::vector<std::size_t> shared_memory_;
   std::size_t first_kernel_ = 0, adding_kernel_ = 0;
   Buffer scratch_, shared_, partials_;
+  std::map<FourierBatch, std::function<void(void*, int)>> fourier_plans_;
   std::size_t version_ = 0;
   bool has_partial_sums_ = false;
 };

@@ -127,6 +127,8 @@ void Values::classify(Id id) {
     value.kind = Value::given;
   } else if (node.op == Op::concat && std::ssize(node.operands) > most_joined_parts) {
     value.kind = Value::assembled;
+  } else if (node.op == Op::external) {
+    value.kind = Value::transformed;
   } else if (value.layer) {
     value.kind = Value::member;
   } else {

@@ -28,8 +28,9 @@ struct Value {
   enum Kind : unsigned char {
     formula,
     member,
-    given,      ///< A leaf, or what the caller supplies.
-    assembled,  ///< A concatenation of many parts, each of which is written into its place.
+    given,        ///< A leaf, or what the caller supplies.
+    assembled,    ///< A concatenation of many parts, each of which is written into its place.
+    transformed,  ///< A Fourier transform, whose operand is written into its place for the library.
   };
 
   Kind kind = formula;

@@ -1,6 +1,7 @@
 #include "src/device/cuda/libraries.hpp"
 
 #include <cublas_v2.h>
+#include <cufft.h>
 #include <dlfcn.h>
 #include <nvrtc.h>
 
@@ -9,8 +10,9 @@
 namespace costate::detail {
 
 void* find_cuda_function(CudaLibrary library, const char* name) {
-  const std::string file = library == CudaLibrary::cublas
-                               ? fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR)
+  const std::string file = library == CudaLibrary::cublas ? fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR)
+                           : library == CudaLibrary::cufft
+                               ? fmt::format("libcufft.so.{}", CUFFT_VER_MAJOR)
                                : fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000);
   // The system's loader looks first, and then the toolkit that costate was built with.
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);

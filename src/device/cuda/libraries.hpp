@@ -1,12 +1,12 @@
-// cuBLAS and NVRTC are loaded when they are first called. Linking them would cost every program 200 MB, and
-// would keep it from starting where they are missing.
+// cuBLAS, cuFFT and NVRTC are loaded when they are first called. Linking them would cost every program 200
+// MB, and would keep it from starting where they are missing.
 #pragma once
 
 #include <vector>
 
 namespace costate::detail {
 
-enum class CudaLibrary { cublas, nvrtc };
+enum class CudaLibrary { cublas, cufft, nvrtc };
 
 /// Throws if the library or its function is not there.
 void* find_cuda_function(CudaLibrary library, const char* name);

@@ -3,10 +3,12 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "src/base/fail.hpp"
 #include "src/base/guest.hpp"
 #include "src/device/cuda/check.hpp"
+#include "src/device/cuda/fourier_plan.hpp"
 #include "src/device/cuda/libraries.hpp"
 
 namespace costate::detail {
@@ -87,7 +89,16 @@ class CudaQueue final : public Queue {
     });
   }
 
+  std::function<void(void*, int)> plan(const FourierBatch& batch) override {
+    return [this, own = std::make_shared<FourierPlan>(batch, stream_)](void* data, int sign) {
+      cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+      if (!own->is_made()) COSTATE_CHECK(cudaStreamIsCapturing(stream_, &status));
+      status == cudaStreamCaptureStatusNone ? own->enqueue(data, sign) : wanted_plans_.push_back(own);
+    };
+  }
+
   std::function<void()> record(const std::function<void()>& enqueue) override {
+    wanted_plans_.clear();
     COSTATE_CHECK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
     cudaGraph_t graph = nullptr;
     try {
@@ -98,6 +109,10 @@ class CudaQueue final : public Queue {
     }
     COSTATE_CHECK(cudaStreamEndCapture(stream_, &graph));
     const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
+    if (!wanted_plans_.empty()) {
+      for (const std::shared_ptr<FourierPlan>& wanted : wanted_plans_) wanted->make();
+      return record(enqueue);
+    }
     cudaGraphExec_t instance = nullptr;
     COSTATE_CHECK(cudaGraphInstantiateWithFlags(&instance, graph, 0));
     return [stream = stream_, executable = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
@@ -138,6 +153,7 @@ class CudaQueue final : public Queue {
   cublasHandle_t blas_ = nullptr;
   decltype(&cublasDestroy) destroy_blas_ = nullptr;
   Buffer workspace_;
+  std::vector<std::shared_ptr<FourierPlan>> wanted_plans_;  // A recording has had to leave these out.
 };
 
 }  // namespace

@@ -57,6 +57,17 @@ COSTATE_PORTABLE T sum_of_parts(const T* first, Index step) {
   return sum;
 }
 
+/// Where a FourierBatch has entry i of a transform's vectors; see Fourier. Neighbours along the last axis
+/// stay close.
+template <int Before, int Length, int After, class Index>
+COSTATE_PORTABLE Index place_in_batch(Index i, Index lanes) {
+  constexpr Index size = Index(Before) * Length * After;
+  const Index part = i / size % 2, number = i / (2 * size) * size + i % size;
+  if (After == 1) return 2 * number + part;
+  const Index transform = number / (Length * After) * After + number % After;
+  return 2 * (number / After % Length * (lanes * Before * After) + transform) + part;
+}
+
 /// A cell of a periodic axis, from one that is at most its extent away.
 COSTATE_PORTABLE int wrapped(int at, int extent) {
   return at < 0 ? at + extent : at >= extent ? at - extent : at;

@@ -61,7 +61,13 @@ class Workload:
         """The rates of a chain, or each layer's weights and biases."""
         if self.family == "chain":
             return [10 ** (self.decades * uniform(self.state, 3))]
-        own = {"cells": (1, 1), "spectral": (1, 1), "oscillator": (2, 1), "hamiltonian": (self.state, 1), "flow": (self.state - 1,) * 2}
+        own = {
+            "cells": (1, 1),
+            "spectral": (1, 1),
+            "oscillator": (2, 1),
+            "hamiltonian": (self.state, 1),
+            "flow": (self.state - 1,) * 2,
+        }
         ends = own.get(self.family, (self.shape()[0],) * 2)
         window = (3, 3) if self.family == "conv" else ()
         arrays = []

@@ -32,8 +32,12 @@ CostateEquations::CostateEquations(const System& system, std::uint64_t seed, boo
   std::vector<Expr> leaves;
   for (const ParameterCotangent& gradient : quadrature.gradients) leaves.push_back(gradient.leaf);
   const std::vector<Expr> directions = Tangent(system, seeds, lambda).of(leaves);
-  for (std::size_t i = 0; i < leaves.size(); ++i)
-    rates.push_back(typed_like(project(quadrature.gradients[i].cotangent, directions[i]), system.time));
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    // Computed weights may be NaN on the unused side of a select.
+    const Expr direction =
+        node_of(leaves[i]).op == Op::parameter ? directions[i] : apply(Op::finite, {directions[i]});
+    rates.push_back(typed_like(project(quadrature.gradients[i].cotangent, direction), system.time));
+  }
   backward = {.inputs = {{system.time}, system.state, joined(system.context, seeds.context), lambda},
               .outputs = {rates}};
 }

@@ -21,7 +21,7 @@ struct Change {
   T before, after;  ///< Magnitudes.
   bool crosses;     ///< It has changed its sign.
   T growth;   ///< Its slope at the end times the step, over its value there. Read only while it `is_sunk`.
-  T tangent;  ///< The largest, for a change of the size that matters. Read only while it is `unborn`.
+  T tangent;  ///< The largest, for a change of the size that matters. Read only if it `needs_tangent`.
 };
 
 template <class T>
@@ -51,11 +51,13 @@ class Scale {
   static constexpr T least = sizeof(T) == 4 ? T(1e-24) : static_cast<T>(1e-280);
 
   /// Before a member's first solve. `smallest` is the least initial magnitude of its states that is not zero.
-  COSTATE_PORTABLE void plan(Depth depth, bool in_loop, T smallest) {
-    depth_ = depth;
-    in_loop_ = in_loop;
+  COSTATE_PORTABLE void plan(const ScaleGroup& group, T smallest) {
+    depth_ = group.depth;
+    in_loop_ = group.in_loop;
+    is_tangent_ = group.is_tangent;
     knows_seed_ = false;
-    guess_ = worse(T(1e-3) * margin() * (smallest > 0 ? smallest : 1), least);
+    guess_ =
+        worse(T(1e-3) * (is_tangent_ ? tangent_margin : margin()) * (smallest > 0 ? smallest : 1), least);
   }
 
   /// Before each solve.
@@ -64,7 +66,7 @@ class Scale {
     peak_ = trough_ = magnitude;
     size_ = young_ ? guess_ : worse(magnitude, least);
     needed_ = static_cast<T>(COSTATE_INFINITY);
-    noise_ = loudest_ = 0;
+    noise_ = loudest_ = tangent_ = 0;
     is_signal_ = !young_;
     steep_ = crossed_ = regrew_ = false;
     rises_ = 0;
@@ -78,6 +80,8 @@ class Scale {
   /// It has been exactly zero so far.
   COSTATE_PORTABLE bool unborn() const { return peak_ == 0; }
 
+  COSTATE_PORTABLE bool needs_tangent(const Change<T>& change) const { return unborn() || rests(change); }
+
   /// It is in a loop, and so far below its size that it has lost its relative accuracy.
   COSTATE_PORTABLE bool is_sunk() const { return in_loop_ && !young_ && trough_ < T(1e-3) * size_; }
 
@@ -85,10 +89,12 @@ class Scale {
     const T magnitude = worse(change.before, change.after);
     peak_ = worse(peak_, magnitude);
     noise_ = 0;
-    if (young_ && !comes_of_age(change, times)) return;
+    const bool is_grown = !young_ || comes_of_age(change, times);
+    if (rests(change) && change.tangent > 0) return follow_tangent(change.tangent);
+    if (!is_grown) return;
     if (in_loop_ && depth_ != Depth::full) watch_for_regrowth(change, magnitude);
     crossed_ = crossed_ || (change.crosses && magnitude > T(1e-3) * size_);
-    if (depth_ == Depth::peak || depth_ == Depth::tangent || (depth_ == Depth::far && crossed_)) {
+    if (depth_ == Depth::peak || (depth_ == Depth::far && crossed_)) {
       size_ = peak_;
     } else if (magnitude > 0) {
       // The rounding of time leaves an error in a state that is about to reach zero, however short the steps.
@@ -120,7 +126,7 @@ class Scale {
 
   /// After a solve: corrects the guesses. True if one was wrong, and the solve must be done again.
   COSTATE_PORTABLE bool revise() {
-    const T reached = margin() * (unborn() ? trough_ : peak_);
+    const T reached = unborn() ? margin() * trough_ : (is_tangent_ ? tangent_margin : margin()) * peak_;
     // At a singular start, a state is first right at about its guess, whatever that is. So a seed counts
     // once.
     const bool by_seed = !knows_seed_ && needed_ < reached;
@@ -133,8 +139,21 @@ class Scale {
   }
 
  private:
-  COSTATE_PORTABLE T margin() const {
-    return depth_ == Depth::full ? T(1e-4) : depth_ == Depth::tangent ? 30 : 1;
+  static constexpr T tangent_margin = 30;
+
+  COSTATE_PORTABLE T margin() const { return depth_ == Depth::full ? T(1e-4) : 1; }
+
+  COSTATE_PORTABLE bool rests(const Change<T>& change) const {
+    return depth_ == Depth::full && change.before == change.after;
+  }
+
+  /// A state at rest says nothing of how deep its tangents sink before they grow again. So its size follows
+  /// them down.
+  COSTATE_PORTABLE void follow_tangent(T tangent) {
+    const T size = worse(worse(tangent, tangent < tangent_ ? size_ / 8 : size_), least);
+    const T most = young_ ? guess_ : peak_;
+    size_ = size < most ? size : most;
+    tangent_ = tangent;
   }
 
   /// A state that started at zero needs no guess once it has passed that, or rises no faster than t^2.5.
@@ -144,7 +163,7 @@ class Scale {
       return false;
     }
     if (worse(change.before, change.after) < guess_) {
-      if (depth_ == Depth::tangent || change.before == 0 || times.start == times.origin) return false;
+      if (is_tangent_ || change.before == 0 || times.start == times.origin) return false;
       const auto ratio = static_cast<T>((times.end - times.origin) / (times.start - times.origin));
       const T growth = change.after / change.before;
       if (!(growth * growth <= ratio * ratio * ratio * ratio * ratio)) {
@@ -172,10 +191,11 @@ class Scale {
   }
 
   T guess_, size_, peak_, noise_, loudest_;
-  T trough_;  // The least magnitude since it sank. While it is unborn, the peak of its tangents.
-  T needed_;  // The largest guess that will do.
+  T trough_;   // The least magnitude since it sank. While it is unborn, the peak of its tangents.
+  T tangent_;  // The largest, after its latest step at rest.
+  T needed_;   // The largest guess that will do.
   Depth depth_;
-  bool in_loop_, guessed_, young_, steep_, crossed_, regrew_, knows_seed_;
+  bool in_loop_, is_tangent_, guessed_, young_, steep_, crossed_, regrew_, knows_seed_;
   bool is_signal_;  // It has stood clear of its noise.
   unsigned char rises_;
 };

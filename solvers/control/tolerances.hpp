@@ -28,7 +28,7 @@ template <class T, class Scales, class Vector>
 COSTATE_PORTABLE void plan_scales(Scales&& scales, const Vector& y) {
   T smallest = 0;
   COSTATE_EACH(g, scales.count) smallest = least_positive(smallest, largest_in<T>(y, scales.group(g)));
-  COSTATE_EACH(g, scales.count) scales.at(g).plan(scales.group(g).depth, scales.group(g).in_loop, smallest);
+  COSTATE_EACH(g, scales.count) scales.at(g).plan(scales.group(g), smallest);
 }
 
 /// Before each solve.
@@ -47,7 +47,7 @@ COSTATE_PORTABLE void follow_accepted_step(Scales& scales, const Member& m) {
     const int row = group.first;
     Change<T> change{largest_in<T>(m.y, group), largest_in<T>(m.y_next, group),
                      group.count == 1 && changes_sign<T>(m.y[row], m.y_next[row]), 0, 0};
-    if (scale.unborn()) change.tangent = scales.largest_tangent(m, group);
+    if (scale.needs_tangent(change)) change.tangent = scales.largest_tangent(m, group);
     if (scales.is_implicit(m) && scale.is_sunk() && group.count == 1)
       change.growth = static_cast<T>(m.t_end - m.t) * scales.end_rate(m, row) / m.y_next[row];
     scale.follow(change, {m.control.origin, m.t, m.t_end}, static_cast<T>(m.settings.rtol));

@@ -23,9 +23,6 @@ enum class Depth : unsigned char {
   peak,  ///< By a factor of 100.
   far,   ///< By a further 1e12, unless it has changed its sign.
   full,  ///< As far as the numbers go.
-  /// As `peak`, for the tangent in a product with the Hessian. The probe has the same dynamics, and is
-  /// followed as deep as the state. So this can keep a generous guess of its size while it rises from zero.
-  tangent,
 };
 
 /// Rows that share a scale: a single one, or a field, whose entries are coupled and so have one unit.
@@ -34,6 +31,9 @@ struct ScaleGroup {
   Depth depth;
   bool in_loop;  ///< It feeds itself through other rows.
   bool is_algebraic = false;
+  /// It is the tangent in a product with the Hessian. The probe rises from zero just as it does, and is held
+  /// to the state's tolerance. So until it is nearly of a state's size, it needs no tighter one.
+  bool is_tangent = false;
 };
 
 /// The absolute tolerance is this times rtol times the size.

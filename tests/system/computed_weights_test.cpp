@@ -46,6 +46,12 @@ TEST_P(ComputedWeights, HaveTheirGradientAndItsProductWithTheHessian) {
       objective.hessian_product(model.parameters(), model.parameters()).by_parameters().values(), product));
 }
 
+TEST_P(ComputedWeights, MayBeNanOnTheUnusedSideOfASelect) {
+  const Expr w = model.parameter("w", Vector(64, -0.125), {8, 8}), y = model.state("y", Vector(8, 1));
+  rate(y, select(t > 5, matmul(sqrt(w), y), matmul(w, y)));
+  EXPECT_TRUE(agree(evaluate({1.0}, sum(y)).by_parameters().values(), Vector(64, std::exp(-1))));
+}
+
 class ComputedWeightsOfANetwork : public EachSetting {};
 INSTANTIATE_TEST_SUITE_P(On, ComputedWeightsOfANetwork,
                          (Settings{.methods = {Method::tsit5},

@@ -86,6 +86,34 @@ TEST(Hessian, OfANetworkTakesFewMoreEvaluationsThanItsGradient) {
             2 * gradient.stats().rhs_evals);
 }
 
+// x - rest is multiplied by exp(c (t^2 / 30 - t)), which sinks to exp(-7.5 c) and is 1 again at t = 30.
+TEST(Hessian, AndTheGradientFollowTangentsThatSinkWhileTheStateRests) {
+  for (const double rest : {0, 1}) {
+    for (const double c : {3, 6}) {
+      for (const Sensitivity mode :
+           {Sensitivity::forward, Sensitivity::discrete, Sensitivity::interpolating}) {
+        SCOPED_TRACE(testing::Message() << rest << ", " << c << ", " << name(mode));
+        Model model;
+        const Expr p = model.parameter("p", 0.0), x = model.state("x", rest + p);
+        model.derivative(x, c * (model.time() / 15 - 1) * (x - rest));
+        Objective objective(model, {30.0}, square(x - rest + 1), {.sensitivity = mode});
+        EXPECT_TRUE(agree(objective.evaluate(model.parameters()).by_parameters()["p"], 2, 1e-4));
+        EXPECT_TRUE(agree(objective.hessian(model.parameters()).values, 2, 1e-4));
+      }
+    }
+  }
+}
+
+TEST(Hessian, IsRightInAnyUnitWhereTheStateAndItsTangentAreZero) {
+  for (const double unit : {1.0, 1e-4, 1e-12}) {
+    Model model;
+    const Expr x = model.state("x", unit * square(model.parameter("p", 0.0)));
+    model.derivative(x, 3 * (model.time() / 15 - 1) * x);
+    EXPECT_TRUE(agree(Objective(model, {30.0}, x).hessian(model.parameters()).values, 2 * unit, 1e-4))
+        << unit;
+  }
+}
+
 TEST(Hessian, HasAllTermsOfALossAndLeavesOutWhatIsFrozen) {
   Model model;
   const Expr c = model.constant("c", 2), k = model.parameter("k", 0.5), u0 = model.parameter("u0", 1.5);

@@ -127,7 +127,7 @@ struct SavedControl {
 /// Room for one checkpoint of a solve with `width` numbers of `bytes` bytes, and that many scales.
 constexpr int checkpoint_bytes(int width, int bytes, int scales) {
   return static_cast<int>(sizeof(SavedControl)) + 16 + (2 * width * bytes + 7) / 8 * 8 +
-         (scales + 1) * (8 * bytes + 8);
+         (scales + 1) * (8 * bytes + 16);
 }
 
 /// What a slot of the tape holds in double. Without events, only the first are there.

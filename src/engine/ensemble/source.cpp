@@ -203,10 +203,10 @@ class ModelText {
     }
     std::vector<std::string> groups;
     std::vector<std::size_t> group_of_row;
-    for (const auto& [first, count, depth, in_loop, is_algebraic] : system_.scales.groups) {
+    for (const auto& [first, count, depth, in_loop, is_algebraic, is_tangent] : system_.scales.groups) {
       group_of_row.resize(first + count, groups.size());
-      groups.push_back(fmt::format("{}, {}, Depth({}), {}, {}", first, count, static_cast<int>(depth),
-                                   in_loop, is_algebraic));
+      groups.push_back(fmt::format("{}, {}, Depth({}), {}, {}, {}", first, count, static_cast<int>(depth),
+                                   in_loop, is_algebraic, is_tangent));
     }
     lookup("ScaleGroup", "group", groups);
     lookup("int", "group_of", group_of_row);

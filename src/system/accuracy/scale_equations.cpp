@@ -265,10 +265,10 @@ ScaleEquations scales_of(const System& system, std::span<const Expr> moving, con
                           : positive.can_run_out(id_of(system.state[i])) ? Depth::far
                                                                          : Depth::full;
     const bool is_tangent = adapts && row >= readers.first_tangent_row;
-    const Depth depth = is_tangent ? Depth::tangent : std::min(depths.of(system.state[i]), deepest);
+    const Depth depth = std::min(depths.of(system.state[i]), deepest);
     const bool may_regrow = adapts && !is_tangent && loops[i] && has_source[i] && gains_change;
     for (int first = row; first < row + size; first += count)
-      result.groups.push_back({first, count, depth, may_regrow, is_algebraic(first)});
+      result.groups.push_back({first, count, depth, may_regrow, is_algebraic(first), is_tangent});
   }
   const Exprs outlined = outline(system, all_rates);
   result.rounding = constraints.rounding(

@@ -152,7 +152,7 @@ struct UpdateScales : ScaleArrays {
       return;
     }
     const Extents own = extents[i];
-    if (action == plan) scale.plan(group.depth, group.in_loop, move.number);
+    if (action == plan) scale.plan(group, move.number);
     if (action != follow) scale.start(::fabs(own.now));
     const double rate = Method.diagonal != 0 && group.count == 1 ? k[lane * rows + group.first] : 0;
     OneGroup one{scale,

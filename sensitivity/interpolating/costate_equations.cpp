@@ -29,8 +29,8 @@ CostateEquations::CostateEquations(const System& system, std::uint64_t seed, boo
   std::vector<Expr> rates;
   for (const Expr& bar : vjp(system.rhs, system.state, lambda)) rates.push_back(-bar);
   const Seeds seeds = probe_seeds(system, seed, has_factors ? &factors : nullptr);
-  std::vector<Expr> leaves;
-  for (const ParameterCotangent& gradient : quadrature.gradients) leaves.push_back(gradient.leaf);
+  std::vector<Expr> leaves(quadrature.gradients.size());
+  std::ranges::transform(quadrature.gradients, leaves.begin(), &ParameterCotangent::leaf);
   const std::vector<Expr> directions = Tangent(system, seeds, lambda).of(leaves);
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     // Computed weights may be NaN on the unused side of a select.

@@ -1,6 +1,7 @@
 // Functions, solvers, steppers and cells in the C interface.
 #include <algorithm>
 #include <costate/embed.hpp>
+#include <costate/objective.hpp>
 #include <costate/solver.hpp>
 #include <sstream>
 

@@ -1,5 +1,9 @@
 #include "src/engine/directions.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+
 #include "src/backend/external/evaluator.hpp"
 #include "src/graph/routine.hpp"
 #include "src/model/declarations.hpp"

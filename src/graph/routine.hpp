@@ -2,6 +2,7 @@
 #pragma once
 
 #include <costate/external.hpp>
+#include <optional>
 
 #include "src/device/cpu/fftw.hpp"
 #include "src/graph/graph.hpp"

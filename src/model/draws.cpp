@@ -1,5 +1,6 @@
 #include "src/model/draws.hpp"
 
+#include <algorithm>
 #include <numbers>
 
 #include "src/base/random.hpp"

@@ -10,6 +10,7 @@ std::vector<Expr> computed_weights_of(const System& system) {
   constexpr int least_entries = 64;
   Graph& graph = *system.graph;
   std::vector<Id> leaves;
+  leaves.reserve(system.trainable.size());
   for (const System::Trainable& parameter : system.trainable) leaves.push_back(id_of(parameter.leaf));
   const std::vector<bool> is_trained = graph.dependents(leaves);
 

@@ -66,7 +66,7 @@ void SecondOrder::add_tangent(std::size_t row) {
 Exprs SecondOrder::tangents(const Exprs& values) const { return tangents(values, leaves_, leaf_tangents_); }
 
 Exprs SecondOrder::tangents(const Exprs& values, const Exprs& leaves, const Exprs& changes) const {
-  const Exprs plain = jvp(values, joined(leaves, parameters_), joined(changes, changes_));
+  Exprs plain = jvp(values, joined(leaves, parameters_), joined(changes, changes_));
   if (direction_->calls.empty()) return plain;
   return rewrite(plain, [&](const Expr& y, const Exprs& operands) -> std::optional<Expr> {
     if (node_of(y).op != Op::external_jvp) return std::nullopt;

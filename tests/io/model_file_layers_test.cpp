@@ -66,7 +66,7 @@ TEST(FileLimits, HoldForWhatAShortTextAsksOfTheLibrary) {
   EXPECT_TRUE(is_refused("param x[30000] = 1\nlet y = divergence(x*sum(x), x)", {"the limit"}));
   EXPECT_TRUE(is_refused("input u[100000]", {"inputs", "the limit"}));
   std::string nested = "tanh(sin(x)*exp(x))";
-  for (int i = 0; i < 60; ++i) nested = "grad(" + nested + ", x)";
+  for (int i = 0; i < 60; ++i) nested.insert(0, "grad(").append(", x)");
   EXPECT_TRUE(is_refused("param x = 1\nlet y = " + nested, {"the limit"}));
 }
 

@@ -96,7 +96,8 @@ class Translator {
   Expr input(int index) {
     const Definition& definition = syntax_.definitions[index];
     const Shape shape = recorder_.shape_of(definition);
-    if ((input_entries_ += shape.size()) > limits::names)
+    input_entries_ += shape.size();
+    if (input_entries_ > limits::names)
       source_.fail(definition.at, "the file's inputs have more than {} entries, which is the limit",
                    limits::names);
     std::vector<Expr>& entries = recorder_.entries_of_inputs[index];

@@ -98,7 +98,7 @@ CustomLayer conv_transpose(const Conv& layer, PerAxis output_padding) {
             const Tensor kernel = weights.weight("weight", detail::kernel_extents(windows, output, forward));
             std::vector<int> extents = output;
             extents.insert(extents.begin(), x.extents()[0]);
-            const Tensor y(detail::convolve_back(windows, layer.groups, x, kernel, extents), extents);
+            Tensor y(detail::convolve_back(windows, layer.groups, x, kernel, extents), extents);
             if (!layer.bias) return y;
             return (in_groups(y, output[0]) + as_column(weights.bias("bias", {output[0]}))).reshape(extents);
           }};

@@ -78,7 +78,8 @@ Gradient GradientDifferences::confirmed(const Gradient& exact, const Parameters&
     return objective_.evaluate(point);
   };
   const auto quotient = [&](double step) -> std::optional<Gradient> {
-    const Evaluation ahead = gradient_at(step), behind = gradient_at(-step);
+    Evaluation ahead = gradient_at(step);
+    const Evaluation behind = gradient_at(-step);
     if (!ahead.ok() || !behind.ok()) return std::nullopt;
     subtract(*Results::record(ahead), *Results::record(behind), 2 * step);
     return ahead;
